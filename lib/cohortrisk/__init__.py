@@ -1,0 +1,24 @@
+"""Score biobank-scale cohorts for diabetes risk, and turn the scores into screening yields."""
+
+from importlib import import_module
+from typing import Any
+
+from cohortrisk.errors import CohortriskError, InputError
+from cohortrisk.version import __version__
+
+# Loaded on first use, so that importing the package, as every command does, costs nothing.
+_API = (
+    "cancel", "cluster_start", "cluster_status", "cluster_stop", "demo", "evaluate", "import_genotypes", "impute", "inspect",
+    "list_models", "logs", "open_cohort", "plan", "purge", "resume", "score", "screen", "simulate_cohort", "status", "submit", "write_report",
+)  # fmt: skip
+__all__ = ["CohortriskError", "InputError", "__version__", *_API]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module 'cohortrisk' has no attribute {name!r}")
+    return getattr(import_module("cohortrisk.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,210 @@
+"""The Python face: one function for each command.
+
+Keyword options are the command's, with underscores. Functions that compute also take ``cluster`` (a folder, profile or
+address) and ``threads``. Bad input raises ``InputError``.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.jobs import submit as submission
+from cohortrisk.jobs.commands import make_spec, run_command
+from cohortrisk.jobs.context import Listener, Record, read_record
+from cohortrisk.jobs.job_file import load_job
+from cohortrisk.jobs.planning import plan_job
+from cohortrisk.jobs.run_folder import RunFolder
+from cohortrisk.models.registry import builtin_names, load_model
+from cohortrisk.readers.table import read_table
+from cohortrisk.schemas.job import Job
+from cohortrisk.schemas.options import ModelOptions
+from cohortrisk.schemas.profile import LocalProfile
+from cohortrisk.schemas.steps import Import, Impute, Score, Simulate
+from cohortrisk.store.root import check_store, is_store
+from cohortrisk.store.summary import describe_store, verify_store
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Where = str | Path
+OneOrMore = Where | Sequence[Where]
+
+
+def _run(kind: Any, values: dict[str, Any]) -> Record:
+    how = {name: values.pop(name, None) for name in ("cluster", "threads", "listener")}
+    return run_command(make_spec(kind, values), **how)
+
+
+@contextmanager
+def _folder(out: Where | None, options: dict[str, Any]) -> Iterator[Path]:
+    if out is not None:
+        yield files.locate(out)
+    elif options.get("cluster"):
+        raise InputError("With a cluster, give out=: a folder that its workers can see.")
+    else:
+        with tempfile.TemporaryDirectory(prefix="cohortrisk-") as temporary:
+            yield Path(temporary)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    return read_table(path, expect=()).frame.reset_index(drop=True)
+
+
+def score(inputs: OneOrMore, models: OneOrMore, *, out: Where | None = None, **options: Any) -> pd.DataFrame:
+    """One row for each person, as in ``scores.parquet``; ``attrs["run"]`` is ``run.json``. ``out`` keeps the run."""
+    with _folder(out, options) as folder:
+        record = _run(Score, {"inputs": inputs, "models": models, "out": folder, **options})
+        scores = _read_parquet(folder / "scores.parquet")
+    scores.attrs["run"] = record
+    return scores
+
+
+def open_cohort(store: Where) -> "xr.Dataset":
+    """A store's genotypes as a lazy dataset of ``sample_id``, ``variant_*`` and ``call_dosage``."""
+    from cohortrisk.store.dataset import genotype_dataset
+
+    return genotype_dataset(files.locate(store))
+
+
+def import_genotypes(sources: OneOrMore, to: Where, **options: Any) -> "xr.Dataset":
+    """Import files into a store, and open it. ``for_models`` is the command's ``--for``."""
+    _run(Import, {"sources": sources, "out": to, **options})
+    return open_cohort(to)
+
+
+def impute(inputs: OneOrMore, *, out: Where, **options: Any) -> "xr.Dataset":
+    """Write genotypes with missing calls filled, and open them."""
+    import xarray as xr
+
+    _run(Impute, {"inputs": inputs, "out": out, **options})
+    return xr.open_zarr(str(files.locate(out) / "imputed.zarr"), consolidated=False)
+
+
+def simulate_cohort(kind: str = "genotypes", *, out: Where, **options: Any) -> pd.DataFrame:
+    """Write a made-up cohort, and give its labels."""
+    _run(Simulate, {"kind": kind, "out": out, **options})
+    with (files.locate(out) / "labels.tsv").open("rb") as handle:
+        return pd.read_csv(handle, sep="\t", dtype={"sample_id": "str"})
+
+
+def list_models() -> pd.DataFrame:
+    """The built-in models."""
+    cards = {name: load_model(name, ModelOptions()).describe() for name in builtin_names()}
+    return pd.DataFrame(
+        [{"model": name, "variants": card["rows"], "title": card["title"]} for name, card in cards.items()]
+    )
+
+
+def inspect(target: Where, *, verify: bool = False) -> dict[str, Any]:
+    """Facts about a store, model, reference or run. ``verify`` reads every chunk of a store."""
+    path = files.locate(target)
+    if str(target) in builtin_names() or not path.is_dir():
+        model = load_model(str(target), ModelOptions())
+        return {"model": model.id, **model.describe()}
+    if is_store(path):
+        if verify:
+            verify_store(path)
+        return describe_store(path)
+    if (path / "reference.json").is_file():
+        from cohortrisk.reference.frequencies import Reference
+
+        return Reference.load(path).card
+    if record := read_record(path):
+        return record
+    if not RunFolder(path).status.is_file():
+        check_store(path)
+    return status(path)
+
+
+def _launch(
+    job: Job, cluster: Where | None, detach: bool, threads: int | None, listener: Listener | None
+) -> dict[str, Any]:
+    plan_job(job)
+    name = None if cluster is None else str(cluster)
+    if detach:
+        submission.run_detached(job, name)
+    else:
+        submission.run_attached(job, cluster=name, threads=threads, listener=listener)
+    return status(job.out or "")
+
+
+def submit(
+    job_file: Where,
+    *,
+    out: Where | None = None,
+    cluster: Where | None = None,
+    detach: bool = False,
+    priority: int | None = None,
+    threads: int | None = None,
+    listener: Listener | None = None,
+) -> dict[str, Any]:
+    """Check a whole job, run it or hand it to the cluster, and give its status."""
+    job = load_job(job_file, out)
+    job = job if priority is None else job.model_copy(update={"priority": priority})
+    return _launch(job, cluster, detach, threads, listener)
+
+
+def resume(
+    run: Where,
+    *,
+    cluster: Where | None = None,
+    detach: bool = False,
+    threads: int | None = None,
+    listener: Listener | None = None,
+) -> dict[str, Any]:
+    """Go on with a run from its finished parts. ``detach`` without ``cluster`` uses the cluster that it had."""
+    folder = RunFolder.existing(run)
+    if detach and cluster is None:
+        cluster = folder.read_status().owner.get("cluster")
+    return _launch(folder.read_job(), cluster, detach, threads, listener)
+
+
+def plan(job_file: Where, *, out: Where | None = None) -> pd.DataFrame:
+    """What ``submit --dry-run`` prints: a row for each step, with sizes in bytes."""
+    job = load_job(job_file, out)
+    rows = [{"step": name, "run": job.steps[name].run, **vars(estimate)} for name, estimate in plan_job(job).items()]
+    return pd.DataFrame(rows).drop(columns="makes")
+
+
+def status(run: Where) -> dict[str, Any]:
+    return {"run": str(files.locate(run)), **asdict(submission.run_status(run))}
+
+
+def logs(run: Where) -> str:
+    return RunFolder.existing(run).read_log()
+
+
+def cancel(run: Where) -> dict[str, Any]:
+    submission.cancel_run(run)
+    return status(run)
+
+
+def cluster_start(
+    folder: Where, *, profile: Where | None = None, foreground: bool = False, **settings: Any
+) -> dict[str, Any]:
+    """Start a cluster that outlives this process. ``settings``, such as ``workers``, override the profile's."""
+    from cohortrisk.cluster import lifecycle
+
+    base = lifecycle.read_profile(files.locate(profile)) if profile else LocalProfile()
+    changes = {name: value for name, value in settings.items() if value is not None}
+    lifecycle.start(files.locate(folder), make_spec(type(base), base.model_dump() | changes), foreground=foreground)
+    return cluster_status(folder)
+
+
+def cluster_status(folder: Where) -> dict[str, Any]:
+    from cohortrisk.cluster import lifecycle
+
+    return lifecycle.status(files.locate(folder))
+
+
+def cluster_stop(folder: Where) -> None:
+    from cohortrisk.cluster import lifecycle
+
+    lifecycle.stop(files.locate(folder))

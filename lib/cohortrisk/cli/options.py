@@ -1,0 +1,59 @@
+"""Command options made from the fields of a step, so that commands and job files cannot drift apart."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from cohortrisk.schemas.options import Spec
+
+Cluster = Annotated[str | None, typer.Option(help="A cluster's folder, a profile to start one from, or an address.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="Cores to use without a cluster.  [default: all]")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Command = Callable[..., None]
+_SINGULAR = {"models": "model", "for_models": "for", "risks": "risk", "thresholds": "threshold", "markers": "marker"}
+
+
+def with_options_of(
+    kind: type[Spec],
+    *,
+    arguments: Sequence[str] = (),
+    required: Collection[str] = ("out",),
+    hidden: Collection[str] = (),
+    renamed: dict[str, str] | None = None,
+) -> Callable[[Command], Command]:
+    """Give a command the fields of ``kind``. It receives them, checked, as its first parameter."""
+    names = _SINGULAR | (renamed or {})
+
+    def spell(field: str) -> str:
+        return field.upper() if field in arguments else "--" + names.get(field, field).replace("_", "-")
+
+    def decorate(command: Command) -> Command:
+        fields = {name: field for name, field in kind.model_fields.items() if name not in ("run", *hidden)}
+        own = vars(kind).get("__annotations__", {})
+        parameters = []
+        for name in sorted(fields, key=lambda name: (name not in arguments, name not in required, name not in own)):
+            field = fields[name]
+            make: Any = typer.Argument if name in arguments else lambda **more: typer.Option(spell(name), **more)  # noqa: B023
+            needed = field.is_required() or name in required
+            default = inspect.Parameter.empty if needed else None if field.default == [] else field.default
+            annotation: Any = Annotated[field.annotation, make(help=field.description)]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+            )
+        _, *others = inspect.signature(command).parameters.values()
+        parameters += [other.replace(kind=inspect.Parameter.KEYWORD_ONLY) for other in others]
+
+        def run(**values: Any) -> None:
+            from cohortrisk.jobs.commands import make_spec
+
+            command(make_spec(kind, {name: values.pop(name) for name in fields}, spell), **values)
+
+        run.__name__, run.__doc__ = command.__name__, command.__doc__ or kind.__doc__
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

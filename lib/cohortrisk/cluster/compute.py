@@ -1,0 +1,65 @@
+"""Running a task graph on this machine or on a distributed cluster."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+Graph = dict[str, Any]
+
+
+class Watcher(Protocol):
+    def task_done(self, key: str) -> None: ...
+
+    def idle(self, *, has_workers: bool) -> None:
+        """Called about once a second while nothing finishes. Raising from either method stops the graph."""
+
+
+class Compute(Protocol):
+    def check(self, paths: list[Path], watcher: Watcher) -> None:
+        """Raise if a worker has another version of cohortrisk, or cannot see one of ``paths``."""
+
+    def run(self, graph: Graph, keys: list[str], watcher: Watcher, *, holds_gil: bool) -> None:
+        """Compute ``keys``, telling the watcher of each as it finishes. Raises the first error of any task."""
+
+
+class LocalCompute:
+    """Dask's local scheduler, on threads or, for readers that hold the GIL, on processes. It opens no port."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
+
+    def check(self, paths: list[Path], watcher: Watcher) -> None:
+        pass
+
+    def run(self, graph: Graph, keys: list[str], watcher: Watcher, *, holds_gil: bool) -> None:
+        import dask.local
+        import dask.system
+
+        workers = min(self._threads or dask.system.CPU_COUNT, len(graph))
+        pool: Executor
+        if holds_gil and workers > 1:
+            import loky
+
+            # Unlike the standard library's, these processes do not run the user's script again when they start.
+            pool = loky.ProcessPoolExecutor(workers, initializer=_exit_with_parent)
+        else:
+            pool = ThreadPoolExecutor(workers)
+        finished: Callable[..., None] = lambda key, *_: watcher.task_done(key)  # noqa: E731
+        with pool:
+            callbacks = [(None, None, None, finished, None)]
+            dask.local.get_async(pool.submit, workers, graph, keys, callbacks=callbacks, chunksize=1)
+
+
+def _exit_with_parent() -> None:
+    """A killed run must not leave its processes behind."""
+    import os
+    import threading
+
+    import psutil
+
+    def watch(parent: psutil.Process) -> None:
+        parent.wait()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(psutil.Process(os.getppid()),), daemon=True).start()

@@ -1,0 +1,79 @@
+"""Reaching a cluster by its folder, its profile or its address."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import dask
+from distributed import Client
+from distributed.versions import VersionMismatchWarning
+
+from cohortrisk import files
+from cohortrisk.cluster.folder import ClusterFolder
+from cohortrisk.errors import InputError
+
+_CONNECT_SECONDS = 5
+
+
+class UnreachableError(InputError):
+    """No scheduler answers."""
+
+
+def is_address(cluster: str) -> bool:
+    return cluster.startswith(("tls://", "tcp://"))
+
+
+def is_profile(cluster: str) -> bool:
+    return not is_address(cluster) and files.locate(cluster).is_file()
+
+
+def absolute(cluster: str) -> str:
+    return cluster if is_address(cluster) else str(files.locate(cluster))
+
+
+@contextmanager
+def connect(cluster: str) -> Iterator[Client]:
+    """A client of a running cluster. For an address, TLS files come from Dask's own configuration."""
+    address, security = cluster, None
+    if not is_address(cluster):
+        folder = ClusterFolder(files.locate(cluster))
+        address = folder.read_record().get("address", "")
+        if not address:
+            state = "is still waiting to start" if folder.read_record() else "is not a running cluster"
+            raise UnreachableError(
+                f"{cluster}: {state}. See `cohortrisk cluster status` and `cohortrisk cluster start`."
+            )
+        security = folder.security()
+    # A lost connection is reported once, by us.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with dask.config.set({"distributed.comm.timeouts.connect": _CONNECT_SECONDS}), warnings.catch_warnings():
+        warnings.simplefilter("ignore", VersionMismatchWarning)
+        try:
+            client = Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, TypeError, RuntimeError) as error:
+            raise UnreachableError(
+                f"{cluster}: cannot connect ({str(error).splitlines()[0]}). Check that the scheduler is running and, for "
+                "a tls:// address, that DASK_DISTRIBUTED__COMM__TLS__* names its certificate and key."
+            ) from None
+    try:
+        yield client
+    finally:
+        client.close(timeout=_CONNECT_SECONDS)
+
+
+@contextmanager
+def reach(cluster: str, scratch: Path) -> Iterator[Client]:
+    """As ``connect``, but a profile starts a cluster for the length of the block, with its folder under ``scratch``."""
+    with ExitStack() as stack:
+        if is_profile(cluster):
+            from cohortrisk.cluster.lifecycle import read_profile, temporary_cluster
+
+            profile = read_profile(files.locate(cluster))
+            scratch = scratch if files.is_local(scratch) else Path.home()
+            scratch.mkdir(parents=True, exist_ok=True)
+            cluster = stack.enter_context(tempfile.TemporaryDirectory(prefix=".cluster-", dir=scratch))
+            stack.enter_context(temporary_cluster(Path(cluster), profile))
+        yield stack.enter_context(connect(cluster))

@@ -1,0 +1,89 @@
+"""The process that owns a cluster: ``python -m cohortrisk.cluster.owner FOLDER``."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.system
+from distributed import LocalCluster
+from pydantic import TypeAdapter
+
+from cohortrisk import files, locks
+from cohortrisk.cluster.folder import ClusterFolder
+from cohortrisk.cluster.settings import LOOPBACK, WORKER_SETTINGS, scheduler_settings
+from cohortrisk.schemas.profile import LocalProfile, Profile, SlurmProfile
+
+UNTIL_INPUT_CLOSES = "--until-input-closes"
+
+
+async def _local_cluster(profile: LocalProfile, folder: ClusterFolder) -> Any:
+    return await LocalCluster(
+        n_workers=max(dask.system.CPU_COUNT // profile.threads, 1) if profile.workers is None else profile.workers,
+        threads_per_worker=profile.threads,
+        host=profile.host or "127.0.0.1",
+        scheduler_port=profile.port,
+        protocol="tls://",
+        security=folder.security(),
+        dashboard_address=LOOPBACK,
+        worker_dashboard_address=LOOPBACK,
+        scheduler_kwargs={"dashboard": profile.dashboard},
+        dashboard=False,
+        # The worker that drives a detached job may need more than an even share, and the kernel guards the total.
+        memory_limit=0,
+        asynchronous=True,
+    )
+
+
+async def _serve(folder: ClusterFolder, profile: LocalProfile | SlurmProfile, *, until_input_closes: bool) -> None:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+    if until_input_closes:
+
+        def wait_for_parent() -> None:
+            os.read(0, 1)
+            loop.call_soon_threadsafe(stopping.set)
+
+        threading.Thread(target=wait_for_parent, daemon=True).start()
+    if isinstance(profile, SlurmProfile):
+        from cohortrisk.cluster.slurm import slurm_cluster
+
+        cluster = await slurm_cluster(profile, folder)
+    else:
+        cluster = await _local_cluster(profile, folder)
+    try:
+        record = {
+            "address": cluster.scheduler_address,
+            "kind": profile.kind,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+        }
+        if profile.dashboard:
+            record["dashboard"] = f"http://127.0.0.1:{cluster.scheduler.http_server.port}/status"
+        if "SLURM_JOB_ID" in os.environ:
+            record["slurm_job"] = os.environ["SLURM_JOB_ID"]
+        cluster.scheduler.handlers["cohortrisk_stop"] = stopping.set
+        files.write_json(folder.record, record)
+        endings = [asyncio.ensure_future(ending) for ending in (stopping.wait(), cluster.scheduler.finished())]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        folder.record.unlink(missing_ok=True)
+        await cluster.close()
+
+
+def own_cluster(path: Path, *, until_input_closes: bool = False) -> None:
+    """Run the cluster whose folder this is until it is stopped."""
+    folder = ClusterFolder(path)
+    profile: Any = TypeAdapter(Profile).validate_python(files.read_json(folder.profile))
+    with locks.holding(folder.lock), dask.config.set(WORKER_SETTINGS | scheduler_settings(dashboard=profile.dashboard)):
+        asyncio.run(_serve(folder, profile, until_input_closes=until_input_closes))
+
+
+if __name__ == "__main__":
+    own_cluster(Path(sys.argv[1]), until_input_closes=UNTIL_INPUT_CLOSES in sys.argv)

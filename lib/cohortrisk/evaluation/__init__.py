@@ -1,0 +1,1 @@
+"""Metrics, calibration and screening yield."""

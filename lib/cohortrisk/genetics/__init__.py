@@ -1,0 +1,1 @@
+"""Matching, imputation, entropy and the scoring kernels."""

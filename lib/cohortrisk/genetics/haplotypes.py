@@ -1,0 +1,42 @@
+"""Two haplotypes a person from tag SNPs, and their term in the GRS1 and GRS2 scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class HaplotypeCalls:
+    """For each person. A haplotype is a tag's number, or the number of tags for X: none of them."""
+
+    first: np.ndarray
+    second: np.ndarray
+    term: np.ndarray
+    excess: np.ndarray
+    # (tags, people): tags without a call that could hide one of the person's haplotypes.
+    unseen: np.ndarray
+
+
+def call_haplotypes(dosages: np.ndarray, pair_values: np.ndarray, frequencies: np.ndarray) -> HaplotypeCalls:
+    """Call from tag dosages of shape (tags, people), NaN where missing, with tags in tie-break order.
+
+    ``pair_values`` and ``frequencies`` have a last entry for X. A haplotype that is not called is X if every tag was
+    seen. Otherwise the term is averaged over X and the unseen tags, in proportion to their frequencies.
+    """
+    tags, people = dosages.shape
+    missing = np.isnan(dosages)
+    first, second, called = np.full(people, tags, np.int8), np.full(people, tags, np.int8), np.zeros(people, np.int8)
+    for tag in range(tags):
+        # Rounding twice keeps an exact half exact, whichever allele the file counts.
+        copies = np.rint(np.round(np.where(missing[tag], 0, dosages[tag]), 9)).astype(np.int8)
+        first[(called == 0) & (copies > 0)] = tag
+        second[(called < 2) & (called + copies >= 2)] = tag
+        called += copies
+    unseen = missing & (called < 2)
+    term = pair_values[first, second]
+    unsure = np.flatnonzero(unseen.any(axis=0))
+    chances = np.vstack([unseen[:, unsure], np.ones(len(unsure), bool)]).T * frequencies
+    chances /= chances.sum(axis=1, keepdims=True)
+    other = np.where(called[unsure, None] == 1, pair_values[first[unsure]], chances @ pair_values)
+    term[unsure] = (other * chances).sum(axis=1)
+    return HaplotypeCalls(first, second, term, called > 2, unseen)

@@ -1,0 +1,39 @@
+"""Genotype frequencies and expectations under Hardy-Weinberg equilibrium."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+# As in plink2: fewer people do not give a frequency worth imputing with.
+FEWEST_PEOPLE = 50
+# In place of a frequency, for a variant at which nobody has a call. It then adds nothing, like an absent one.
+NOBODY_CALLED = -1.0
+
+
+@register_jitable
+def expectation(none: Any, one: Any, two: Any, frequency: Any) -> Any:
+    """The mean of a quantity that takes these values at 0, 1 and 2 copies of an allele."""
+    return none + 2 * frequency * (one - none) + frequency * frequency * (none - 2 * one + two)
+
+
+def genotype_frequencies(frequency: np.ndarray) -> np.ndarray:
+    """The shares of people with 0, 1 and 2 copies, of shape (variants, 3)."""
+    return np.column_stack([(1 - frequency) ** 2, 2 * frequency * (1 - frequency), frequency**2])
+
+
+def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """How much each variant matters to a score: 2p(1-p)β², or β² where p is NaN.
+
+    For values that are not additive, that is their variance, or the square of their largest step.
+    """
+    squares = values**2
+    variance = expectation(*squares.T, frequency) - expectation(*values.T, frequency) ** 2
+    steps = np.maximum((values[:, 1] - values[:, 0]) ** 2, (values[:, 2] - values[:, 1]) ** 2)
+    return np.where(np.isnan(frequency), steps, np.maximum(variance, 0))
+
+
+def estimated_frequencies(counts: np.ndarray) -> np.ndarray:
+    """Allele frequencies from (variants, 2) copies and people called."""
+    copies, called = counts.T
+    return np.where(called == 0, NOBODY_CALLED, copies / np.maximum(2 * called, 1))

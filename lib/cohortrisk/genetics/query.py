@@ -1,0 +1,111 @@
+"""What a model asks of the matcher, and what it gets back."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.genetics.alleles import AllelePairs
+from cohortrisk.readers.text_codes import BLANK, text_codes
+from cohortrisk.readers.variants import NO_SITE, Sites, any_between, as_text, distinct
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the rows lie in one genome build; ``NO_SITE`` where that is not known."""
+
+    build: str | None
+    sites: np.ndarray
+
+
+@dataclass(frozen=True)
+class Query:
+    """Variants to find. ``other`` may be empty, or list the alleles that it could be, as in ``A/G``.
+
+    ``effect_is_ref`` is 1, 0 or ``UNKNOWN``. A ``curated`` query's positions are known to be right in every build.
+    """
+
+    ids: pd.Series
+    effect: pd.Series
+    other: pd.Series
+    placements: list[Placement]
+    effect_is_ref: np.ndarray
+    curated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def id_codes(self) -> np.ndarray:
+        return text_codes(self.ids)
+
+    @cached_property
+    def alleles(self) -> AllelePairs:
+        """``first`` is the effect allele. A row may have several pairs."""
+        rows, effect, other = np.arange(len(self)), self.effect, self.other
+        several = other.str.contains("/", regex=False).to_numpy()
+        if several.any():
+            each = other[several].str.split("/").explode()
+            rows = np.append(rows[~several], each.index)
+            effect, other = effect.iloc[rows], as_text(pd.concat([other[~several], each.astype("str")]))
+        return AllelePairs.spellings(rows, effect, other)
+
+    def allele_sites(self, placement: Placement) -> np.ndarray:
+        sites = placement.sites[self.alleles.rows]
+        return np.where(sites == NO_SITE, NO_SITE, sites + self.alleles.shift)
+
+    def sites(self) -> Sites:
+        return Sites.of([self.allele_sites(placement) for placement in self.placements], [self.id_codes])
+
+    def settled_by(self, found: pd.DataFrame) -> bool:
+        """Whether a search by position has found all that a search by id as well would lead the matcher to use."""
+        sites = distinct(found["site"].to_numpy())
+        placed, present = np.zeros(len(self), bool), np.zeros(len(self), bool)
+        for placement in self.placements:
+            here = any_between(sites, placement.sites, placement.sites) & (placement.sites != NO_SITE)
+            if here.sum() >= present.sum():
+                placed, present = placement.sites != NO_SITE, here
+        named = self.id_codes != BLANK
+        if present.sum() * 2 < len(self):
+            return not named.any()
+        ids_seen = np.isin(self.id_codes, text_codes(found["id"])) & named
+        return self.curated or not ids_seen.any() or not (named & ~(ids_seen & placed)).any()
+
+
+class Outcome(IntEnum):
+    """What became of a model's row. The first three are used in the score."""
+
+    MATCHED = 0
+    PROXY = 1
+    ASSUMED_REFERENCE = 2
+    ABSENT = 3
+    ALLELE_MISMATCH = 4
+    AMBIGUOUS_STRAND = 5
+    AMBIGUOUS_RECORD = 6
+    UNKNOWN_REFERENCE_ALLELE = 7
+    LOW_QUALITY = 8
+    DUPLICATE = 9
+
+
+@dataclass(frozen=True)
+class Matches:
+    """For each row of a query. ``row`` is the cohort's, and is -1 unless the outcome is ``MATCHED``."""
+
+    row: np.ndarray
+    outcome: np.ndarray
+    effect_is_alt: np.ndarray
+    flipped: np.ndarray
+    by_id: np.ndarray
+    # The build whose positions were used, and the rows' sites in it.
+    placement: Placement
+    # forward, reverse or unproved, and the SNPs that agree with each of the first two.
+    strand: str
+    strand_evidence: tuple[int, int]
+
+    @property
+    def used(self) -> np.ndarray:
+        return self.row >= 0

@@ -1,0 +1,108 @@
+"""The cohort, models and reference of a step that reads genotypes, loaded and bound to each other."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
+from cohortrisk.jobs.context import StepContext
+from cohortrisk.jobs.scan import scan_variants
+from cohortrisk.models.protocol import Model
+from cohortrisk.models.registry import load_model
+from cohortrisk.reference.frequencies import Reference
+from cohortrisk.schemas.options import ModelOptions
+from cohortrisk.schemas.steps import Impute, Score
+from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.version import __version__
+
+# Covered by the content of what they name, or without effect on the result.
+_NOT_IN_FINGERPRINT = {"out", "overwrite", "inputs", "models", "reference", "keep", "remove"}
+
+
+def load_models(names: list[str], options: ModelOptions) -> tuple[list[Model], dict[str, str]]:
+    """The models that load, and for each name that does not, why."""
+    models: dict[str, Model] = {}
+    refused = {}
+    for name in dict.fromkeys(names):
+        try:
+            model = load_model(name, options)
+        except InputError as error:
+            refused[name] = str(error)
+            continue
+        if models.setdefault(model.id, model).fingerprint != model.fingerprint:
+            raise InputError(
+                f"{name}: has the id {model.id!r}, as an earlier model does. Rename one, or score them apart."
+            )
+    return list(models.values()), refused
+
+
+def require_models(names: list[str], options: ModelOptions) -> list[Model]:
+    models, refused = load_models(names, options)
+    if refused:
+        raise InputError("\n".join(refused.values()))
+    return models
+
+
+def describe_cohort(cohort: JoinedGenotypes) -> dict[str, Any]:
+    return {
+        "inputs": [{"path": str(file.path), "fingerprint": file.fingerprint()} for file in cohort.files],
+        "people": len(cohort.samples),
+        "people_left_out": cohort.left_out,
+        "build": cohort.build,
+        "genotypes": "hard calls" if cohort.encoding.hard_calls else "dosages",
+        "haploid_copies": cohort.haploid_copies,
+        "simulated": cohort.simulated,
+    }
+
+
+@dataclass
+class GenotypeInputs:
+    spec: Score | Impute
+    models: list[Model]
+    index: VariantIndex = field(init=False)
+    records: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.cohort = JoinedGenotypes(self.spec.inputs, self.spec)
+        self.reference = Reference.load(files.locate(self.spec.reference)) if self.spec.reference else None
+
+    def fingerprint(self) -> str:
+        return files.fingerprint(
+            __version__,
+            self.cohort.fingerprint(),
+            [(model.id, model.fingerprint) for model in self.models],
+            self.reference and self.reference.card,
+            self.spec.model_dump(exclude=_NOT_IN_FINGERPRINT),
+        )
+
+    def scan(self, context: StepContext) -> None:
+        """Sets ``index`` and ``records``: for the models' variants, or for all if there are no models."""
+        queries = [model.query for model in self.models]
+        # The reference's strand is proved by all its variants, whichever models are scored.
+        queries += [self.reference.query()] if self.reference and queries else []
+        variants, self.records = scan_variants(self.cohort, queries or None, context)
+        if self.spec.min_quality and variants["quality"].isna().all():
+            raise InputError(
+                f"{self.cohort.name}: gives no imputation quality (R2, DR2 or INFO). Leave out --min-quality."
+            )
+        self.index = VariantIndex(variants, self.cohort.build)
+
+    @property
+    def estimates_frequencies(self) -> bool:
+        return self.reference is None and len(self.cohort.samples) >= FEWEST_PEOPLE
+
+    def recorded_counts(self) -> np.ndarray | None:
+        return self.index.table[["copies", "called"]].to_numpy(np.float64) if self.cohort.whole_store else None
+
+    def frequencies(self) -> np.ndarray | None:
+        """The frequency of ALT for each row, NaN where there is none; None if tasks must count as they read."""
+        if self.reference:
+            return self.reference.frequencies(self.index, self.spec)
+        if not self.estimates_frequencies:
+            return np.full(len(self.index.table), np.nan)
+        counts = self.recorded_counts()
+        return None if counts is None else estimated_frequencies(counts)

@@ -1,0 +1,109 @@
+"""Parts: the units of finished work, and how rows are divided among them."""
+
+import io
+import uuid
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from cohortrisk import files
+from cohortrisk.cluster.compute import Graph
+from cohortrisk.errors import CohortriskError
+from cohortrisk.jobs.run_folder import CancelMarker
+from cohortrisk.version import __version__
+
+Arrays = dict[str, np.ndarray]
+
+# Work is counted in the time that the kernel takes over one byte, about a fifth of a nanosecond.
+_SMALLEST_TASK, _LARGEST_TASK = 64 << 20, 2 << 30
+_TASKS_TO_BALANCE, MOST_TASKS = 24, 30_000
+# Starting processes takes about a second.
+WORK_WORTH_PROCESSES = 10 << 30
+_MERGED_AT_ONCE = 8
+
+
+def save_arrays(handle: IO[bytes], arrays: Arrays) -> None:
+    np.savez(handle, allow_pickle=False, **arrays)
+
+
+def load_arrays(path: Path) -> Arrays:
+    try:
+        with np.load(io.BytesIO(path.read_bytes())) as saved:
+            return dict(saved)
+    except (zipfile.BadZipFile, ValueError, EOFError):
+        files.remove(path)
+        raise CohortriskError(
+            f"{path}: a finished part was damaged, and has been discarded. Run the job again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file that is written atomically from its pieces' results, merged in order. Each piece is one task."""
+
+    path: Path
+    pieces: Sequence[Callable[[CancelMarker], Any]]
+    merge: Callable[[list[Any]], Any] | None = None
+    save: Callable[[IO[bytes], Any], None] = save_arrays
+
+
+def _run_piece(piece: Callable[[CancelMarker], Any], cancel: CancelMarker, version: str) -> Any:
+    # Workers can join after the job's check of them.
+    if version != __version__:
+        raise CohortriskError(f"A worker has cohortrisk {__version__}, and the job {version}. Install the same one.")
+    cancel.check()
+    return piece(cancel)
+
+
+def _save(path: Path, save: Callable[[IO[bytes], Any], None], result: Any) -> None:
+    with files.atomic(path) as handle:
+        save(handle, result)
+
+
+def _run_and_save(piece: Callable[[], Any], save: Callable[[Any], None]) -> None:
+    save(piece())
+
+
+def build_graph(stage: str, parts: Sequence[Part], cancel: CancelMarker) -> tuple[Graph, dict[str, int]]:
+    """The graph, and the number of pieces behind each part's key. Tasks carry paths and numbers, never arrays."""
+    # A scheduler may still remember the keys of an earlier attempt, errors and all.
+    prefix = f"{stage.replace(' ', '_')}-{uuid.uuid4().hex[:12]}"
+    graph: Graph = {}
+    sizes = {}
+
+    def add(*task: Any) -> str:
+        key = f"{prefix}-{len(graph)}"
+        graph[key] = task
+        return key
+
+    for part in parts:
+        pieces = [partial(_run_piece, piece, cancel, __version__) for piece in part.pieces]
+        save = partial(_save, part.path, part.save)
+        if len(pieces) == 1:
+            sizes[add(partial(_run_and_save, pieces[0], save))] = 1
+            continue
+        keys = [add(piece) for piece in pieces]
+        while len(keys) > 1:
+            keys = [add(part.merge, keys[n : n + _MERGED_AT_ONCE]) for n in range(0, len(keys), _MERGED_AT_ONCE)]
+        sizes[add(save, keys[0])] = len(pieces)
+    return graph, sizes
+
+
+def task_count(work: float) -> int:
+    """Enough tasks to keep cores evenly busy, each long enough to hide the scheduler. It depends on no cluster."""
+    return int(np.clip(max(min(work / _SMALLEST_TASK, _TASKS_TO_BALANCE), work / _LARGEST_TASK), 1, MOST_TASKS))
+
+
+def split_rows(rows: int, pieces: int, allowed: np.ndarray | None = None) -> list[range]:
+    """Up to ``pieces`` ranges of about equal length, each starting at a row where ``allowed`` holds."""
+    starts = np.arange(pieces) * rows // pieces // 4 * 4
+    if allowed is not None:
+        choices = np.flatnonzero(allowed)
+        starts = choices if len(choices) <= pieces else choices[np.searchsorted(choices, starts, "right") - 1]
+    return [range(start, stop) for start, stop in pairwise([*np.unique(starts).tolist(), rows])]

@@ -1,0 +1,71 @@
+"""Checking a whole job, and estimating its steps, before any work starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.jobs.shape import Estimate, Shape
+from cohortrisk.schemas.job import AnyStep, Job
+from cohortrisk.schemas.options import ReadOptions
+from cohortrisk.store.joined import JoinedGenotypes
+
+
+def step_module(step: AnyStep) -> Any:
+    """Imported on use, so that a run loads only the libraries of its own steps."""
+    return import_module(f"cohortrisk.jobs.steps.{'import_' if step.run == 'import' else step.run}")
+
+
+@dataclass
+class Upstream:
+    """What earlier steps of a job will have written, by their output folders."""
+
+    steps: dict[Path, tuple[AnyStep, Estimate]] = field(default_factory=dict)
+
+    def will_make(self, name: str) -> tuple[AnyStep, Estimate] | None:
+        path = files.locate(name)
+        for folder, (step, estimate) in self.steps.items():
+            if path == folder or folder in path.parents:
+                outputs = getattr(step_module(step), "OUTPUTS", ())
+                if path != folder and path.relative_to(folder).parts[0] not in outputs:
+                    raise InputError(
+                        f"{name}: the {step.run} step does not write that. It writes {', '.join(outputs) or 'a store'}."
+                    )
+                return step, estimate
+        return None
+
+    def shape(self, names: Sequence[str], options: ReadOptions) -> Shape:
+        """The cohort of these inputs, from the headers of those that exist and the estimates of those that will."""
+        shapes, existing = [], []
+        for name in names:
+            if (maker := self.will_make(name)) is None:
+                existing.append(name)
+            elif maker[1].makes is None:
+                raise InputError(
+                    f"{name}: a {maker[0].run} step writes no genotypes to read. Name a simulate or import step."
+                )
+            else:
+                shapes.append(maker[1].makes)
+        if existing:
+            shapes.append(Shape.of(JoinedGenotypes(existing, options)))
+        if len(shapes) == 1:
+            return shapes[0]
+        totals = {
+            name: sum(getattr(shape, name) for shape in shapes) for name in ("people", "variants", "stored_bytes")
+        }
+        return replace(shapes[0], blocks=1, **totals)
+
+
+def plan_job(job: Job) -> dict[str, Estimate]:
+    """Raises for the first input that is missing or unusable, naming its step."""
+    upstream, estimates = Upstream(), {}
+    for name, step in job.steps.items():
+        try:
+            estimates[name] = step_module(step).estimate(step, upstream)
+        except InputError as error:
+            raise InputError(f"Step {name}: {error}") from None
+        upstream.steps[files.locate(step.out or "")] = step, estimates[name]
+    return estimates

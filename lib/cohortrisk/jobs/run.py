@@ -1,0 +1,110 @@
+"""``run_job``: the one way in which work gets done."""
+
+import errno
+import time
+import traceback
+from contextlib import ExitStack, suppress
+
+from cohortrisk import files
+from cohortrisk.cluster.compute import Compute
+from cohortrisk.errors import CohortriskError, InputError
+from cohortrisk.jobs.context import Listener, Progress, Record, StepContext
+from cohortrisk.jobs.ownership import Owner, busy, owning, task_state, this_process
+from cohortrisk.jobs.planning import step_module
+from cohortrisk.jobs.resolve import existing_inputs
+from cohortrisk.jobs.run_folder import CancelledError, RunFolder
+from cohortrisk.schemas.job import Job
+from cohortrisk.schemas.status import ENDED, RunStatus, StepStatus
+
+# A detached driver can start before the client that submitted it has let go of the folder.
+_HANDOVER_SECONDS = 30
+
+
+def open_run(job: Job, run: RunFolder, owner: Owner) -> RunStatus:
+    """Record a new attempt at a job, in a folder that the caller owns."""
+    if run.status.is_file():
+        earlier = run.read_status()
+        # Between two workers, a detached run holds no lock but is still the scheduler's.
+        if earlier.state not in ENDED and task_state(earlier.owner):
+            raise busy(run.path)
+    status = RunStatus(
+        "queued", [StepStatus(name, step.run, step.out or "") for name, step in job.steps.items()], owner
+    )
+    files.remove(run.cancel.path)
+    run.write_job(job)
+    run.write_status(status)
+    return status
+
+
+def run_job(
+    job: Job, compute: Compute, *, listener: Listener | None = None, owner: Owner | None = None
+) -> dict[str, Record]:
+    """Run a resolved job's steps in order, skipping finished steps and parts. It is safe to start again at any point.
+
+    ``owner`` names the cluster that the run uses. With a ``key``, it is a detached run that ``open_run`` has recorded.
+    """
+    run, owner = RunFolder(files.locate(job.out or "")), this_process() | (owner or {})
+    detached = "key" in owner
+    try:
+        with owning(run.state, owner, _HANDOVER_SECONDS if detached else 1):
+            status = run.read_status() if detached else open_run(job, run, owner)
+            if detached and status.owner.get("attempt") != owner["attempt"]:
+                raise busy(run.path)
+            status.owner = owner
+            return _drive(job, compute, Progress(run, status, listener))
+    except OSError as error:
+        raise CohortriskError(_explain(error)) from error
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return (
+                f"{error.filename or 'The disk'}: no space is left there. Finished parts are kept: make room, then "
+                "`cohortrisk resume` the run or give the same command again."
+            )
+        return f"{error.filename}: {error.strerror}." if error.filename else f"Storage failed: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        return str(CancelledError())
+    return str(error) if isinstance(error, CohortriskError) else f"{type(error).__name__}: {error}"
+
+
+def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
+    run, status, records = progress.run, progress.status, {}
+    try:
+        run.append_log(f"started on {status.owner['host']} as process {status.owner['pid']}")
+        status.state = "running"
+        progress.report()
+        compute.check([run.job, *existing_inputs(job)], progress)
+        for (name, spec), step in zip(job.steps.items(), status.steps, strict=True):
+            progress.step, step.state, started = step, "running", time.monotonic()
+            with ExitStack() as exits:
+                context = StepContext(spec, step, compute, progress, exits)
+                context.stage("starting")
+                records[name] = step_module(spec).run(spec, context)
+            step.state, step.stage = "reused" if step.state == "reused" else "finished", ""
+            step.seconds = round(time.monotonic() - started, 2)
+            for message in (*records[name].get("notes", []), f"{step.state} in {step.seconds} s"):
+                context.log(message)
+        refusals = [reason for record in records.values() for reason in record.get("refused", {}).values()]
+        if refusals:
+            raise InputError("\n".join([*refusals, f"The other models finished, and their results are in {run.path}."]))
+    except BaseException as error:
+        _record_failure(progress, error)
+        raise
+    status.state = "finished"
+    run.append_log("finished")
+    progress.report()
+    return records
+
+
+def _record_failure(progress: Progress, error: BaseException) -> None:
+    cancelled = isinstance(error, CancelledError | KeyboardInterrupt)
+    progress.status.state, progress.status.error = "cancelled" if cancelled else "failed", _explain(error)
+    if progress.step and progress.step.state == "running":
+        progress.step.state = "stopped" if cancelled else "failed"
+    expected = cancelled or isinstance(error, CohortriskError | OSError)
+    # On a full disk even this may fail; the run then reads as dead, which is as good for resuming.
+    with suppress(OSError):
+        progress.report()
+        progress.run.append_log(f"{progress.status.state}: {_explain(error) if expected else traceback.format_exc()}")

@@ -1,0 +1,74 @@
+"""The first stage of every step that reads genotypes: listing the variants, one task for each file."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.query import Query
+from cohortrisk.jobs.context import StepContext
+from cohortrisk.jobs.parts import Part
+from cohortrisk.jobs.run_folder import CancelMarker
+from cohortrisk.readers.variants import Sites
+from cohortrisk.schemas.options import ReadOptions
+from cohortrisk.store.inputs import open_genotypes
+from cohortrisk.store.joined import JoinedGenotypes
+
+_BYTES_WORTH_PROCESSES = 100 << 20
+
+
+def _scan_file(
+    path: Path, options: ReadOptions, wanted: Path | None, by_position: bool, _: CancelMarker
+) -> pd.DataFrame:
+    file = open_genotypes(path, options)
+    if wanted is None:
+        return file.variants(None)
+    sites = Sites(files.load_array(wanted / "keys.npy"), files.load_array(wanted / "ids.npy"))
+    return file.variants_at(sites) if by_position else file.variants(sites)
+
+
+def _save_table(handle: IO[bytes], frame: pd.DataFrame) -> None:
+    table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    with pa.ipc.new_file(handle, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _load_table(path: Path) -> pd.DataFrame:
+    return pa.ipc.open_file(pa.py_buffer(path.read_bytes())).read_all().to_pandas(use_threads=False)
+
+
+def scan_variants(
+    cohort: JoinedGenotypes, queries: Sequence[Query] | None, context: StepContext
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The cohort's variants that the queries could use, or all of them, and their records."""
+    wanted = None
+    if queries is not None:
+        each, wanted = [query.sites() for query in queries], context.work / "wanted"
+        sites = each[0] if len(each) == 1 else Sites.of([one.keys for one in each], [one.ids for one in each])
+        files.save_array(wanted / "keys.npy", sites.keys)
+        files.save_array(wanted / "ids.npy", sites.ids)
+        del each, sites
+    options = ReadOptions(**cohort.options.model_dump(include=set(ReadOptions.model_fields)))
+    slow_bytes = sum(file.path.stat().st_size for file in cohort.files if file.holds_gil and file.path.is_file())
+
+    def scan(*, by_position: bool) -> list[pd.DataFrame]:
+        parts = []
+        for number, file in enumerate(cohort.files):
+            path = context.work / "variants" / f"{number}{'-by-position' * (by_position and file.indexed)}.arrow"
+            parts.append(Part(path, [partial(_scan_file, file.path, options, wanted, by_position)], save=_save_table))
+        context.run_parts("listing variants", parts, holds_gil=slow_bytes > _BYTES_WORTH_PROCESSES)
+        return [_load_table(part.path) for part in parts]
+
+    use_index = queries is not None and any(file.indexed for file in cohort.files)
+    tables = scan(by_position=use_index)
+    if use_index and not all(query.settled_by(pd.concat(tables)) for query in queries or ()):
+        tables = scan(by_position=False)
+    if not any(map(len, tables)):
+        raise InputError(f"{cohort.name}: holds no variants. Check that the file is whole.")
+    return cohort.join_variants(tables)

@@ -1,0 +1,54 @@
+"""The size of a cohort and of the work on it, from metadata alone."""
+
+from dataclasses import dataclass
+
+from cohortrisk.readers.blocks import Encoding
+from cohortrisk.store.joined import JoinedGenotypes
+
+# A process with its libraries loaded and a few blocks in hand.
+BASE_MEMORY = 500 << 20
+
+
+@dataclass(frozen=True)
+class Shape:
+    people: int
+    variants: int
+    encoding: Encoding
+    # How many blocks of people can be read apart, the work to decode a byte, and the bytes that hold all variants.
+    blocks: int = 1
+    cost: float = 1
+    stored_bytes: int = 0
+
+    @staticmethod
+    def of(cohort: JoinedGenotypes) -> "Shape":
+        counts = [file.approximate_rows(header) for file, header in zip(cohort.files, cohort.headers, strict=True)]
+        genotypes = sum(count * len(header.samples) for count, header in zip(counts, cohort.headers, strict=True))
+        everyone = len(cohort.samples) + cohort.left_out
+        return Shape(
+            len(cohort.samples),
+            max(genotypes // everyone, 1),
+            cohort.encoding,
+            len(cohort.whole_store.blocks) if cohort.whole_store else 1,
+            max(file.cost for file in cohort.files),
+            sum(file.stored_bytes() for file in cohort.files),
+        )
+
+    def bytes_of(self, rows: int) -> int:
+        return int(rows * self.people * self.encoding.bytes_per_genotype)
+
+    def work(self, rows: int, passes: float = 0) -> float:
+        """To read ``rows`` and make that many passes of the kernel over them."""
+        return self.bytes_of(rows) * (self.cost + passes)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a step will need; sizes are upper bounds in bytes. ``makes`` is the cohort that it writes, if any."""
+
+    summary: str
+    tasks: int = 0
+    read: int = 0
+    scratch: int = 0
+    worker_memory: int = BASE_MEMORY
+    driver_memory: int = BASE_MEMORY
+    makes: Shape | None = None

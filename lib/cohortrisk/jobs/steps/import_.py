@@ -1,0 +1,145 @@
+"""The ``import`` step."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.jobs.context import Record, StepContext
+from cohortrisk.jobs.genotype_inputs import require_models
+from cohortrisk.jobs.parts import WORK_WORTH_PROCESSES, Arrays, Part, load_arrays, task_count
+from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.run_folder import CancelMarker
+from cohortrisk.jobs.scan import scan_variants
+from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
+from cohortrisk.schemas.steps import Import
+from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
+from cohortrisk.store import genotypes_writer as writer
+from cohortrisk.store.block_reader import BlockReader, allowed_cuts, save_layout
+from cohortrisk.store.genotypes import GROUP, GenotypeStore, Manifest, segment_path
+from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.root import check_destination, create_store, our_attributes
+from cohortrisk.store.summary import describe_store, has_all_chunks
+
+_DRIVER_BYTES_PER_VARIANT = 400
+
+
+def _chunk_shape(spec: Import, shape: Shape) -> tuple[int, int]:
+    height, width = writer.chunk_shape(shape.people, shape.encoding, spec.chunk_samples, spec.chunk_variants)
+    # A slow format needs more segments than its size asks for, so that all cores have some.
+    per_task = -(-shape.variants // task_count(shape.work(shape.variants)))
+    return min(height, -(-per_task // 32) * 32), width
+
+
+def estimate(spec: Import, upstream: Upstream) -> Estimate:
+    check_destination(files.locate(spec.out or ""))
+    source = upstream.shape(spec.sources, spec)
+    wanted = sum(len(model.query) for model in require_models(spec.for_models, spec))
+    shape = replace(source, variants=min(wanted or source.variants, source.variants))
+    height, width = _chunk_shape(spec, shape)
+    size = shape.bytes_of(shape.variants)
+    return Estimate(
+        f"about {shape.variants:,} variants of {shape.people:,} people into a store of {size / 1e6:,.0f} MB",
+        tasks=-(-shape.variants // height),
+        read=source.stored_bytes,
+        scratch=shape.variants * 160,
+        worker_memory=BASE_MEMORY + shape.people * 400,
+        driver_memory=BASE_MEMORY + shape.variants * _DRIVER_BYTES_PER_VARIANT + 200 * shape.people,
+        makes=replace(shape, blocks=-(-shape.people // width), cost=1, stored_bytes=size),
+    )
+
+
+def _write_segments(work: Path, store: Path, segments: range, width: int, cancel: CancelMarker) -> Arrays:
+    reader, written = BlockReader(work / "plan"), {}
+    for segment in segments:
+        cancel.check()
+        blocks = reader.blocks(files.load_array(work / "plan" / f"{segment}.records.npy"))
+        arrays = writer.write_segment(
+            segment_path(store, work.name, segment), blocks, reader.encoding, reader.people, width
+        )
+        written |= {f"{segment}-{name}": array for name, array in arrays.items()}
+    return written
+
+
+def _existing_import(store: Path, spec: Import) -> Manifest | None:
+    try:
+        return GenotypeStore(store, spec).manifest if our_attributes(store / GROUP) else None
+    except InputError:
+        if spec.overwrite:
+            return None
+        raise
+
+
+def run(spec: Import, context: StepContext) -> Record:
+    store = context.folder
+    check_destination(store)
+    writer.finish_commit(store)
+    cohort, models = JoinedGenotypes(spec.sources, spec), require_models(spec.for_models, spec)
+    chunking = spec.chunk_samples, spec.chunk_variants
+    fingerprint = files.fingerprint(
+        STORE_FORMAT_VERSION, cohort.fingerprint(), [m.fingerprint for m in models], chunking
+    )
+    if existing := _existing_import(store, spec):
+        # A command with --overwrite imports afresh, which is how a damaged store is mended.
+        afresh = spec.overwrite and store == context.progress.run.path
+        if existing.fingerprint == fingerprint and not afresh and has_all_chunks(store):
+            context.status.state = "reused"
+            context.begin(fingerprint)
+            writer.discard_other_imports(store, fingerprint)
+            context.discard_work()
+            return describe_store(store)
+        if existing.fingerprint != fingerprint and not context.may_replace:
+            raise InputError(
+                f"{store}: already holds genotypes from other files or options. Pass --overwrite to replace them."
+            )
+    context.begin(fingerprint)
+    variants, records = scan_variants(cohort, [model.query for model in models] or None, context)
+    shape = replace(Shape.of(cohort), variants=len(variants))
+    height, width = _chunk_shape(spec, shape)
+
+    # A task cannot start inside a sequential file, so such a file starts a segment and one task writes all of them.
+    allowed = allowed_cuts(cohort, records)
+    breaks = sorted({0, len(variants), *np.flatnonzero(allowed[:-1] & ~allowed[1:]).tolist()})
+    starts = [*(start for first, end in pairwise(breaks) for start in range(first, end, height)), len(variants)]
+    tasks = [range(*pair) for pair in pairwise([*np.flatnonzero(allowed[starts[:-1]]).tolist(), len(starts) - 1])]
+    create_store(store)
+    save_layout(cohort, context.work / "plan", probabilities=True)
+    for segment, (first, end) in enumerate(pairwise(np.searchsorted(records["row"], starts))):
+        files.save_array(context.work / "plan" / f"{segment}.records.npy", records[first:end])
+    parts = [
+        Part(
+            context.work / "segments" / f"{task.start}.npz",
+            [partial(_write_segments, context.work, store, task, width)],
+        )
+        for task in tasks
+    ]
+    holds_gil = any(file.holds_gil for file in cohort.files) and shape.work(len(variants)) > WORK_WORTH_PROCESSES
+    context.run_parts("importing", parts, holds_gil=holds_gil)
+
+    context.stage("committing")
+    segments: list[Arrays] = [{} for _ in starts[1:]]
+    for part in parts:
+        for key, array in load_arrays(part.path).items():
+            number, name = key.split("-")
+            segments[int(number)][name] = array
+    inherited = [file.manifest.imported_for for file in cohort.files if isinstance(file, GenotypeStore)]
+    draft = Manifest(
+        fingerprint=fingerprint,
+        sources=[str(file.path) for file in cohort.files],
+        imported_for=[model.id for model in models] or [id_ for ids in inherited for id_ in ids],
+        build=cohort.build,
+        simulated=cohort.simulated,
+        haploid_copies=cohort.haploid_copies,
+        denominator=cohort.encoding.denominator,
+        probabilities=cohort.encoding.probabilities,
+        people=len(cohort.samples),
+        people_per_chunk=width,
+        segment_starts=starts,
+    )
+    writer.commit(store, draft, cohort.samples, variants, segments)
+    context.discard_work()
+    return describe_store(store) | {"people_left_out": cohort.left_out, "notes": cohort.notes}

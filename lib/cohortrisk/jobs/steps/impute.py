@@ -1,0 +1,129 @@
+"""The ``impute`` step: an ordinary Zarr dataset of filled dosages, for other programs to read."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
+from cohortrisk.jobs.context import Record, StepContext
+from cohortrisk.jobs.genotype_inputs import GenotypeInputs, describe_cohort, require_models
+from cohortrisk.jobs.parts import WORK_WORTH_PROCESSES, Arrays, Part, load_arrays, split_rows, task_count
+from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.run_folder import CancelMarker
+from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
+from cohortrisk.readers.blocks import to_copies
+from cohortrisk.readers.variants import POOLED
+from cohortrisk.schemas.steps import Impute
+from cohortrisk.schemas.variables import CALL_DOSAGE, IMPUTED_MASK, SAMPLE_ID, VARIANT_VARIABLES
+from cohortrisk.store.block_reader import BlockReader, allowed_cuts, records_for, save_layout
+from cohortrisk.store.genotypes_writer import PEOPLE_PER_CHUNK
+
+OUTPUT = "imputed.zarr"
+OUTPUTS = (OUTPUT,)
+_PASSES_TO_WRITE = 200
+_VARIANT_COLUMNS = ("chrom", "position", "id", "ref", "alt")
+
+
+def estimate(spec: Impute, upstream: Upstream) -> Estimate:
+    shape = upstream.shape(spec.inputs, spec)
+    rows = min(sum(len(model.query) for model in require_models(spec.models, spec)) or shape.variants, shape.variants)
+    return Estimate(
+        f"up to {rows:,} variants of {shape.people:,} people",
+        tasks=spec.tasks or task_count(shape.work(rows, _PASSES_TO_WRITE)),
+        read=shape.stored_bytes,
+        scratch=5 * rows * shape.people,
+        worker_memory=2 * BASE_MEMORY + 1_000 * shape.people,
+    )
+
+
+def _fill_piece(work: Path, piece: int, cancel: CancelMarker) -> Arrays:
+    records, stated = (files.load_array(work / "plan" / f"{piece}.{name}.npy") for name in ("records", "frequencies"))
+    reader, used, filled = BlockReader(work / "plan"), [], 0
+    windows = reader.windows(records)
+    dosage, mask = (
+        zarr.open_array(str(work / OUTPUT / variable.name), mode="r+", config={"write_empty_chunks": True})
+        for variable in (CALL_DOSAGE, IMPUTED_MASK)
+    )
+    for start, stop, block in zip(windows[:-1], windows[1:], reader.blocks(records), strict=True):
+        cancel.check()
+        frequency = (
+            stated[start - windows[0] : stop - windows[0]] if len(stated) else estimated_frequencies(block.counts())
+        )
+        used.append(np.where(frequency >= 0, frequency, np.nan))
+        dosages = block.as_dosages(reader.encoding.denominator)
+        copies = to_copies(dosages.dosage[:, : reader.people], dosages.denominator)
+        missing = np.isnan(copies)
+        dosage[start:stop], mask[start:stop] = np.where(missing, 2 * used[-1][:, None], copies), missing
+        filled += int(missing[~np.isnan(used[-1])].sum())
+    return {"frequencies": np.concatenate(used), "filled": np.array(filled)}
+
+
+def _wanted_rows(inputs: GenotypeInputs) -> np.ndarray:
+    """One row for each ALT allele of the records that the models use, or of all records."""
+    alt_index = inputs.index.alt_index
+    first_row = np.arange(len(alt_index)) - np.maximum(alt_index, 0)
+    used = [model.bind(inputs.index, inputs.spec).terms["row"] for model in inputs.models]
+    wanted = np.isin(first_row, first_row[np.concatenate(used)]) if used else True
+    return np.flatnonzero(wanted & (alt_index != POOLED))
+
+
+def run(spec: Impute, context: StepContext) -> Record:
+    inputs = GenotypeInputs(spec, require_models(spec.models, spec))
+    cohort = inputs.cohort
+    if not inputs.reference and not inputs.estimates_frequencies:
+        raise InputError(
+            f"{cohort.name}: has under {FEWEST_PEOPLE} people, too few to estimate frequencies. Pass --reference."
+        )
+    if record := context.reuse_or_begin(inputs.fingerprint(), OUTPUTS):
+        return record
+    inputs.scan(context)
+    rows, frequencies, work = _wanted_rows(inputs), inputs.frequencies(), context.work
+    records, shape = records_for(inputs.records, rows), Shape.of(cohort)
+    save_layout(cohort, work / "plan", probabilities=False)
+    # One writer for each chunk: chunks are as tall as the reader's windows, and tasks start only where one does.
+    height = int(np.diff(BlockReader(work / "plan").windows(records))[0])
+    allowed = allowed_cuts(cohort, records) & (np.arange(len(rows)) % height == 0)
+    amount = shape.work(len(rows), _PASSES_TO_WRITE)
+    pieces = split_rows(len(rows), spec.tasks or task_count(amount), allowed)
+    for number, piece in enumerate(pieces):
+        first, end = np.searchsorted(records["row"], [piece.start, piece.stop])
+        files.save_array(work / "plan" / f"{number}.records.npy", records[first:end])
+        stated = np.zeros(0) if frequencies is None else frequencies[rows[piece.start : piece.stop]]
+        files.save_array(work / "plan" / f"{number}.frequencies.npy", stated)
+    if not (work / OUTPUT / IMPUTED_MASK.name / "zarr.json").is_file():
+        files.remove(work / "filled")
+        # A lost chunk reads as NaN and as filled in, never as a genotype.
+        for variable, dtype, lost in ((CALL_DOSAGE, "float32", np.nan), (IMPUTED_MASK, "bool", True)):
+            zarr.create_array(
+                str(work / OUTPUT / variable.name),
+                shape=(len(rows), shape.people),
+                chunks=(height, min(shape.people, PEOPLE_PER_CHUNK)),
+                dtype=dtype,
+                fill_value=lost,
+                dimension_names=variable.dims,
+                attributes={"comment": variable.meaning},
+                overwrite=True,
+            )
+    parts = [Part(work / "filled" / f"{n}.npz", [partial(_fill_piece, work, n)]) for n in range(len(pieces))]
+    context.run_parts(
+        "imputing", parts, holds_gil=any(f.holds_gil for f in cohort.files) and amount > WORK_WORTH_PROCESSES
+    )
+
+    results = [load_arrays(part.path) for part in parts]
+    used = np.concatenate([result["frequencies"] for result in results])
+    table = inputs.index.table.iloc[rows]
+    variables = {VARIANT_VARIABLES[name].name: ("variants", table[name].to_numpy()) for name in _VARIANT_COLUMNS}
+    variables |= {SAMPLE_ID.name: ("samples", cohort.samples.to_numpy()), "variant_alt_frequency": ("variants", used)}
+    dataset = xr.Dataset(variables, attrs={"build": cohort.build or "unknown", "simulated": cohort.simulated})
+    dataset.to_zarr(str(work / OUTPUT), mode="a", consolidated=False)
+    files.make_folder(context.staging)
+    files.move(work / OUTPUT, context.staging / OUTPUT)
+    unfilled = int(np.isnan(used).sum())
+    notes = [f"{unfilled:,} variants have no frequency, so their missing calls stay NaN."] if unfilled else []
+    facts = {"variants": len(rows), "calls_filled": sum(int(result["filled"]) for result in results)}
+    return context.publish(describe_cohort(cohort) | facts | {"notes": cohort.notes + notes})

@@ -1,0 +1,47 @@
+"""Genotype entropy over a panel, in all and for each chromosome."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.entropy import entropy_values, surprisal_values
+from cohortrisk.genetics.terms import in_row_order
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.panel import PanelModel
+from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
+from cohortrisk.schemas.options import MatchOptions
+
+_SURPRISAL = "surprisal"
+
+
+class EntropyScore(PanelModel):
+    """There are no effect sizes here, so every variant has the same weight when coverage is judged."""
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundEntropy":
+        found = self.find_variants(index, options, np.ones(len(self.variants)))
+        chrom, entropy = self.variants["chrom"], entropy_values(self.frequencies)
+        sums = {f"chr{name}": ((chrom == name).to_numpy(), entropy) for name in sorted(chrom.unique(), key=int)}
+        sums[_SURPRISAL] = np.ones(len(chrom), bool), surprisal_values(self.frequencies)
+        terms = [
+            found.terms(chosen, values, channel, weigh=name == _SURPRISAL)
+            for channel, (name, (chosen, values)) in enumerate(sums.items(), 1)
+        ]
+        expected = {name: found.expected_for_absent(*each) for name, each in sums.items()}
+        return BoundEntropy(in_row_order(*terms), len(sums) + 1, found.log, expected, options.min_coverage)
+
+
+@dataclass
+class BoundEntropy:
+    terms: np.ndarray
+    channels: int
+    log: MatchLog
+    expected_for_absent: dict[str, float]
+    min_coverage: float
+
+    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+        results = {name: sums[n] + expected for n, (name, expected) in enumerate(self.expected_for_absent.items(), 1)}
+        total = sum(values for name, values in results.items() if name != _SURPRISAL)
+        verdict = Verdict(sums[LACKING_CHANNEL] + self.log.lacking_share, self.min_coverage)
+        return verdict.columns({"": np.asarray(total), **results})

@@ -1,0 +1,87 @@
+"""Type 1 diabetes scores with a term for the pair of DQ haplotypes, plus linear parts: GRS1 and GRS2."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.haplotypes import call_haplotypes
+from cohortrisk.genetics.hardy_weinberg import variant_weights
+from cohortrisk.genetics.terms import COPIES, in_row_order
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.panel import PanelModel, builtin_table
+from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
+from cohortrisk.schemas.options import MatchOptions
+
+_FLAGS = ["", "excess_calls", "dq_imputed"]
+
+
+class HaplotypeScore(PanelModel):
+    """Haplotypes are numbered in tie-break order, with X, which no tag marks, last."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        haplotypes = builtin_table(name, "haplotypes")
+        self.haplotypes = [*haplotypes["haplotype"], "X"]
+        self.tag_rows = pd.Index(self.variants["id"]).get_indexer(haplotypes["id"])
+        self.key_tags = haplotypes["essential"].to_numpy()
+        tagged = self.frequencies[self.tag_rows]
+        self.haplotype_frequencies = np.append(tagged, 1 - tagged.sum())
+        betas = np.append(self.variants["beta"].to_numpy()[self.tag_rows], 0)
+        self.pair_values = betas[:, None] + betas
+        for first, second, beta in builtin_table(name, "pairs").itertuples(index=False):
+            pair = self.haplotypes.index(first), self.haplotypes.index(second)
+            self.pair_values[pair] = self.pair_values[pair[::-1]] = beta
+        self.values = self.variants["beta"].to_numpy()[:, None] * COPIES
+        self.parts = {part: (self.variants["part"] == part).to_numpy() for part in self.card["linear_parts"]}
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundHaplotypeScore":
+        found = self.find_variants(index, options, variant_weights(self.values, self.frequencies))
+        linear = [
+            found.terms(chosen, self.values, channel, weigh=True)
+            for channel, chosen in enumerate(self.parts.values(), 1)
+        ]
+        tag_channels = np.zeros(len(self.variants), np.int64)
+        tag_channels[self.tag_rows] = 1 + len(self.parts) + np.arange(len(self.tag_rows))
+        copies = np.broadcast_to(COPIES, self.values.shape)
+        tags = found.terms(tag_channels > 0, copies, tag_channels, weigh=False, fill=False)
+        expected = [found.expected_for_absent(chosen, self.values) for chosen in self.parts.values()]
+        terms = in_row_order(*linear, tags)
+        return BoundHaplotypeScore(terms, int(tag_channels.max()) + 1, found.log, self, expected, options.min_coverage)
+
+
+@dataclass
+class BoundHaplotypeScore:
+    terms: np.ndarray
+    channels: int
+    log: MatchLog
+    model: HaplotypeScore
+    expected_for_absent: list[float]
+    min_coverage: float
+
+    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+        model, log = self.model, self.log
+        tag_present, tag_shares = log.used[model.tag_rows], log.shares[model.tag_rows]
+        dosages = np.where(tag_present[:, None], sums[1 + len(model.parts) :], np.nan)
+        calls = call_haplotypes(dosages, model.pair_values, model.haplotype_frequencies)
+        parts = {"dq": calls.term}
+        for channel, (name, expected) in enumerate(zip(model.parts, self.expected_for_absent, strict=True), 1):
+            parts[name] = sums[channel] + expected
+        # A tag without a call costs a person nothing once both haplotypes are called.
+        lacking = sums[LACKING_CHANNEL] + log.lacking_share - tag_shares[~tag_present].sum() + tag_shares @ calls.unseen
+        columns = Verdict(lacking, self.min_coverage).columns(
+            {"": np.sum(list(parts.values()), axis=0), **parts}, calls.unseen[model.key_tags].any(axis=0)
+        )
+        imputed = calls.unseen.any(axis=0)
+        names = [*model.haplotypes, "?"]
+        first, second = (
+            (call + (imputed & (call == len(tag_shares)))).astype(np.int16) for call in (calls.first, calls.second)
+        )
+        pairs = [f"{one}/{other}" for one in names for other in names]
+        return {
+            **columns,
+            "dq_call": pd.Categorical.from_codes(first * len(names) + second, pairs),
+            "flags": pd.Categorical.from_codes(calls.excess + 2 * imputed, _FLAGS),
+        }

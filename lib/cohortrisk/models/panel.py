@@ -1,0 +1,102 @@
+"""The variants of a built-in model, with their proxies, from its data files."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.hardy_weinberg import expectation
+from cohortrisk.genetics.query import Outcome, Placement, Query
+from cohortrisk.genetics.terms import make_terms
+from cohortrisk.models.binding import match_model, require_coverage
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.protocol import ModelRefusedError
+from cohortrisk.readers.variants import site_keys
+from cohortrisk.schemas.options import MatchOptions
+
+BUILTIN_FOLDER = Path(__file__).parent / "builtin"
+_POSITION_COLUMNS = {"GRCh37": "position_grch37", "GRCh38": "position_grch38"}
+
+
+def builtin_card(name: str) -> dict[str, Any]:
+    return json.loads((BUILTIN_FOLDER / name / "model.json").read_bytes())
+
+
+@cache
+def builtin_table(name: str, table: str) -> pd.DataFrame:
+    return pd.read_csv(BUILTIN_FOLDER / name / f"{table}.tsv", sep="\t", dtype={"chrom": "str"}, keep_default_na=False)
+
+
+class PanelModel:
+    """What built-in genotype models share. ``variants`` has a row for each variant that the model names."""
+
+    def __init__(self, name: str) -> None:
+        self.id, self.card = name, builtin_card(name)
+        panel = self.card.get("variants_of", name)
+        listed = builtin_table(panel, "variants")
+        self._proxy_for = listed["proxy_for"]
+        self.variants = listed[self._proxy_for == ""]
+        self.frequencies = self.variants["frequency"].to_numpy(np.float64)
+        data = sorted({*(BUILTIN_FOLDER / name).iterdir(), *(BUILTIN_FOLDER / panel).iterdir()})
+        self.fingerprint = files.fingerprint([files.content_fingerprint(path) for path in data])
+        effect_is_ref = (listed["effect_allele"] == listed["ref"]).to_numpy()
+        self.query = Query(
+            listed["id"],
+            listed["effect_allele"],
+            listed["alt"].where(effect_is_ref, listed["ref"]),
+            [Placement(b, site_keys(listed["chrom"], listed[c].to_numpy())) for b, c in _POSITION_COLUMNS.items()],
+            effect_is_ref.astype(np.int8),
+            curated=True,
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.card, "rows": len(self.variants), "builds": list(_POSITION_COLUMNS)}
+
+    def find_variants(self, index: VariantIndex, options: MatchOptions, weights: np.ndarray) -> "FoundPanel":
+        matches = match_model(self.id, self.query, index, options)
+        own = np.arange(len(self.variants))
+        decided_by, unsure = own.copy(), matches.outcome == Outcome.AMBIGUOUS_STRAND
+        for row in np.flatnonzero(~(matches.used | unsure)[own]):
+            proxies = np.flatnonzero((self._proxy_for == self.variants["id"][row]).to_numpy() & (matches.used | unsure))
+            decided_by[row] = proxies[0] if len(proxies) else row
+        outcome = np.where((decided_by != own) & matches.used[decided_by], Outcome.PROXY, matches.outcome[decided_by])
+        log = MatchLog(self.query, matches, index, own + 2, weights / weights.sum(), outcome, own, decided_by)
+        if unsure[decided_by].any() and log.shares[log.used | unsure[decided_by]].sum() >= options.min_coverage:
+            forward, reverse = matches.strand_evidence
+            raise ModelRefusedError(
+                f"{self.id}: needs {unsure[decided_by].sum()} A/T or C/G SNPs, but the other SNPs do not prove the strand "
+                f"({forward} are forward, {reverse} reverse). If those SNPs are on the forward strand, pass --strand forward.",
+                log,
+            )
+        require_coverage(self.id, log, options, of_rows=False)
+        return FoundPanel(log, self.frequencies)
+
+
+@dataclass(frozen=True)
+class FoundPanel:
+    log: MatchLog
+    frequencies: np.ndarray
+
+    def terms(
+        self, chosen: np.ndarray, values: np.ndarray, channel: Any, *, weigh: bool, fill: bool = True
+    ) -> np.ndarray:
+        """Terms for the ``chosen`` variants that the cohort has. ``values`` and ``channel`` are for all variants."""
+        rows = np.flatnonzero(chosen & self.log.used)
+        through = self.log.decided_by[rows]
+        return make_terms(
+            self.log.matches.row[through],
+            self.log.matches.effect_is_alt[through],
+            values[rows],
+            channel=np.broadcast_to(channel, len(chosen))[rows],
+            frequency=self.frequencies[rows] if fill else None,
+            weight=self.log.shares[rows] * weigh,
+        )
+
+    def expected_for_absent(self, chosen: np.ndarray, values: np.ndarray) -> float:
+        return float(expectation(*values.T, self.frequencies)[chosen & ~self.log.used].sum())

@@ -1,0 +1,156 @@
+"""Polygenic scores from scoring files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.hardy_weinberg import variant_weights
+from cohortrisk.genetics.query import UNKNOWN, Matches, Outcome, Placement, Query
+from cohortrisk.genetics.terms import COPIES, in_row_order, make_terms
+from cohortrisk.models.binding import match_model, require_coverage
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.panel import builtin_table
+from cohortrisk.models.protocol import DECIMALS, LACKING_CHANNEL, Verdict
+from cohortrisk.readers.scoring_file import ScoringFile
+from cohortrisk.readers.text_codes import text_codes
+from cohortrisk.schemas.options import MatchOptions
+
+_SUM_CHANNEL, _FIRST_FACTOR_CHANNEL = 1, 2
+_EXTENSIONS = {".gz", ".zst", ".txt", ".tsv", ".csv", ".xlsx", ".xls", ".ods", ".parquet", ".score", ".weights"}
+# Half of the twelve misplaced weights, to two decimals, cannot be a coincidence.
+_MISSORTED_TAGS_TO_REFUSE = 6
+
+
+def _name_without_extensions(path: Path) -> str:
+    path = path.with_suffix("")
+    while path.suffix.lower() in _EXTENSIONS:
+        path = path.with_suffix("")
+    return path.name
+
+
+def _refuse_missorted_grs2(source: ScoringFile) -> None:
+    tags = builtin_table("t1d-grs2", "haplotypes").merge(builtin_table("t1d-grs2", "variants"), on="id")
+    tags = tags[(tags["printed_beta"] - tags["beta"]).abs() > 0.1]
+    singles = ~source.interactions[source.factor_rows]
+    weights, ids = source.weights[source.factor_rows], text_codes(source.ids)
+    keys = [(ids, text_codes(tags["id"]))]
+    for _, sites in source.placements():
+        keys += [(sites, 6 << 32 | tags[column].to_numpy()) for column in ("position_grch37", "position_grch38")]
+    printed = np.zeros(len(tags), bool)
+    for ours, theirs in keys:
+        for row in np.flatnonzero(np.isin(ours, theirs) & singles):
+            printed |= (theirs == ours[row]) & (np.abs(tags["printed_beta"].to_numpy() - weights[row]) < 0.011)
+    if printed.sum() >= _MISSORTED_TAGS_TO_REFUSE:
+        raise InputError(
+            f"{source.table.path}: holds the published GRS2 DQ weights, which are mis-sorted: 12 of the 14 sit on the "
+            "wrong haplotype (protective DQ6.2 has +1.39 where the authors' programs have -1.43). Use --model t1d-grs2."
+        )
+
+
+class PolygenicScore:
+    """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
+
+    def __init__(self, path: Path, ancestry: str | None = None) -> None:
+        source = ScoringFile(path)
+        # Only small files are GRS2, and the search would cost a genome-wide one seconds.
+        if source.rows < 1_000:
+            _refuse_missorted_grs2(source)
+        source.refuse_unsupported()
+        self.path = path
+        self.id = source.metadata.get("pgs_id") or _name_without_extensions(path)
+        self.fingerprint = files.fingerprint(files.content_fingerprint(path), ancestry)
+        self._values, self._frequencies = source.values(), source.frequencies(ancestry)
+        self._lines, self._factor_rows = source.table.frame.index.to_numpy(), source.factor_rows
+        self._interactions, self._metadata, self._notes = source.interactions, source.metadata, source.notes
+        self.query = Query(
+            source.ids,
+            source.effect_alleles(),
+            source.other_alleles(),
+            [Placement(*placement) for placement in source.placements()],
+            np.full(len(source.ids), UNKNOWN, np.int8),
+        )
+        if not variant_weights(self._values, self._frequencies).any():
+            raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
+
+    def describe(self) -> dict[str, Any]:
+        stated = {key: self._metadata.get(key) for key in ("pgs_name", "trait_reported", "weight_type", "citation")}
+        return {
+            "kind": "polygenic score",
+            "source": str(self.path),
+            "rows": len(self._values),
+            "builds": [placement.build or "not stated" for placement in self.query.placements],
+            "rows_with_frequency": int((~np.isnan(self._frequencies)).sum()),
+            **{key: value for key, value in stated.items() if value},
+            "notes": self._notes,
+        }
+
+    def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
+        """Rows that say again, for the same allele of the same variant, what an earlier row said."""
+        rows = np.where(self._interactions, -1, matches.row[first_factor])
+        shared = np.flatnonzero((rows >= 0) & (np.bincount(rows + 1)[rows + 1] > 1))
+        keys = np.column_stack([rows[shared], matches.effect_is_alt[first_factor][shared], self._values[shared]])
+        return shared[pd.DataFrame(keys).duplicated().to_numpy()]
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundScore":
+        matches = match_model(str(self.path), self.query, index, options)
+        factor_rows = self._factor_rows
+        first_factor = np.flatnonzero(np.diff(factor_rows, prepend=-1))
+        decided_by = first_factor.copy()
+        decided_by[factor_rows[~matches.used]] = np.flatnonzero(~matches.used)
+        outcome = matches.outcome[decided_by]
+        outcome[self._repeats(matches, first_factor)] = Outcome.DUPLICATE
+        weights = variant_weights(self._values, self._frequencies) * (outcome != Outcome.DUPLICATE)
+        log = MatchLog(
+            self.query, matches, index, self._lines, weights / weights.sum(), outcome, decided_by, decided_by
+        )
+        require_coverage(str(self.path), log, options, of_rows=True)
+
+        plain = np.flatnonzero(log.used & ~self._interactions)
+        sums = make_terms(
+            matches.row[first_factor[plain]],
+            matches.effect_is_alt[first_factor[plain]],
+            self._values[plain],
+            channel=_SUM_CHANNEL,
+            frequency=self._frequencies[plain],
+            weight=log.shares[plain],
+        )
+        factors = np.flatnonzero((log.used & self._interactions)[factor_rows])
+        rows, starts, sizes = np.unique(factor_rows[factors], return_index=True, return_counts=True)
+        copies = make_terms(
+            matches.row[factors],
+            matches.effect_is_alt[factors],
+            COPIES,
+            channel=_FIRST_FACTOR_CHANNEL + np.arange(len(factors)),
+            frequency=np.full(len(factors), np.nan),
+            weight=np.repeat(log.shares[rows] / sizes, sizes),
+        )
+        products = [
+            (float(self._values[row, 1]), _FIRST_FACTOR_CHANNEL + start + np.arange(size))
+            for row, start, size in zip(rows, starts, sizes, strict=True)
+        ]
+        terms = in_row_order(sums, copies) if len(copies) else in_row_order(sums)
+        decimals = DECIMALS - min(int(np.floor(np.log10(np.abs(self._values).max()))), 0)
+        channels = _FIRST_FACTOR_CHANNEL + len(factors)
+        return BoundScore(terms, channels, log, log.lacking_share, products, options.min_coverage, decimals)
+
+
+@dataclass
+class BoundScore:
+    terms: np.ndarray
+    channels: int
+    log: MatchLog
+    absent_share: float
+    # For each interaction, its weight and the channels that hold its variants' copies.
+    products: list[tuple[float, np.ndarray]]
+    min_coverage: float
+    decimals: int
+
+    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+        score = sums[_SUM_CHANNEL] + sum(weight * sums[channels].prod(axis=0) for weight, channels in self.products)
+        return Verdict(sums[LACKING_CHANNEL] + self.absent_share, self.min_coverage, self.decimals).columns({"": score})

@@ -1,0 +1,85 @@
+"""What every kind of model offers."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.alleles import VariantIndex
+from cohortrisk.genetics.query import Query
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.schemas.options import MatchOptions
+
+SCORED = "scored"
+TOO_MUCH_MISSING = "too_much_missing"
+NO_FREQUENCY = "no_frequency"
+KEY_TAG_MISSING = "key_tag_missing"
+PERSON_OUTCOMES = [SCORED, TOO_MUCH_MISSING, NO_FREQUENCY, KEY_TAG_MISSING]
+
+LACKING_CHANNEL = 0
+# Sums in another order differ in their last bits, which must not decide who gets a result.
+SUM_TOLERANCE = 1e-9
+DECIMALS = 12
+
+
+class ModelRefusedError(InputError):
+    """The model cannot be scored rightly on this cohort."""
+
+    def __init__(self, message: str, log: MatchLog | None = None) -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class BoundModel(Protocol):
+    """A model with its variants found in one cohort."""
+
+    terms: np.ndarray
+    channels: int
+    log: MatchLog
+
+    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+        """Output columns for a block of people, from sums of shape (channels, people). The score is under ``""``."""
+
+
+class Model(Protocol):
+    id: str
+    query: Query
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def describe(self) -> dict[str, Any]:
+        """Facts for ``inspect`` and ``run.json``."""
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> BoundModel:
+        """Raises ``ModelRefusedError`` if the cohort has too little of the model."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Who gets a result."""
+
+    lacking: np.ndarray
+    min_coverage: float
+    # Rounding off the noise of summation keeps equal scores equal, so that they tie at a cut.
+    decimals: int = DECIMALS
+
+    def columns(self, results: dict[str, np.ndarray], key_tag_missing: np.ndarray | None = None) -> dict[str, Any]:
+        """``results``, blanked for people who get none, then the share of weight that each lacks and the outcome."""
+        outcome = np.zeros(len(self.lacking), np.int8)
+        outcome[np.isnan(results[""])] = PERSON_OUTCOMES.index(NO_FREQUENCY)
+        if key_tag_missing is not None:
+            outcome[key_tag_missing] = PERSON_OUTCOMES.index(KEY_TAG_MISSING)
+        lacks_everything = self.lacking > 1 - SUM_TOLERANCE
+        too_much = lacks_everything | (self.lacking > 1 - self.min_coverage + SUM_TOLERANCE)
+        outcome[too_much] = PERSON_OUTCOMES.index(TOO_MUCH_MISSING)
+        return {
+            **{
+                name: np.where(outcome == 0, np.round(values, self.decimals), np.nan)
+                for name, values in results.items()
+            },
+            "missing_weight": np.clip(self.lacking, 0, 1).round(DECIMALS),
+            "outcome": pd.Categorical.from_codes(outcome, PERSON_OUTCOMES),
+        }

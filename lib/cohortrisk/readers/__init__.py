@@ -1,0 +1,1 @@
+"""One module for each outside format, giving plain arrays and tables."""

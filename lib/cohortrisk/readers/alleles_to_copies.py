@@ -1,0 +1,134 @@
+"""From what a VCF-like record says of each person (GT, DS, GP) to copies of one allele."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numba import njit
+
+from cohortrisk.readers.packing import MISSING_CALL
+from cohortrisk.readers.variants import POOLED
+
+# Exact for the two to four decimals that imputation programs write.
+DENOMINATOR = 10_000
+NO_SECOND_ALLELE = -2
+_ROUNDING = 0.03
+
+
+class RecordError(ValueError):
+    """What is wrong with one record; the reader adds the file and the place."""
+
+
+@njit(cache=True, nogil=True)
+def _count(alleles: np.ndarray, ploidy: int, low: int, high: int, haploid_copies: int, copies: np.ndarray) -> int:
+    highest = 0
+    for person in range(len(alleles)):
+        first = alleles[person, 0]
+        second = alleles[person, 1] if ploidy > 1 else NO_SECOND_ALLELE
+        highest = max(highest, first, second)
+        count = np.int64(low <= first <= high)
+        count = count * haploid_copies if second == NO_SECOND_ALLELE else count + (low <= second <= high)
+        copies[person] = MISSING_CALL if first < 0 or second == -1 else count
+    return highest
+
+
+@cache
+def _copies_in_genotypes(alts: int, alt_index: int, ploidy: int) -> np.ndarray:
+    """Copies of the counted allele in each genotype, in the VCF specification's order."""
+    counted = np.arange(alts + 1) > 0 if alt_index in (0, POOLED) else np.arange(alts + 1) == alt_index
+    if ploidy == 1:
+        return counted.astype(np.int64)
+    return np.array([int(counted[a]) + int(counted[b]) for b in range(alts + 1) for a in range(b + 1)])
+
+
+@dataclass(frozen=True)
+class Record:
+    """Per-person fields of a record with ``alts`` ALT alleles; any may be None.
+
+    ``alleles`` is (people, at least ``ploidy``), -1 where missing and -2 past a person's ploidy. ``dosages`` (DS) and
+    ``probabilities`` (GP) are (people, values), NaN where missing.
+    """
+
+    people: int
+    alts: int
+    alleles: np.ndarray | None
+    ploidy: int
+    dosages: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+
+    def calls(self, alt_index: int, haploid_copies: int) -> np.ndarray:
+        """Copies by GT as uint8. Half a call, such as ``0/.``, is missing."""
+        copies = np.full(self.people, MISSING_CALL, np.uint8)
+        if self.alleles is None:
+            return copies
+        if self.ploidy > 2 and (self.alleles[:, 2] != NO_SECOND_ALLELE).any():
+            raise RecordError("a call has more than two alleles. Only haploid and diploid calls can be scored")
+        low, high = (alt_index, alt_index) if alt_index > 0 else (1, self.alts)
+        highest = _count(self.alleles, self.ploidy, low, high, haploid_copies, copies)
+        if highest > self.alts:
+            raise RecordError(f"a call names allele {highest}, but ALT lists {self.alts}. Correct the record")
+        return copies
+
+    def expected(self, alt_index: int, haploid_copies: int) -> tuple[np.ndarray, np.ndarray]:
+        """Expected copies by DS, else GP, else GT, and the probability of exactly one copy. NaN where missing."""
+        calls = self.calls(alt_index, haploid_copies)
+        copies = np.where(calls == MISSING_CALL, np.nan, calls)
+        heterozygous = np.full(self.people, np.nan)
+        haploid = self._haploid()
+        if self.probabilities is not None and self.alts:
+            by_probabilities, heterozygous = self._from_probabilities(self.probabilities, alt_index, haploid)
+            by_probabilities[haploid] *= haploid_copies
+            copies = np.where(np.isnan(by_probabilities), copies, by_probabilities)
+        if self.dosages is not None and self.alts:
+            stated = self._from_dosages(self.dosages, alt_index, haploid)
+            stated[haploid] *= haploid_copies
+            copies = np.where(np.isnan(stated), copies, stated)
+        heterozygous[haploid] = copies[haploid] if haploid_copies == 1 else 0
+        # No distribution with this mean has more than the interpolated share; DS and GP are rounded apart.
+        return copies, np.where(np.isnan(copies), np.nan, np.fmin(heterozygous, 1 - np.abs(copies - 1)))
+
+    def _haploid(self) -> np.ndarray:
+        if self.alleles is not None:
+            single = self.alleles[:, 1] == NO_SECOND_ALLELE if self.ploidy > 1 else True
+            stated = single & (self.alleles[:, 0] >= 0)
+        else:
+            stated = np.zeros(self.people, bool)
+        if self.probabilities is None or not self.alts:
+            return stated
+        return stated | ((~np.isnan(self.probabilities)).sum(axis=1) == self.alts + 1)
+
+    def _from_dosages(self, dosages: np.ndarray, alt_index: int, haploid: np.ndarray) -> np.ndarray:
+        if dosages.shape[1] != self.alts:
+            if np.isnan(dosages).all():
+                return np.full(self.people, np.nan)
+            raise RecordError(
+                f"DS has {dosages.shape[1]} values for {self.alts} ALT alleles. Correct it, or pass --hard-calls"
+            )
+        copies = (dosages[:, alt_index - 1] if alt_index > 0 else dosages.sum(axis=1)).astype(np.float64)
+        most = np.where(haploid, 1, 2)
+        outside = (copies < -_ROUNDING) | (copies > most + _ROUNDING)
+        if outside.any():
+            raise RecordError(
+                f"DS is {copies[outside][0]:g} for a call with {most[outside][0]} allele(s). "
+                "Correct it, or pass --hard-calls"
+            )
+        return np.clip(copies, 0, most)
+
+    def _from_probabilities(
+        self, probabilities: np.ndarray, alt_index: int, haploid: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        copies, heterozygous = np.full(self.people, np.nan), np.full(self.people, np.nan)
+        for ploidy, people in ((1, haploid), (2, ~haploid)):
+            each = _copies_in_genotypes(self.alts, alt_index, ploidy)
+            values = probabilities[people, : len(each)].astype(np.float64)
+            if np.isnan(values).all():
+                continue
+            total = values.sum(axis=1)
+            if values.shape[1] < len(each) or (values < 0).any() or (total > 1 + _ROUNDING).any():
+                raise RecordError(
+                    "GP is not one probability for each genotype (is it Phred-scaled?). Pass --hard-calls"
+                )
+            # All zeros is how IMPUTE and BGEN 1.1 write a missing call.
+            values /= np.where(total > 0, total, np.nan)[:, None]
+            copies[people], heterozygous[people] = values @ each, values @ (each == 1)
+        return copies, heterozygous

@@ -1,0 +1,86 @@
+"""What every reader of genotypes offers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.readers.blocks import Block, Encoding
+from cohortrisk.readers.variants import Sites
+from cohortrisk.schemas.options import Build, ReadOptions
+
+# Written where it survives conversion by other tools: as the family id in PLINK files, or a header line in a VCF.
+SIMULATED_MARK = "cohortrisk-simulated"
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says before its genotypes."""
+
+    samples: pd.Series
+    encoding: Encoding
+    build: Build | None = None
+    simulated: bool = False
+    withdrawn: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class GenotypeFile:
+    """A file or store of genotypes. Making one is cheap and reads nothing, so that each task can make its own."""
+
+    # The work to decode a byte of genotypes, where 1 is a byte that is already in our layout.
+    cost: ClassVar[float] = 1
+    holds_gil: ClassVar[bool] = False
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.options = options
+
+    @property
+    def sequential(self) -> bool:
+        """Whether a record can be reached only by reading all those before it."""
+        return False
+
+    @property
+    def indexed(self) -> bool:
+        """Whether ``variants_at`` is quicker than ``variants``."""
+        return False
+
+    def companions(self) -> list[Path]:
+        """Other files that the genotypes cannot be read without."""
+        return []
+
+    def fingerprint(self) -> str:
+        return files.fingerprint([files.quick_fingerprint(path) for path in (self.path, *self.companions())])
+
+    def haploid_copies(self) -> int:
+        return self.options.haploid_copies
+
+    def stored_bytes(self) -> int:
+        return self.path.stat().st_size
+
+    def approximate_rows(self, header: Header) -> int:
+        """How many variants there are, without listing them."""
+        raise NotImplementedError
+
+    def header(self) -> Header:
+        """Read the people and the encoding, and refuse a file that is visibly cut."""
+        raise NotImplementedError
+
+    def variants(self, sites: Sites | None) -> pd.DataFrame:
+        """The table of variants, from a pass over the whole file."""
+        raise NotImplementedError
+
+    def variants_at(self, sites: Sites) -> pd.DataFrame:
+        """As ``variants``, but an indexed file is searched by position alone."""
+        return self.variants(sites)
+
+    def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
+        """Everyone's genotypes for ``records``, which has the fields ``chrom``, ``record`` and ``alt_index``.
+
+        ``people`` and ``encoding`` are the header's, except that probabilities may be declined.
+        """
+        raise NotImplementedError

@@ -1,0 +1,123 @@
+"""PLINK 2 .pgen files, through pgenlib."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pgenlib
+
+from cohortrisk.errors import InputError
+from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding, to_fixed_point
+from cohortrisk.readers.genotype_file import Header
+from cohortrisk.readers.plink_tables import PlinkFile
+from cohortrisk.readers.variants import POOLED, Sites, keep_wanted
+
+DENOMINATOR = 16384
+
+# From the format's specification: storage modes, and the bits of a record's type that announce dosages.
+_FIXED_WIDTH_CALLS, _FIXED_WIDTH_DOSAGES, _VARIABLE_WIDTH = (0x02,), (0x03, 0x04), (0x10, 0x11)
+_DOSAGE_BITS = 0x60
+_RECORDS_PER_BLOCK = 1 << 16
+_CALLS_READ_AT_ONCE = 1 << 19
+
+
+class PgenFile(PlinkFile):
+    cost = 4
+    sample_suffixes = (".psam", ".fam")
+    variant_suffixes = (".pvar", ".pvar.zst", ".pvar.gz", ".bim")
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, struct.error) as error:
+            cause = str(error).strip().rstrip(".")
+            raise InputError(f"{self.path}: is cut short or damaged ({cause}). Copy it again.") from None
+
+    @cached_property
+    def _reader(self) -> pgenlib.PgenReader:
+        return pgenlib.PgenReader(bytes(self.path))
+
+    @cached_property
+    def _multiallelic_reader(self) -> pgenlib.PgenReader:
+        # Allele counts live in the .pvar, which is too slow to read in every task that has no use for them.
+        records = self._reader.get_variant_ct()
+        table = self.variants(None)
+        alleles = np.ones(records, np.uintp)
+        np.add.at(alleles, table["record"][table["alt_index"] != POOLED].to_numpy(), 1)
+        offsets = np.append(np.uintp(0), np.cumsum(alleles))
+        return pgenlib.PgenReader(bytes(self.path), allele_idx_offsets=offsets)
+
+    def _has_dosages(self) -> bool:
+        with self.path.open("rb") as handle:
+            magic, mode, records, _, layout = struct.unpack("<2sBIIB", handle.read(12))
+            if magic != b"\x6c\x1b" or mode not in (*_FIXED_WIDTH_CALLS, *_FIXED_WIDTH_DOSAGES, *_VARIABLE_WIDTH):
+                raise InputError(f"{self.path}: is not a self-contained .pgen. Rewrite it with `plink2 --make-pgen`.")
+            if mode not in _VARIABLE_WIDTH or not 4 <= layout & 15 <= 7:
+                return mode in _FIXED_WIDTH_DOSAGES
+            starts = range(0, records, _RECORDS_PER_BLOCK)
+            handle.seek(8 * len(starts), 1)
+            for start in starts:
+                count = min(_RECORDS_PER_BLOCK, records - start)
+                if (np.frombuffer(handle.read(count), np.uint8) & _DOSAGE_BITS).any():
+                    return True
+                lengths, allele_counts = (layout & 3) + 1, layout >> 4 & 3
+                handle.seek(count * (lengths + allele_counts) + (-(-count // 8) if layout >> 6 == 3 else 0), 1)
+        return False
+
+    def header(self) -> Header:
+        with self._translating_errors():
+            dosages = self._has_dosages() and not self.options.hard_calls
+            people = self._reader.get_raw_sample_ct()
+            # A cut shows only on reading past it, and the wanted variants may all come before.
+            last = self._reader.get_variant_ct() - 1
+            self._reader.read(last, np.empty(people, np.int8), allele_idx=0)
+        if people != len(self.people):
+            raise InputError(
+                f"{self.path}: holds {people:,} people, but {self.sample_path.name} lists {len(self.people):,}. "
+                "One of the files is cut short or belongs to another set; copy them again."
+            )
+        return self.header_with(Encoding(DENOMINATOR) if dosages else Encoding())
+
+    def approximate_rows(self, header: Header) -> int:
+        return self._reader.get_variant_ct()
+
+    def variants(self, sites: Sites | None) -> pd.DataFrame:
+        with self._translating_errors():
+            return keep_wanted(self.variant_batches(self._reader.get_variant_ct(), "holds"), sites)
+
+    def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
+        with self._translating_errors():
+            block = self._calls(records, people) if encoding.hard_calls else self._dosages(records, people)
+        return self.with_haploid_copies(block, records)
+
+    def _calls(self, records: np.ndarray, people: int) -> CallBlock:
+        # A few rows at a time, so that the unpacked calls never leave the processor's cache.
+        step = 4 * max(1, _CALLS_READ_AT_ONCE // (4 * people))
+        packed = []
+        for start in range(0, len(records), step):
+            some = records[start : start + step]
+            calls = np.empty((len(some), people), np.int8)
+            self._reader.read_list(some["record"].astype(np.uint32), calls)
+            for row in np.flatnonzero(some["alt_index"] > 0):
+                calls[row] = self._copies_of_one_alt(some[row], people)
+            packed.append(CallBlock.of(calls).packed)
+        return CallBlock(np.concatenate(packed), np.arange(len(records)), people)
+
+    def _dosages(self, records: np.ndarray, people: int) -> DosageBlock:
+        dosage, copies = np.empty((len(records), people), np.uint16), np.empty(people, np.float32)
+        for row, record in enumerate(records):
+            if record["alt_index"] > 0:
+                copies[:] = self._copies_of_one_alt(record, people)
+            else:
+                self._reader.read_dosages(int(record["record"]), copies)
+            dosage[row] = to_fixed_point(np.where(copies < 0, np.nan, copies), DENOMINATOR)
+        return DosageBlock(dosage, DENOMINATOR, people)
+
+    def _copies_of_one_alt(self, record: np.void, people: int) -> np.ndarray:
+        calls = np.empty(people, np.int8)
+        self._multiallelic_reader.read(int(record["record"]), calls, allele_idx=int(record["alt_index"]))
+        return calls

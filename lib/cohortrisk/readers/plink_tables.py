@@ -1,0 +1,133 @@
+"""The text files beside PLINK genotypes: .fam and .psam for people, .bim and .pvar for variants."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.errors import InputError
+from cohortrisk.readers import delimited
+from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
+from cohortrisk.readers.builds import build_in_header
+from cohortrisk.readers.genotype_file import SIMULATED_MARK, GenotypeFile, Header
+from cohortrisk.readers.packing import MISSING_DOSAGE
+from cohortrisk.readers.table import Table
+from cohortrisk.readers.variants import LARGEST_POSITION, QUALITY_FIELDS, variant_table
+
+_FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]
+_BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
+_HAPLOID_IN_MEN = [b"X", b"23", b"Y", b"24", b"CHRX", b"CHRY"]
+
+
+def _batches(path: Path, defaults: list[str], needed: list[str], optional: Collection[str]) -> Iterator[Table]:
+    skip, line = next(
+        ((number, line) for number, line in enumerate(delimited.lines(path)) if line.strip() and line[:2] != "##"),
+        (0, ""),
+    )
+    if not line:
+        raise InputError(f"{path}: is empty. Copy it again.")
+    delimiter = "\t" if "\t" in line and (" " not in line or line.startswith("#")) else delimited.WHITESPACE
+    cells = delimited.split(line.removeprefix("#"), delimiter)
+    if line.startswith("#"):
+        names, skip = cells, skip + 1
+    else:
+        names = [name for name in defaults if name != "CM" or len(cells) != 5][: len(cells)]
+    if absent := [name for name in needed if name not in names]:
+        raise InputError(f"{path}, line {skip + 1}: has no {absent[0]} column. It is not as PLINK writes it.")
+    columns = [number for number, name in enumerate(names) if name in (*needed, *optional)]
+    for batch in delimited.batches(path, delimiter=delimiter, skip=skip, width=len(cells), columns=columns):
+        blank = batch == ""
+        table = Table(path, batch.set_axis([names[c] for c in columns], axis=1)[~blank.all(axis=1)], delimiter=" ")
+        table.refuse((table.frame[needed] == "").any(axis=1), lambda _: "a cell is empty. Copy the file again.")
+        yield table
+
+
+class PlinkFile(GenotypeFile):
+    """What .bed and .pgen files share."""
+
+    sample_suffixes: tuple[str, ...]
+    variant_suffixes: tuple[str, ...]
+
+    def _beside(self, suffixes: tuple[str, ...]) -> Path:
+        for suffix in suffixes:
+            if (path := self.path.with_suffix(suffix)).is_file():
+                return path
+        raise InputError(f"{self.path}: needs {self.path.with_suffix(suffixes[0]).name} beside it. Copy it there.")
+
+    @property
+    def sample_path(self) -> Path:
+        return self._beside(self.sample_suffixes)
+
+    @property
+    def variant_path(self) -> Path:
+        return self._beside(self.variant_suffixes)
+
+    def companions(self) -> list[Path]:
+        return [self.sample_path, self.variant_path]
+
+    @cached_property
+    def people(self) -> pd.DataFrame:
+        tables = _batches(self.sample_path, _FAM_COLUMNS, ["IID"], ["FID", "SEX"])
+        return pd.concat([table.frame for table in tables], ignore_index=True)
+
+    def header_with(self, encoding: Encoding) -> Header:
+        samples, family, notes = self.people["IID"], self.people.get("FID"), []
+        if family is not None and not samples.is_unique:
+            samples = family + "_" + samples
+            notes.append(f"{self.sample_path.name} repeats IIDs, so each sample id is FID_IID.")
+        comments = []
+        for line in delimited.lines(self.variant_path):
+            if not line.startswith("##"):
+                break
+            comments.append(line)
+        simulated = family is not None and bool((family == SIMULATED_MARK).any())
+        return Header(samples, encoding, build_in_header("".join(comments)), simulated, notes=notes)
+
+    def variant_batches(self, records: int, where: str) -> Iterator[pd.DataFrame]:
+        """The variant table in batches. ``where`` says how the genotypes imply that there are ``records``."""
+        done = 0
+        for table in _batches(self.variant_path, _BIM_COLUMNS, ["CHROM", "POS", "ID", "REF", "ALT"], ["INFO"]):
+            position = table.numbers("POS", whole=True)
+            table.refuse(~(position <= LARGEST_POSITION), lambda _: "the position is not one on a chromosome.")
+            frame = table.frame
+            yield variant_table(
+                chrom=frame["CHROM"],
+                position=position,
+                ids=frame["ID"],
+                ref=frame["REF"],
+                alt=frame["ALT"],
+                record=np.arange(done, done + len(frame)),
+                quality=_quality(frame["INFO"]) if "INFO" in frame else np.nan,
+            )
+            done += len(frame)
+        if done != records:
+            raise InputError(
+                f"{self.path}: {where} {records:,} variants, but {self.variant_path.name} lists {done:,}. "
+                "One of the files is cut short or belongs to another set; copy them again."
+            )
+
+    def with_haploid_copies(self, block: Block, records: np.ndarray) -> Block:
+        """PLINK holds a man's X and Y as two copies; halve them if one was asked for."""
+        if self.options.haploid_copies == 2:
+            return block
+        rows = np.isin(np.strings.upper(records["chrom"]), _HAPLOID_IN_MEN)
+        if not rows.any():
+            return block
+        sex = self.people.get("SEX", pd.Series([""])).str.upper()
+        if not sex.isin(["1", "2", "M", "F"]).all():
+            raise InputError(f"{self.sample_path}: --haploid-copies 1 needs everyone's sex. Fill the SEX column.")
+        dosages = block.as_dosages(1) if isinstance(block, CallBlock) else block
+        men = np.ix_(rows, sex.isin(["1", "M"]).to_numpy())
+        values = dosages.dosage[men]
+        # A man cannot be heterozygous there, and PLINK treats such a hard call as missing.
+        unusable = (values == MISSING_DOSAGE) | ((values == 1) & (dosages.denominator == 1))
+        dosages.dosage[men] = np.where(unusable, MISSING_DOSAGE, values // 2)
+        return dosages if isinstance(block, DosageBlock) else CallBlock.of(dosages.dosage)
+
+
+def _quality(info: pd.Series) -> np.ndarray:
+    pattern = rf"^(?:.*;)?(?:{'|'.join(QUALITY_FIELDS)})=(\d*\.?\d+(?:[eE]-?\d+)?)(?:[;,].*)?$"
+    stated = info.str.fullmatch(pattern)
+    return info.where(stated).str.replace(pattern, r"\1", regex=True).astype("float32").to_numpy()

@@ -1,0 +1,243 @@
+"""VCF and BCF files, through cyvcf2."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cyvcf2
+import numpy as np
+import pandas as pd
+
+from cohortrisk.errors import InputError
+from cohortrisk.readers import delimited
+from cohortrisk.readers.alleles_to_copies import DENOMINATOR, Record
+from cohortrisk.readers.blocks import Encoding
+from cohortrisk.readers.builds import build_in_header
+from cohortrisk.readers.genotype_file import SIMULATED_MARK, Header
+from cohortrisk.readers.record_file import RecordFile
+from cohortrisk.readers.table import listed
+from cohortrisk.readers.variants import (
+    LARGEST_POSITION,
+    QUALITY_FIELDS,
+    Sites,
+    as_text,
+    chromosome_code,
+    chromosome_name,
+    chromosome_of,
+    keep_wanted,
+    position_of,
+    variant_table,
+)
+
+_BGZF_START = b"\x1f\x8b\x08\x04"
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_REFERENCE_BLOCK = (["<NON_REF>"], ["<*>"], [])
+_USUAL_COMPRESSION = 20
+_BATCH_RECORDS = 200_000
+# In an indexed file a record's key is its position and its rank among the records there; otherwise its rank in the file.
+_RANK_BITS = 20
+# Nearer than this, reading on is cheaper than a new search of the index.
+_NEARBY_BASES = 2_000
+
+Keyed = Iterator[tuple[int, Any]]
+
+
+class VcfFile(RecordFile):
+    cost = 200
+    _cursor: Keyed | None = None
+    _cursor_at = ("", -1)
+
+    @cached_property
+    def _index(self) -> Path | None:
+        """An index that is older than its file may point at the wrong records, so it is not used."""
+        for suffix in (".csi", ".tbi"):
+            index = self.path.with_name(self.path.name + suffix)
+            if index.is_file() and index.stat().st_mtime >= self.path.stat().st_mtime:
+                return index
+        return None
+
+    @property
+    def indexed(self) -> bool:
+        return self._index is not None
+
+    @property
+    def sequential(self) -> bool:
+        return not self.indexed
+
+    def _open(self, *, genotypes: bool) -> cyvcf2.VCF:
+        # htslib would print its own lines beside our one message.
+        cyvcf2.cyvcf2.set_htslib_log_level(0)
+        warnings.filterwarnings("ignore", "no intervals found")
+        try:
+            source = cyvcf2.VCF(str(self.path), samples=None if genotypes else [])
+            if self._index:
+                source.set_index(str(self._index))
+        except Exception:
+            raise InputError(f"{self.path}: {self._header_problem()}") from None
+        return source
+
+    @cached_property
+    def _source(self) -> cyvcf2.VCF:
+        return self._open(genotypes=True)
+
+    def _header_problem(self) -> str:
+        if self.path.suffix != ".bcf":
+            line = next((line for line in delimited.lines(self.path) if not line.startswith("##")), "")
+            names = pd.Series(line.rstrip("\n").split("\t")[9:], dtype="str")
+            if not names.is_unique:
+                return f"names the sample {listed(names[names.duplicated()].unique())} twice. Give each its own id."
+        return (
+            "has no readable VCF header. It must start with ##fileformat and have a tab-separated #CHROM line; "
+            "`bcftools view` shows what is wrong."
+        )
+
+    def _refuse_if_cut(self) -> None:
+        size = self.path.stat().st_size
+        with self.path.open("rb") as handle:
+            start = handle.read(14)
+            handle.seek(max(size - 256, 0))
+            end = handle.read()
+        if start.startswith(_BGZF_START) and start.endswith(b"BC") and not end.endswith(_BGZF_END):
+            raise InputError(f"{self.path}: is cut short: it lacks the BGZF end marker. Copy or download it again.")
+        if start.startswith(b"##") and not end.endswith(b"\n") and not self._last_line_is_whole():
+            raise InputError(
+                f"{self.path}: is cut short: its last line is unfinished. Copy it again or, if it is whole, "
+                "end it with a line break."
+            )
+
+    def _last_line_is_whole(self) -> bool:
+        """Without a line break, only a last call such as ``0/1`` cannot be the start of something longer."""
+        header = last = ""
+        for last in delimited.lines(self.path):
+            header = last if last.startswith("#") else header
+        cells = last.split("\t")
+        return last.count("\t") == header.count("\t") and re.fullmatch(r"[\d.][/|][\d.]", cells[-1]) is not None
+
+    def header(self) -> Header:
+        self._refuse_if_cut()
+        source = self._open(genotypes=True)
+        if not source.samples:
+            raise InputError(f"{self.path}: lists sites but no people. Give a file with genotypes.")
+        text = source.raw_header
+        fields = set(re.findall(r"^##FORMAT=<ID=(\w+)", text, re.MULTILINE))
+        encoding = Encoding()
+        if fields & {"DS", "GP"} and not self.options.hard_calls:
+            encoding = Encoding(DENOMINATOR, probabilities="GP" in fields)
+        elif fields and "GT" not in fields:
+            wanted = (
+                "GT field. Leave out --hard-calls" if fields & {"DS", "GP"} else "GT, DS or GP field. Call genotypes"
+            )
+            raise InputError(f"{self.path}: has no {wanted}.")
+        stale = self._index is None and any(self.path.parent.glob(self.path.name + ".[ct][sb]i"))
+        notes = [f"The index of {self.path.name} is older than the file, so it was not used."] if stale else []
+        return Header(as_text(source.samples), encoding, build_in_header(text), SIMULATED_MARK in text, notes=notes)
+
+    def approximate_rows(self, header: Header) -> int:
+        text_bytes = 4 if header.encoding.hard_calls else 24 if header.encoding.probabilities else 10
+        compression = 1 if self.path.suffix in (".vcf", ".gvcf") else _USUAL_COMPRESSION
+        return self.stored_bytes() * compression // (len(header.samples) * text_bytes + 50) + 1
+
+    def _keyed(self, records: Iterable[Any]) -> Keyed:
+        """Records with their keys; cyvcf2's bare exceptions become a message that says how far it got."""
+        place, rank = ("", 0), -1
+        try:
+            for record in records:
+                previous, place = place, (record.CHROM, record.POS)
+                rank = 0 if self.indexed and place != previous else rank + 1
+                yield (place[1] << _RANK_BITS | rank if self.indexed else rank), record
+        except Exception:
+            where = f"the record after {place[0]}:{place[1]}" if place[0] else "the first record"
+            raise InputError(
+                f"{self.path}: {where} is cut short, damaged or not valid VCF. Copy the file again; "
+                "`bcftools view` shows what is wrong."
+            ) from None
+
+    def _region(self, source: cyvcf2.VCF, chrom: str, start: int, end: int = LARGEST_POSITION) -> Keyed:
+        """The records that overlap a region. Keys are right for those that start inside it."""
+        return self._keyed(source(f"{chrom}:{max(start, 1)}-{end}"))
+
+    def variants(self, sites: Sites | None) -> pd.DataFrame:
+        source = self._open(genotypes=False)
+        return keep_wanted(self._tables(source, self._keyed(source)), sites)
+
+    def variants_at(self, sites: Sites) -> pd.DataFrame:
+        if not self.indexed:
+            return self.variants(sites)
+        source = self._open(genotypes=False)
+        return keep_wanted(self._tables(source, self._search(source, sites.keys)), sites)
+
+    def _search(self, source: cyvcf2.VCF, keys: np.ndarray) -> Keyed:
+        usual = [prefix + chromosome_name(code) for code in range(1, 27) for prefix in ("", "chr") if code != 25]
+        for chrom in dict.fromkeys([*source.seqnames, *usual]):
+            found = dict(islice(self._region(source, chrom, 1), 1))
+            positions = position_of(keys[chromosome_of(keys) == chromosome_code(chrom)])
+            if found and len(positions):
+                for run in np.split(positions, np.flatnonzero(np.diff(positions) > _NEARBY_BASES) + 1):
+                    records = list(self._region(source, chrom, run[0], run[-1] + 1))
+                    found |= {key: record for key, record in records if run[0] <= record.POS}
+                    for start in {record.POS for _, record in records if run[0] > record.POS}:
+                        here = self._region(source, chrom, start, start)
+                        found |= {key: record for key, record in here if start == record.POS}
+                # A search ends in silence at a damaged block, but the file then stays unreadable.
+                if not list(islice(self._region(source, chrom, 1), 1)):
+                    raise InputError(f"{self.path}: is damaged on chromosome {chrom}. Copy or download it again.")
+            yield from sorted(found.items())
+
+    def _tables(self, source: cyvcf2.VCF, records: Keyed) -> Iterator[pd.DataFrame]:
+        declared = set(re.findall(r"^##INFO=<ID=(\w+)", source.raw_header, re.MULTILINE))
+        quality_field = next((name for name in QUALITY_FIELDS if name in declared), None)
+
+        def describe(key: int, record: Any) -> tuple[Any, ...]:
+            alts = record.ALT
+            span = record.end - record.start if alts in _REFERENCE_BLOCK and record.INFO.get("END") else 0
+            quality = _lowest(record.INFO.get(quality_field)) if quality_field else np.nan
+            return record.CHROM, record.POS, record.ID or "", record.REF, ",".join(alts), key, span, quality
+
+        while batch := [describe(*keyed) for keyed in islice(records, _BATCH_RECORDS)]:
+            names = ("chrom", "position", "ids", "ref", "alt", "record", "span", "quality")
+            yield variant_table(**dict(zip(names, zip(*batch, strict=True), strict=True)))
+
+    def _find(self, chrom: str, key: int) -> Any:
+        at_chrom, at_key = self._cursor_at
+        position = key >> _RANK_BITS
+        far = self.indexed and (chrom != at_chrom or position - (at_key >> _RANK_BITS) > _NEARBY_BASES)
+        if self._cursor is None or far or key <= at_key:
+            if self.indexed:
+                self._cursor = self._region(self._source, chrom, position)
+            else:
+                self._cursor = self._keyed(self._open(genotypes=True))
+        for found, record in self._cursor:
+            if found == key:
+                self._cursor_at = chrom, key
+                return record
+            if found > key:
+                break
+        raise InputError(f"{self.path}: has changed, is damaged, or does not fit its index. Index it again.")
+
+    def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> tuple[str, Record]:
+        record = self._find(chrom, key)
+        place, fields = f"{chrom}:{record.POS}", record.FORMAT
+        alleles = record.genotype.array() if "GT" in fields else None
+        if alleles is not None and record.ALT in _REFERENCE_BLOCK and "DP" in fields:
+            # GATK writes 0/0 for a stretch where it saw no reads.
+            alleles[record.format("DP")[:, 0] == 0] = -1
+        numbers = {}
+        for name in ("DS", "GP") if not encoding.hard_calls else ():
+            if name in fields:
+                values = record.format(name)
+                if values is None or values.dtype.kind != "f":
+                    raise InputError(f"{self.path}: {name} is not declared as Float. Correct its ##FORMAT line.")
+                # htslib marks missing values with signalling NaNs, which arithmetic would warn of.
+                numbers[name] = np.where(np.isnan(values), np.nan, values)
+        ploidy = 0 if alleles is None else alleles.shape[1] - 1
+        return place, Record(people, len(record.ALT), alleles, ploidy, numbers.get("DS"), numbers.get("GP"))
+
+
+def _lowest(quality: Any) -> float:
+    """A record with several ALT alleles may give a quality for each."""
+    values = quality if isinstance(quality, tuple) else (quality,)
+    return min((value for value in values if isinstance(value, int | float)), default=np.nan)

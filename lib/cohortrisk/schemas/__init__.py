@@ -1,0 +1,1 @@
+"""Job specifications and the declared variables of stored datasets."""

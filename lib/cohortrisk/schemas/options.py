@@ -1,0 +1,61 @@
+"""Options that several steps share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Build = Literal["GRCh37", "GRCh38"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class IsPath:
+    """Marks a field that holds paths, which a job makes absolute so that workers find them."""
+
+
+class IsModel(IsPath):
+    """Marks a field that holds models: paths, unless they are names."""
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = BeforeValidator(_as_list)
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class SampleOptions(Spec):
+    keep: Annotated[str | None, IsPath] = Field(None, description="A list of sample ids: use only these people.")
+    remove: Annotated[str | None, IsPath] = Field(None, description="A list of sample ids: leave these people out.")
+
+
+class ReadOptions(SampleOptions):
+    """How genotype files are read."""
+
+    build: Build | None = Field(None, description="The genome build of the genotypes, if the files do not prove it.")
+    hard_calls: bool = Field(False, description="Use hard calls even where there are dosages.")
+    haploid_copies: Literal[1, 2] = Field(2, description="The copies that a haploid call counts for, as on a man's X.")
+
+
+class MatchOptions(Spec):
+    """How a model's variants are found among a cohort's."""
+
+    ambiguous: Literal["auto", "keep", "drop"] = Field(
+        "auto", description="A scoring file's A/T and C/G SNPs; auto keeps them if the other SNPs prove the strand."
+    )
+    strand: Literal["auto", "forward"] = Field(
+        "auto", description="forward states that the genotypes are on the forward strand."
+    )
+    min_coverage: Share = Field(0.75, description="The share of a model that the cohort, and each person, must have.")
+    min_quality: Share = Field(0, description="Treat variants below this imputation quality (R2, DR2, INFO) as absent.")
+
+
+class ModelOptions(Spec):
+    """How models are loaded."""
+
+    ancestry: str | None = Field(
+        None, description="Which of a scoring file's frequency columns to use, such as European."
+    )

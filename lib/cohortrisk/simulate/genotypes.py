@@ -1,0 +1,139 @@
+"""Made-up cohorts on the GRS2 panel, with a disease whose log-odds rise in step with the score."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.hardy_weinberg import genotype_frequencies
+from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.readers.bed import write_bed
+from cohortrisk.readers.genotype_file import SIMULATED_MARK
+from cohortrisk.readers.packing import MISSING_CALL
+from cohortrisk.schemas.steps import Simulate
+
+MODEL = "t1d-grs2"
+_GRID_STEP = 0.01
+_STEEPEST_SLOPE = 50
+_BATCH = 50_000
+
+
+def _linear_rows(model: HaplotypeScore) -> np.ndarray:
+    return np.setdiff1d(np.arange(len(model.variants)), model.tag_rows)
+
+
+def score_distribution(model: HaplotypeScore) -> tuple[np.ndarray, np.ndarray]:
+    """Scores on a fine grid and their probabilities, with all variants independent and in equilibrium."""
+    pairs = model.pair_values.ravel(), np.outer(model.haplotype_frequencies, model.haplotype_frequencies).ravel()
+    rows = _linear_rows(model)
+    lowest, mass = 0, np.ones(1)
+    for values, chances in (
+        pairs,
+        *zip(model.values[rows], genotype_frequencies(model.frequencies[rows]), strict=True),
+    ):
+        steps = np.rint(values / _GRID_STEP).astype(np.int64)
+        lowest, mass = lowest + steps.min(), np.convolve(mass, np.bincount(steps - steps.min(), chances))
+    return (lowest + np.arange(len(mass))) * _GRID_STEP, mass
+
+
+@dataclass(frozen=True)
+class DiseaseModel:
+    intercept: float
+    slope: float
+
+    def risk(self, scores: np.ndarray) -> np.ndarray:
+        return special.expit(self.intercept + self.slope * scores)
+
+    @staticmethod
+    def with_auc(scores: np.ndarray, mass: np.ndarray, risk: float, auc: float) -> "DiseaseModel":
+        """The logistic model that gives this mean risk, and this AUC for the score itself."""
+
+        def at(slope: float) -> DiseaseModel:
+            intercept = optimize.brentq(lambda start: mass @ special.expit(start + slope * scores) - risk, -5e3, 5e3)
+            return DiseaseModel(intercept, slope)
+
+        def auc_of(slope: float) -> float:
+            cases = mass * at(slope).risk(scores)
+            controls = mass - cases
+            return float(cases @ (np.cumsum(controls) - controls / 2) / (cases.sum() * controls.sum()))
+
+        if auc >= auc_of(_STEEPEST_SLOPE):
+            raise InputError(f"No disease model reaches an AUC of {auc}. Ask for a lower one.")
+        return at(0.0 if auc == 0.5 else optimize.brentq(lambda slope: auc_of(slope) - auc, 0, _STEEPEST_SLOPE))
+
+
+def _draw_people(model: HaplotypeScore, random: np.random.Generator, people: int) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of each effect allele, of shape (variants, people), and the scores."""
+    copies = np.empty((len(model.variants), people), np.uint8)
+    first, second = random.choice(len(model.haplotypes), (2, people), p=model.haplotype_frequencies)
+    scores = model.pair_values[first, second]
+    for haplotype, row in enumerate(model.tag_rows):
+        copies[row] = (first == haplotype).astype(np.uint8) + (second == haplotype)
+    for row in _linear_rows(model):
+        none, one, _ = genotype_frequencies(model.frequencies[[row]])[0]
+        draw = random.random(people, np.float32)
+        copies[row] = (draw >= none).astype(np.uint8) + (draw >= none + one)
+        scores += model.values[row, 1] * copies[row]
+    return copies, scores
+
+
+def _draw_cohort(
+    model: HaplotypeScore, disease: DiseaseModel, spec: Simulate, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """People are drawn from the population until there are enough, or enough of each class."""
+    wanted = {True: spec.cases, False: spec.samples - spec.cases} if spec.cases is not None else None
+    batches, total = [], 0
+    while total < spec.samples:
+        copies, scores = _draw_people(model, random, _BATCH if wanted else min(_BATCH, spec.samples - total))
+        is_case = random.random(len(scores)) < disease.risk(scores)
+        kept = np.arange(len(scores))
+        if wanted:
+            taken = {status: np.flatnonzero(is_case == status)[:count] for status, count in wanted.items()}
+            wanted = {status: count - len(taken[status]) for status, count in wanted.items()}
+            kept = np.concatenate(list(taken.values()))
+        batches.append((copies[:, kept], scores[kept], is_case[kept]))
+        total += len(kept)
+    order = random.permutation(total)
+    copies, scores, is_case = (
+        np.concatenate(arrays, axis=-1).take(order, axis=-1) for arrays in zip(*batches, strict=True)
+    )
+    return copies, scores, is_case
+
+
+def _write_table(path: Path, table: pd.DataFrame, *, header: bool) -> None:
+    with files.atomic(path) as handle:
+        table.to_csv(handle, sep="\t", header=header, index=False, lineterminator="\n")
+
+
+def simulate_genotypes(spec: Simulate, folder: Path) -> dict[str, Any]:
+    """Write ``genotypes.bed``, ``.bim`` and ``.fam`` and ``labels.tsv``, and give the facts of the simulation."""
+    model, random = HaplotypeScore(MODEL), np.random.default_rng(spec.seed)
+    disease = DiseaseModel.with_auc(*score_distribution(model), spec.risk, spec.auc)
+    calls, scores, is_case = _draw_cohort(model, disease, spec, random)
+    variants = model.variants.assign(position=model.variants[f"position_{spec.build.lower()}"], genetic_distance=0)
+    for row, counts_ref in zip(calls, variants["effect_allele"] == variants["ref"], strict=True):
+        row[:] = 2 - row if counts_ref else row
+        row[random.random(len(row), np.float32) < spec.missing] = MISSING_CALL
+    order = np.lexsort((variants["position"], variants["chrom"].astype(int)))
+    ids = f"sim{spec.seed}-" + pd.Series(np.arange(1, spec.samples + 1)).astype("str")
+    write_bed(folder / "genotypes.bed", calls[order])
+    bim = variants.iloc[order][["chrom", "id", "genetic_distance", "position", "alt", "ref"]]
+    _write_table(folder / "genotypes.bim", bim, header=False)
+    fam = pd.DataFrame({"family": SIMULATED_MARK, "id": ids, "father": 0, "mother": 0, "sex": 0, "case": is_case + 1})
+    _write_table(folder / "genotypes.fam", fam, header=False)
+    labels = pd.DataFrame(
+        {"sample_id": ids, "case": is_case.astype(int), "true_score": scores.round(9), "simulated": True}
+    )
+    _write_table(folder / "labels.tsv", labels, header=True)
+    return {
+        "simulated": True,
+        "people": spec.samples,
+        "cases": int(is_case.sum()),
+        "variants": len(variants),
+        "disease_model": {"score": MODEL, "auc": spec.auc, "risk": spec.risk, **vars(disease)},
+    }

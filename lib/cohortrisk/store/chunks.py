@@ -1,0 +1,108 @@
+"""Zarr arrays whose chunks are uncompressed rows, each with a checksum.
+
+Zarr would read a lost chunk as fill values, which look like genotypes, so every read goes through ``fetch``.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numba import njit
+from numcodecs import VLenUTF8
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.schemas.variables import Variable
+
+FIRST_ROW = np.zeros(1, np.int64)
+
+
+@njit(cache=True, nogil=True)
+def _multilinear_hashes(words: np.ndarray) -> np.ndarray:
+    keys = np.empty(words.shape[1], np.uint32)
+    for index in range(len(keys)):
+        key = np.uint32((index + 1) * 0x9E3779B1)
+        keys[index] = key ^ key >> np.uint32(15) | np.uint32(1)
+    hashes = np.empty(len(words), np.uint64)
+    for row in range(len(words)):
+        values, total = words[row], np.uint64(0)
+        for index in range(len(keys)):
+            total += np.uint64(np.uint32(values[index] ^ np.uint32(0x85EBCA6B))) * np.uint64(keys[index])
+        hashes[row] = total
+    return hashes
+
+
+def checksums(rows: np.ndarray) -> np.ndarray:
+    """One for each row, so that a sparse score verifies only the rows that it reads. They catch accidents only."""
+    words = np.ascontiguousarray(rows).view(np.uint32)
+    words.flags.writeable = False
+    return _multilinear_hashes(words)
+
+
+def _padded_to_words(content: np.ndarray) -> np.ndarray:
+    return np.pad(content, ((0, 0), (0, -content.shape[1] % 4))) if content.shape[1] % 4 else content
+
+
+def fetch(chunk: Path, shape: tuple[int, int], rows: np.ndarray, expected: Any) -> np.ndarray:
+    """Verified ``rows`` of a chunk of ``shape`` (rows, bytes in a row), as uint8."""
+    try:
+        problem = "" if chunk.stat().st_size == shape[0] * shape[1] else "has the wrong size"
+    except FileNotFoundError:
+        problem = "is missing"
+    if not problem:
+        content = files.read_rows(chunk, rows, shape[1])
+        if np.array_equal(checksums(_padded_to_words(content)), np.asarray(expected, np.uint64)):
+            return content
+        problem = "fails its checksum"
+    raise InputError(f"{chunk}: this chunk of the store {problem}. Restore it from a copy, or import again.")
+
+
+def chunk_path(group: Path, variable: Variable, *index: int) -> Path:
+    return group.joinpath(variable.name, "c", *map(str, index))
+
+
+def declare_group(group: Path, attributes: dict[str, Any] | None = None) -> None:
+    files.write_json(group / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}})
+
+
+def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+    import zarr
+
+    # Built in memory, so that it reaches the disk through our atomic write.
+    array = zarr.create_array(
+        {},
+        shape=shape,
+        chunks=chunks,
+        dtype=variable.dtype,
+        compressors=None,
+        dimension_names=variable.dims,
+        attributes={"comment": variable.meaning},
+    )
+    files.write_json(group / variable.name / "zarr.json", array.metadata.to_dict())
+
+
+def even_chunk(length: int, most: int) -> int:
+    """The smallest chunk that needs no more chunks than ``most`` would; Zarr pads the last to full size."""
+    return -(-length // -(-length // most))
+
+
+def write_column(group: Path, variable: Variable, values: pd.Series, chunk: int) -> list[tuple[int, int]]:
+    """Write a one-dimensional array, and give each chunk's size and checksum."""
+    declare_array(group, variable, (len(values),), (chunk,))
+    entries = []
+    for index, start in enumerate(range(0, len(values), chunk)):
+        some = values.iloc[start : start + chunk]
+        full = np.full(chunk, "", object) if variable.dtype == "str" else np.zeros(chunk, variable.dtype)
+        full[: len(some)] = some.to_numpy()
+        content = np.frombuffer(VLenUTF8().encode(full) if variable.dtype == "str" else full.data, np.uint8)
+        with files.atomic(chunk_path(group, variable, index)) as handle:
+            handle.write(content.data)
+        entries.append((len(content), int(checksums(_padded_to_words(content[None]))[0])))
+    return entries
+
+
+def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[int, int]) -> np.ndarray:
+    """One chunk that ``write_column`` wrote, padding included."""
+    content = fetch(chunk_path(group, variable, index), (1, entry[0]), FIRST_ROW, entry[1:])[0]
+    return VLenUTF8().decode(content) if variable.dtype == "str" else content.view(variable.dtype)

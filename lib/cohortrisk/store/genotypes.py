@@ -1,0 +1,194 @@
+"""Reading the ``genotypes`` group of a store.
+
+Genotypes lie in segments of consecutive variants. A chunk is one segment's rows for one block of people. The group's
+attributes are the manifest: it is written last, so a group without it is an import that did not finish.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
+from cohortrisk.readers.genotype_file import GenotypeFile, Header
+from cohortrisk.readers.variants import Sites, as_text, keep_wanted, site_keys
+from cohortrisk.schemas.options import Build
+from cohortrisk.schemas.variables import (
+    CALL_DOSAGE,
+    CALL_HETEROZYGOUS,
+    CALL_PACKED,
+    SAMPLE_ID,
+    VARIANT_VARIABLES,
+    Variable,
+    checksums_of,
+)
+from cohortrisk.store import chunks
+from cohortrisk.store.root import check_store, our_attributes
+
+GROUP = "genotypes"
+SEGMENTS = "segments"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """``columns`` and ``segment_checksums`` are keyed by variable name; the latter is then by segment and block."""
+
+    fingerprint: str
+    sources: list[str]
+    imported_for: list[str]
+    build: Build | None
+    simulated: bool
+    haploid_copies: int
+    denominator: int
+    probabilities: bool
+    people: int
+    people_per_chunk: int
+    segment_starts: list[int]
+    variants_per_column_chunk: int = 0
+    columns: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    segment_checksums: dict[str, list[list[int]]] = field(default_factory=dict)
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.denominator, self.probabilities)
+
+    @property
+    def rows(self) -> int:
+        return self.segment_starts[-1]
+
+
+def call_variables(encoding: Encoding) -> list[Variable]:
+    if encoding.hard_calls:
+        return [CALL_PACKED]
+    return [CALL_DOSAGE, CALL_HETEROZYGOUS] if encoding.probabilities else [CALL_DOSAGE]
+
+
+def segment_path(store: Path, fingerprint: str, segment: int) -> Path:
+    return store / GROUP / SEGMENTS / fingerprint / str(segment)
+
+
+def stored_rows(variable: Variable, variants: int) -> int:
+    return -(-variants // 4) if variable == CALL_PACKED else variants
+
+
+def people_blocks(people: int, per_chunk: int) -> list[range]:
+    return [range(start, min(start + per_chunk, people)) for start in range(0, people, per_chunk)]
+
+
+class GenotypeStore(GenotypeFile):
+    """A record is a row of the store. Unlike a file, a store can be read for one block of people."""
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        check_store(self.path)
+        recorded = our_attributes(self.path / GROUP)
+        if recorded is None:
+            raise InputError(f"{self.path}: holds no finished import of genotypes. Run `cohortrisk import genotypes`.")
+        if recorded.pop("checksum", None) != files.fingerprint(recorded):
+            raise InputError(f"{self.path / GROUP / 'zarr.json'}: is damaged. Restore it from a copy, or import again.")
+        return Manifest(**recorded)
+
+    @cached_property
+    def _checksums(self) -> dict[tuple[str, int, int], np.ndarray]:
+        return {}
+
+    @property
+    def blocks(self) -> list[range]:
+        return people_blocks(self.manifest.people, self.manifest.people_per_chunk)
+
+    def fingerprint(self) -> str:
+        return files.fingerprint(self.manifest.columns, self.manifest.segment_checksums)
+
+    def column_chunk(self, variable: Variable, index: int) -> np.ndarray:
+        manifest = self.manifest
+        values = chunks.read_column_chunk(self.path / GROUP, variable, index, manifest.columns[variable.name][index])
+        length = manifest.people if variable == SAMPLE_ID else manifest.rows
+        return values[: length - index * len(values)]
+
+    def column(self, variable: Variable) -> np.ndarray:
+        count = len(self.manifest.columns[variable.name])
+        return np.concatenate([self.column_chunk(variable, index) for index in range(count)])
+
+    def header(self) -> Header:
+        manifest = self.manifest
+        for option, differs in (
+            ("--hard-calls", self.options.hard_calls and not manifest.encoding.hard_calls),
+            ("--haploid-copies 1", self.options.haploid_copies < manifest.haploid_copies),
+        ):
+            if differs:
+                raise InputError(f"{self.path}: was imported without {option}. Import it again with that option.")
+        notes = []
+        if manifest.imported_for:
+            notes.append(f"{self.path.name} holds only the variants of {', '.join(manifest.imported_for)}.")
+        samples = as_text(self.column(SAMPLE_ID))
+        return Header(samples, manifest.encoding, manifest.build, manifest.simulated, notes=notes)
+
+    def stored_bytes(self) -> int:
+        return int(self.manifest.rows * self.manifest.people * self.manifest.encoding.bytes_per_genotype)
+
+    def approximate_rows(self, header: Header) -> int:
+        return self.manifest.rows
+
+    def haploid_copies(self) -> int:
+        return self.manifest.haploid_copies
+
+    def variants(self, sites: Sites | None) -> pd.DataFrame:
+        """The usual table, with the columns ``copies`` and ``called`` that were counted at import."""
+        step = self.manifest.variants_per_column_chunk
+
+        def batch(index: int) -> pd.DataFrame:
+            columns = {name: self.column_chunk(variable, index) for name, variable in VARIANT_VARIABLES.items()}
+            table = pd.DataFrame({k: as_text(v) if v.dtype == object else v for k, v in columns.items()})
+            position = columns["position"].astype(np.int64)
+            record = np.arange(len(table)) + index * step
+            return table.assign(position=position, site=site_keys(table["chrom"], position), record=record)
+
+        return keep_wanted(map(batch, range(-(-self.manifest.rows // step))), sites)
+
+    def _fetch(self, variable: Variable, segment: int, block: int, rows: np.ndarray) -> np.ndarray:
+        manifest = self.manifest
+        group = segment_path(self.path, manifest.fingerprint, segment)
+        height = stored_rows(variable, manifest.segment_starts[segment + 1] - manifest.segment_starts[segment])
+        key = variable.name, segment, block
+        if key not in self._checksums:
+            expected = [manifest.segment_checksums[variable.name][segment][block]]
+            chunk = chunks.chunk_path(group, checksums_of(variable), block, 0)
+            self._checksums[key] = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, expected)[0].view(np.uint64)
+            if len(self._checksums) > 4 * len(self.blocks):
+                del self._checksums[next(iter(self._checksums))]
+        shape = height, manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
+        chunk = chunks.chunk_path(group, variable, 0, block)
+        return chunks.fetch(chunk, shape, rows, self._checksums[key][rows]).view(variable.dtype)
+
+    def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
+        return self.read_blocks(records["record"], range(len(self.blocks)), encoding.probabilities)
+
+    def read_blocks(self, rows: np.ndarray, blocks: range, probabilities: bool) -> Block:
+        """The given rows for consecutive blocks of people."""
+        starts = self.manifest.segment_starts
+        segments = np.searchsorted(starts, rows, "right") - 1
+        cuts = np.flatnonzero(np.diff(segments)) + 1
+        runs = [
+            (int(segments[first]), run - starts[segments[first]])
+            for first, run in zip([0, *cuts], np.split(rows, cuts), strict=True)
+        ]
+        people = sum(len(self.blocks[block]) for block in blocks)
+
+        def gather(variable: Variable, wanted: list[tuple[int, np.ndarray]]) -> np.ndarray:
+            grid = [[self._fetch(variable, segment, block, some) for block in blocks] for segment, some in wanted]
+            return grid[0][0] if len(grid) == len(blocks) == 1 else np.block(grid)
+
+        if not self.manifest.encoding.hard_calls:
+            heterozygous = gather(CALL_HETEROZYGOUS, runs) if probabilities and self.manifest.probabilities else None
+            return DosageBlock(gather(CALL_DOSAGE, runs), self.manifest.denominator, people, heterozygous)
+        groups, slots, height = [], [], 0
+        for segment, run in runs:
+            opens_group = np.diff(run // 4, prepend=-1) != 0
+            groups.append((segment, run[opens_group] // 4))
+            slots.append(4 * (height + np.cumsum(opens_group) - 1) + run % 4)
+            height += len(groups[-1][1])
+        return CallBlock(gather(CALL_PACKED, groups), np.concatenate(slots), people)

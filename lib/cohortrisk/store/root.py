@@ -1,0 +1,42 @@
+"""The top of a cohort store: what marks a folder as one, and its format version."""
+
+from pathlib import Path
+from typing import Any
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
+from cohortrisk.store.chunks import declare_group
+
+OUR_ATTRIBUTE = "cohortrisk"
+
+
+def our_attributes(group: Path) -> dict[str, Any] | None:
+    """What we recorded on a Zarr group; None if there is no such group, or it is not ours."""
+    metadata = group / "zarr.json"
+    return files.read_json(metadata).get("attributes", {}).get(OUR_ATTRIBUTE) if metadata.is_file() else None
+
+
+def is_store(path: Path) -> bool:
+    return path.is_dir() and "format_version" in (our_attributes(path) or {})
+
+
+def check_store(path: Path) -> None:
+    if not is_store(path):
+        state = "is not a cohort store" if path.exists() else "does not exist"
+        raise InputError(f"{path}: {state}. `cohortrisk import` makes one.")
+    files.check_version(path, "store", (our_attributes(path) or {})["format_version"], STORE_FORMAT_VERSION)
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a place that holds something other than a store."""
+    if is_store(path):
+        check_store(path)
+    elif path.is_file() or any(not name.startswith(".") for name in files.names_in(path)):
+        raise InputError(f"{path}: exists and is not a cohort store. Choose another place for it.")
+
+
+def create_store(path: Path) -> None:
+    check_destination(path)
+    if not is_store(path):
+        declare_group(path, {OUR_ATTRIBUTE: {"format_version": STORE_FORMAT_VERSION}})
