@@ -16,13 +16,16 @@ import pandas as pd
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs import submit as submission
-from cohortrisk.jobs.commands import make_spec, run_command
+from cohortrisk.jobs.commands import analyse, make_spec, run_command
 from cohortrisk.jobs.context import Listener, Record, read_record
+from cohortrisk.jobs.demo import run_demo
 from cohortrisk.jobs.job_file import load_job
 from cohortrisk.jobs.planning import plan_job
 from cohortrisk.jobs.run_folder import RunFolder
 from cohortrisk.models.registry import builtin_names, load_model
 from cohortrisk.readers.table import read_table
+from cohortrisk.report.export import write_tables
+from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 from cohortrisk.schemas.job import Job
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.profile import LocalProfile
@@ -92,6 +95,58 @@ def simulate_cohort(kind: str = "genotypes", *, out: Where, **options: Any) -> p
     _run(Simulate, {"kind": kind, "out": out, **options})
     with (files.locate(out) / "labels.tsv").open("rb") as handle:
         return pd.read_csv(handle, sep="\t", dtype={"sample_id": "str"})
+
+
+def purge(store: Where, remove: Where, **options: Any) -> "xr.Dataset":
+    """Rewrite a store without the people on a list, and delete their data from it."""
+    check_store(files.locate(store))
+    return import_genotypes(store, store, remove=remove, overwrite=True, **options)
+
+
+def _analyse(kind: type[Evaluate | Screen], values: dict[str, Any]) -> Record:
+    cluster = values.pop("cluster", None)
+    with tempfile.TemporaryDirectory(prefix="cohortrisk-") as temporary:
+        for name, table in values.items():
+            if isinstance(table, pd.DataFrame):
+                values[name] = Path(temporary, name, "scores.parquet" if name != "labels" else "labels.parquet")
+                run = table.attrs.get("run", {})
+                table = table.reset_index() if table.index.name else table
+                write_tables(values[name].with_suffix(""), [table], ["parquet"], {"models": run.get("models", {})})
+        return analyse(make_spec(kind, values), cluster=cluster)
+
+
+def evaluate(scores: Where | pd.DataFrame, *, labels: Where | pd.DataFrame, label: str, **options: Any) -> pd.DataFrame:
+    """One row for each model. ``attrs["results"]`` has all that ``evaluate --json`` prints."""
+    from cohortrisk.jobs.steps.evaluate import summary_table
+
+    record = _analyse(Evaluate, {"scores": scores, "labels": labels, "label": label, **options})
+    table = summary_table(record).set_index("model")
+    table.attrs.update(results=record["results"], notes=record["notes"])
+    return table
+
+
+def screen(scores: Where | pd.DataFrame | None = None, *, population: int, risks: Any, **options: Any) -> pd.DataFrame:
+    """One row for each risk, and stratum. ``attrs["assumptions"]`` says what the figures rest on."""
+    from cohortrisk.jobs.steps.screen import yield_table
+
+    record = _analyse(Screen, {"scores": scores, "population": population, "risks": risks, **options})
+    table = yield_table(record)
+    table.attrs.update(assumptions=record["assumptions"], notes=record["notes"])
+    return table
+
+
+def write_report(run: Where, *, out: Where | None = None, **options: Any) -> Path:
+    """Write a run's report, in ``run/report`` unless told, and give the page's path."""
+    folder = files.locate(out or files.locate(run) / "report")
+    _run(Report, {"sources": run, "out": folder, **options})
+    return folder / "report.html"
+
+
+def demo(out: Where = "demo") -> pd.DataFrame:
+    """Run the Swedish newborn job on simulated people, and give its yield."""
+    from cohortrisk.jobs.steps.screen import yield_table
+
+    return yield_table(run_demo(out))
 
 
 def list_models() -> pd.DataFrame:

@@ -59,6 +59,22 @@ def impute(spec: Impute, cluster: Cluster = None, threads: Threads = None) -> No
 
 
 @app.command()
+def purge(
+    store: Annotated[str, typer.Argument(help="A cohort store.")],
+    remove: Annotated[str, typer.Option(help="A list of the sample ids to delete.")],
+    cluster: Cluster = None,
+    threads: Threads = None,
+) -> None:
+    """Delete withdrawn people from a store, for good."""
+    from cohortrisk import files
+    from cohortrisk.store.root import check_store
+
+    check_store(files.locate(store))
+    record = run_step(Import(sources=[store], out=store, remove=remove, overwrite=True), cluster, threads)
+    print(f"Deleted {record['people_left_out']:,} people; {store} now holds {record['people']:,}.")
+
+
+@app.command()
 def inspect(
     target: Annotated[str, typer.Argument(help="A store, model, reference or run.")],
     verify: Annotated[bool, typer.Option("--verify", help="Read every chunk of a store and check it.")] = False,

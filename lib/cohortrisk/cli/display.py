@@ -24,14 +24,7 @@ def note(messages: Iterable[str]) -> None:
 
 
 def print_json(content: Any) -> None:
-    def finite(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    print(json.dumps(finite(content), indent=2))
+    print(json.dumps(content, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[Any]], *, left: Sequence[int] = (0,)) -> None:

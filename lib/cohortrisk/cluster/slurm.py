@@ -3,7 +3,7 @@
 import re
 import shlex
 import socket
-from typing import Any
+from typing import Any, cast
 
 from cohortrisk.cluster.folder import ClusterFolder
 from cohortrisk.cluster.programs import run_program
@@ -29,6 +29,7 @@ def _sbatch_options(profile: SlurmProfile) -> list[str]:
 
 async def slurm_cluster(profile: SlurmProfile, folder: ClusterFolder) -> Any:
     from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.slurm import SLURMJob
 
     lifetime, stagger = retirement(profile.walltime)
     host = profile.host or socket.gethostname()
@@ -36,12 +37,12 @@ async def slurm_cluster(profile: SlurmProfile, folder: ClusterFolder) -> Any:
     # dask-jobqueue would paste the paths of the keys into its script unquoted.
     keys = {"--tls-ca-file": folder.certificate, "--tls-cert": folder.certificate, "--tls-key": folder.key}
 
-    class Job(SLURMCluster.job_cls):
+    class Job(SLURMJob):
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **{**options, "security": None})
 
     cluster = await SLURMCluster(
-        job_cls=Job,
+        job_cls=cast(Any, Job),
         job_name="cohortrisk-worker",
         cores=profile.workers_per_job * profile.threads,
         processes=profile.workers_per_job,

@@ -57,8 +57,8 @@ class AllelePairs:
         padded = np.flatnonzero((first.str.len() > 1) & (second.str.len() > 1))
         if not len(padded):
             return written
-        moved, *alleles = zip(*map(trimmed, first.iloc[padded], second.iloc[padded]), strict=True)
-        return written.joined(AllelePairs.of(rows[padded], *map(as_text, alleles), np.array(moved, np.int32)))
+        moved, ones, others = zip(*map(trimmed, first.iloc[padded], second.iloc[padded]), strict=True)
+        return written.joined(AllelePairs.of(rows[padded], as_text(ones), as_text(others), np.array(moved, np.int32)))
 
     def joined(self, other: "AllelePairs") -> "AllelePairs":
         return AllelePairs(

@@ -12,8 +12,9 @@ NOBODY_CALLED = -1.0
 
 
 @register_jitable
-def expectation(none: Any, one: Any, two: Any, frequency: Any) -> Any:
+def expectation(values: Any, frequency: Any) -> Any:
     """The mean of a quantity that takes these values at 0, 1 and 2 copies of an allele."""
+    none, one, two = values[0], values[1], values[2]
     return none + 2 * frequency * (one - none) + frequency * frequency * (none - 2 * one + two)
 
 
@@ -28,7 +29,7 @@ def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     For values that are not additive, that is their variance, or the square of their largest step.
     """
     squares = values**2
-    variance = expectation(*squares.T, frequency) - expectation(*values.T, frequency) ** 2
+    variance = expectation(squares.T, frequency) - expectation(values.T, frequency) ** 2
     steps = np.maximum((values[:, 1] - values[:, 0]) ** 2, (values[:, 2] - values[:, 1]) ** 2)
     return np.where(np.isnan(frequency), steps, np.maximum(variance, 0))
 

@@ -53,7 +53,7 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
 def _fill(term: Any, frequency: float) -> float:
     if not term.fill_from_cohort:
         return term.fill
-    return 0.0 if frequency == NOBODY_CALLED else expectation(term.values[0], term.values[1], term.values[2], frequency)
+    return 0.0 if frequency == NOBODY_CALLED else expectation(term.values, frequency)
 
 
 @njit(cache=True, nogil=True)

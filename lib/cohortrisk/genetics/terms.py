@@ -44,7 +44,7 @@ def make_terms(
     terms = np.zeros(len(rows), TERM)
     terms["row"], terms["channel"], terms["weight"] = rows, channel, weight
     terms["values"] = np.where(effect_is_alt[:, None], values, values[:, ::-1])
-    terms["fill"] = np.nan if frequency is None else expectation(*values.T, frequency)
+    terms["fill"] = np.nan if frequency is None else expectation(values.T, frequency)
     terms["fill_from_cohort"] = frequency is not None and np.isnan(frequency)
     return terms
 

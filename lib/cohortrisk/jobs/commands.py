@@ -10,10 +10,12 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Listener, Record
 from cohortrisk.jobs.ownership import is_claimed
+from cohortrisk.jobs.planning import step_module
 from cohortrisk.jobs.resolve import resolve_job
 from cohortrisk.jobs.run_folder import STATE_FOLDER
 from cohortrisk.jobs.submit import run_attached
 from cohortrisk.readers.spec_file import explain
+from cohortrisk.schemas.analysis import Evaluate, Screen
 from cohortrisk.schemas.job import AnyStep, Job
 from cohortrisk.schemas.steps import Import
 from cohortrisk.store.root import check_destination
@@ -62,3 +64,10 @@ def run_command(
         # Zarr warns of anything in a store that is not its own.
         files.remove(out / STATE_FOLDER)
     return record
+
+
+def analyse(step: Evaluate | Screen, *, cluster: Any = None) -> Record:
+    """Evaluate or screen. Either takes seconds in this process, so it is a run only if it has a folder to keep."""
+    if step.out is None:
+        return step_module(step).compute(step)
+    return run_command(step, cluster=cluster)

@@ -53,7 +53,7 @@ class Upstream:
             shapes.append(Shape.of(JoinedGenotypes(existing, options)))
         if len(shapes) == 1:
             return shapes[0]
-        totals = {
+        totals: dict[str, Any] = {
             name: sum(getattr(shape, name) for shape in shapes) for name in ("people", "variants", "stored_bytes")
         }
         return replace(shapes[0], blocks=1, **totals)

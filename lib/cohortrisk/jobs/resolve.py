@@ -39,6 +39,8 @@ def resolve_job(job: Job, base: Path) -> Job:
 
     for name, step in job.steps.items():
         changes: dict[str, str | list[str]] = {"out": str(files.locate(run) / name)}
+        if step.run == "report" and not step.sources:
+            changes["sources"] = [earlier.out or "" for earlier in steps.values()]
         for field, is_model in _path_fields(step):
             value = getattr(step, field)
             resolved = [

@@ -99,4 +99,4 @@ class FoundPanel:
         )
 
     def expected_for_absent(self, chosen: np.ndarray, values: np.ndarray) -> float:
-        return float(expectation(*values.T, self.frequencies)[chosen & ~self.log.used].sum())
+        return float(expectation(values.T, self.frequencies)[chosen & ~self.log.used].sum())

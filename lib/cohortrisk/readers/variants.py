@@ -63,11 +63,11 @@ def site_keys(chrom: pd.Series, position: np.ndarray) -> np.ndarray:
     return np.where((codes > 0) & (position >= 0), codes << 32 | position, NO_SITE)
 
 
-def chromosome_of(sites: np.ndarray) -> np.ndarray:
+def chromosome_of(sites: Any) -> Any:
     return sites >> 32
 
 
-def position_of(sites: np.ndarray) -> np.ndarray:
+def position_of(sites: Any) -> Any:
     return sites & 0xFFFFFFFF
 
 

@@ -35,7 +35,7 @@ from cohortrisk.readers.variants import (
 
 _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_REFERENCE_BLOCK = (["<NON_REF>"], ["<*>"], [])
+_REFERENCE_BLOCK: tuple[list[str], ...] = (["<NON_REF>"], ["<*>"], [])
 _USUAL_COMPRESSION = 20
 _BATCH_RECORDS = 200_000
 # In an indexed file a record's key is its position and its rank among the records there; otherwise its rank in the file.

@@ -1,11 +1,13 @@
 """Tables as Parquet and as tab-separated text."""
 
 import json
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,8 +15,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from cohortrisk import files
+from cohortrisk.readers.scores import METADATA_KEY
 
-METADATA_KEY = "cohortrisk"
 _FORMULA = r"^('*[=+@-])"
 _PLAIN_NUMBER = r"^[+-]?[\d.]*$"
 
@@ -66,3 +68,14 @@ def write_tables(
                 if number == 0:
                     _append_text(handles["tsv"], pa.table({name: [name] for name in table.column_names}))
                 _append_text(handles["tsv"], table)
+
+
+def plain(value: Any) -> Any:
+    """Results as what JSON can hold: lists for arrays, and None for a number that is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

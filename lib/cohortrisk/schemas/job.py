@@ -4,12 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 from cohortrisk.schemas.options import Spec
 from cohortrisk.schemas.steps import Import, Impute, Score, Simulate
 
 MOST_STEPS = 1_000
 
-AnyStep = Annotated[Simulate | Import | Impute | Score, Field(discriminator="run")]
+AnyStep = Annotated[Simulate | Import | Impute | Score | Evaluate | Screen | Report, Field(discriminator="run")]
 StepName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
 
 

@@ -20,7 +20,15 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-OneOrMore = BeforeValidator(_as_list)
+class _OneOrMore(BeforeValidator):
+    """Lets one value stand for a list of one, in the JSON Schema too."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        several = handler(schema)
+        return {"anyOf": [several["items"], several]}
+
+
+OneOrMore = _OneOrMore(_as_list)
 
 
 class Spec(BaseModel):

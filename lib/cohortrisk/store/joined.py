@@ -100,9 +100,7 @@ class JoinedGenotypes:
         every = pd.concat(tables, ignore_index=True)
         file = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
         own = np.arange(len(every))
-        sites = np.concatenate([distinct(table["site"].to_numpy()) for table in tables] if len(tables) > 1 else [[]])
-        sites = sites[sites != NO_SITE]
-        if len(distinct(sites)) == len(sites):
+        if len(tables) == 1 or not _share_a_site(tables):
             return every, _records(every, own, own, file, np.zeros(len(every), bool))
         source, leader, swapped = self._same_variants(every, file)
         leaders = distinct(leader)
@@ -160,6 +158,12 @@ class JoinedGenotypes:
         )
 
 
+def _share_a_site(tables: Sequence[pd.DataFrame]) -> bool:
+    sites = np.concatenate([distinct(table["site"].to_numpy()) for table in tables])
+    sites = sites[sites != NO_SITE]
+    return len(distinct(sites)) < len(sites)
+
+
 def _usable_ids(path: Path, header: Header) -> pd.Series:
     ids = header.samples if header.withdrawn is None else header.samples[~header.withdrawn]
     if not ids.is_unique:
@@ -187,4 +191,7 @@ def _records(
         "swapped": swapped,
         "chrom": chrom[source],
     }
-    return np.asarray(np.rec.fromarrays(list(fields.values()), names=list(fields)))
+    records = np.empty(len(row), [(name, values.dtype) for name, values in fields.items()])
+    for name, values in fields.items():
+        records[name] = values
+    return records

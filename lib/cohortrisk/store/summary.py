@@ -46,7 +46,7 @@ def has_all_chunks(path: Path) -> bool:
         for variable in (SAMPLE_ID, *VARIANT_VARIABLES.values())
         for index, (size, _) in enumerate(manifest.columns[variable.name])
     }
-    for segment, variants in enumerate(np.diff(manifest.segment_starts)):
+    for segment, variants in enumerate(np.diff(manifest.segment_starts).tolist()):
         group = segment_path(path, manifest.fingerprint, segment)
         for variable in call_variables(manifest.encoding):
             rows = stored_rows(variable, variants)

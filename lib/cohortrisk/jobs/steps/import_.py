@@ -54,7 +54,8 @@ def estimate(spec: Import, upstream: Upstream) -> Estimate:
 
 
 def _write_segments(work: Path, store: Path, segments: range, width: int, cancel: CancelMarker) -> Arrays:
-    reader, written = BlockReader(work / "plan"), {}
+    reader = BlockReader(work / "plan")
+    written: Arrays = {}
     for segment in segments:
         cancel.check()
         blocks = reader.blocks(files.load_array(work / "plan" / f"{segment}.records.npy"))

@@ -1,0 +1,80 @@
+"""Commands that turn scores into answers."""
+
+from typing import Annotated, Any
+
+import typer
+
+from cohortrisk.cli.cohort_commands import run_step
+from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
+from cohortrisk.cli.options import Cluster, Json, with_options_of
+from cohortrisk.report import wording
+from cohortrisk.schemas.analysis import Evaluate, Report, Screen
+
+app = typer.Typer()
+
+
+def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> dict[str, Any] | None:
+    """The record to print as text; None if it has been printed as JSON."""
+    from cohortrisk.jobs.commands import analyse
+
+    record = analyse(spec, cluster=cluster)
+    note(record["notes"])
+    if json:
+        print_json(record["results"])
+        return None
+    if record["simulated"]:
+        print(SIMULATED)
+    return record
+
+
+def _print_section(title: str, rows: list[dict[str, str]]) -> None:
+    if rows:
+        print(f"\n{printable(title)}")
+        print_table([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def print_yield(record: dict[str, Any]) -> None:
+    results = record["results"]
+    print(wording.headline(results[0]))
+    _print_section("Expected yield", wording.yield_rows(results))
+    for row in results:
+        _print_section(
+            f"By stratum, at a risk of {wording.percent(row['risk'])}", wording.stratum_rows(row.get("strata", []))
+        )
+    print("", *record["assumptions"], sep="\n")
+
+
+@app.command()
+@with_options_of(Evaluate, arguments=["scores"], required=[])
+def evaluate(spec: Evaluate, cluster: Cluster = None, json: Json = False) -> None:
+    if record := _analyse(spec, cluster, json):
+        for title, rows in wording.evaluation_tables(record["results"]).items():
+            _print_section(title, rows)
+
+
+@app.command()
+@with_options_of(Screen, arguments=["scores"], required=[])
+def screen(spec: Screen, cluster: Cluster = None, json: Json = False) -> None:
+    if record := _analyse(spec, cluster, json):
+        print_yield(record)
+
+
+@app.command()
+@with_options_of(Report, arguments=["sources"], required=["sources"])
+def report(spec: Report) -> None:
+    """Write a run's results as one HTML page, in RUN/report unless told."""
+    out = spec.out or f"{spec.sources[0].rstrip('/')}/report"
+    run_step(spec.model_copy(update={"out": out}))
+    print(f"The report is {out}/report.html.")
+
+
+@app.command()
+def demo(out: Annotated[str, typer.Option(help="The folder to write.")] = "demo") -> None:
+    """Simulate a study and 115,000 newborns, score them on a cluster, and print the screening yield."""
+    from cohortrisk.jobs.demo import run_demo
+
+    with progress_bar() as listener:
+        record = run_demo(out, listener)
+    print(SIMULATED)
+    print_yield(record)
+    print(f"\nThe report is {out}/report/report.html.")

@@ -1,0 +1,86 @@
+"""Probabilities: correction to a prevalence, calibration, risk bands and decision curves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cohortrisk.evaluation.discrimination import count_above
+from cohortrisk.evaluation.logistic import expit, fit_logistic, logit
+from cohortrisk.evaluation.rates import net_benefit
+
+# The SNP network paper's bands, which it set on probabilities from a 1:3 sample.
+BAND_PREVALENCE = 0.25
+BAND_EDGES = np.array([0.1, 0.35, 0.65, 0.9])
+_CALIBRATION_BINS = 10
+_SMALLEST_PROBABILITY = 1e-12
+
+
+def log_odds_of(probability: np.ndarray) -> np.ndarray:
+    return logit(np.clip(probability, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
+
+
+@dataclass(frozen=True)
+class RiskScale:
+    """Scores as probabilities at ``prevalence``: as they stand, or else through ``intercept + slope * score``."""
+
+    prevalence: float
+    line: tuple[float, float] | None = None
+
+    def log_odds(self, scores: np.ndarray, prevalence: float) -> np.ndarray:
+        """Corrected to another prevalence, by Bayes' rule."""
+        own = log_odds_of(scores) if self.line is None else self.line[0] + self.line[1] * scores
+        return own + (logit(prevalence) - logit(self.prevalence))
+
+    def cuts(self, probabilities: np.ndarray, prevalence: float) -> np.ndarray:
+        """The scores at which these probabilities are reached. The slope must be positive."""
+        if self.line is None and prevalence == self.prevalence:
+            return probabilities
+        own = logit(probabilities) - (logit(prevalence) - logit(self.prevalence))
+        return expit(own) if self.line is None else (own - self.line[0]) / self.line[1]
+
+
+def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> dict[str, Any]:
+    """At the sample's prevalence. A scale fitted to these people has slope 1 and intercept 0, so those are left out."""
+    log_odds = scale.log_odds(scores, float(is_case.mean()))
+    predicted = expit(log_odds)
+    # Bins hold equal shares of the predicted cases; with a rare disease, deciles of people would be nearly empty of them.
+    ordered, of_cases = np.sort(predicted), np.sort(predicted[is_case])
+    mass = np.append(0, np.cumsum(ordered))
+    edges = ordered[np.searchsorted(mass[1:], mass[-1] * np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)]
+    ends = np.unique(np.append(np.searchsorted(ordered, edges, "right"), len(ordered)))
+    people, cases = np.diff(ends, prepend=0), np.diff(np.searchsorted(of_cases, ordered[ends - 1], "right"), prepend=0)
+    result: dict[str, Any] = {
+        "brier": float(np.mean((predicted - is_case) ** 2)),
+        "curve": {"predicted": np.diff(mass[ends], prepend=0) / people, "people": people, "cases": cases},
+    }
+    if scale.line is None:
+        intercept = float(fit_logistic(np.zeros((0, len(scores))), is_case, offset=log_odds).coefficients[0])
+        result |= {
+            "slope": float(fit_logistic(log_odds[None], is_case).coefficients[1]),
+            "intercept": intercept,
+            "intercept_uncorrected": intercept + float(logit(is_case.mean()) - logit(scale.prevalence)),
+            "brier_uncorrected": float(np.mean((scores - is_case) ** 2)),
+        }
+    return result
+
+
+def band_counts(scale: RiskScale, ordered: np.ndarray) -> np.ndarray:
+    """How many of the sorted scores lie in each band. A score on an edge is in the lower band."""
+    return -np.diff([len(ordered), *count_above(ordered, scale.cuts(BAND_EDGES, BAND_PREVALENCE)), 0])
+
+
+def decision_curve(
+    scale: RiskScale, cases: np.ndarray, controls: np.ndarray, prevalence: float
+) -> dict[str, np.ndarray]:
+    """Net benefit at risk thresholds whose odds run from a tenth of the prevalence's to a hundred times them."""
+    risks = expit(logit(prevalence) + np.log(10) * np.linspace(-1, 2, 31))
+    risks = risks[risks < max(0.9, risks[10])]
+    tp, fp = (count_above(scores, scale.cuts(risks, prevalence)) for scores in (cases, controls))
+    return {
+        "risk_threshold": risks,
+        "tp": tp,
+        "fp": fp,
+        "net_benefit": net_benefit(tp / len(cases), fp / len(controls), prevalence, risks),
+        "net_benefit_of_flagging_all": net_benefit(1, 1, prevalence, risks),
+    }

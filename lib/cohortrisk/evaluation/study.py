@@ -1,0 +1,232 @@
+"""Everything that ``evaluate`` says about the models scored on a labelled study."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cohortrisk.evaluation import calibration
+from cohortrisk.evaluation.discrimination import (
+    auc_with_interval,
+    average_precision,
+    compare_placements,
+    count_above,
+    placements,
+)
+from cohortrisk.evaluation.logistic import fit_logistic
+from cohortrisk.evaluation.rates import design_effect, threshold_metrics
+
+Columns = dict[str, Any]
+# Beyond this many models, each is compared only with the first.
+MOST_MODELS_IN_ALL_PAIRS = 8
+_PROBABILITY_THRESHOLDS = [0.1, 0.35, 0.5, 0.65, 0.9]
+_CONTROL_CENTILES = [0.5, 0.8, 0.9, 0.95, 0.99]
+_CURVE_POINTS, _DENSITY_BINS = 100, 30
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each person's number among ``names``, or -1."""
+
+    codes: np.ndarray
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    """What is known of the people scored, in their order. Markers are 1, 0, or -1 where unknown or left out."""
+
+    is_case: np.ndarray
+    is_control: np.ndarray
+    labels: Groups
+    by: Groups | None = None
+    clusters: np.ndarray | None = None
+    covariates: np.ndarray | None = None
+    markers: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.is_case | self.is_control
+
+    def clusters_of(self, people: np.ndarray) -> np.ndarray | None:
+        return None if self.clusters is None else self.clusters[people]
+
+
+def _quantiles(ordered: np.ndarray, shares: Any) -> np.ndarray:
+    return ordered[np.round(np.asarray(shares) * (len(ordered) - 1)).astype(int)]
+
+
+def _tidy(values: np.ndarray, spread: float) -> np.ndarray:
+    """Distinct cuts with few digits, which are nobody's own score."""
+    return np.unique(np.round(values, 3 - int(np.floor(np.log10(spread or 1)))))
+
+
+def density_edges(low: float, high: float) -> np.ndarray:
+    low, high = _tidy(np.array([low, high]), high - low)[[0, -1]]
+    return np.linspace(low, high, _DENSITY_BINS + 1) if high > low else np.array([low - 0.5, low + 0.5])
+
+
+def density_counts(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The outer bins take in the tails."""
+    return -np.diff([len(ordered), *count_above(ordered, edges[1:-1]), 0])
+
+
+def _auc(study: Study, scores: np.ndarray, people: np.ndarray) -> dict[str, Any]:
+    is_case = study.is_case[people]
+    counts = {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
+    return auc_with_interval(scores[people], is_case, study.clusters_of(people)) | counts
+
+
+def _subgroups(study: Study, by: Groups, scores: np.ndarray, usable: np.ndarray) -> list[dict[str, Any]]:
+    """A column that only cases have, such as GADA status, sets each group's cases against all controls."""
+    shared = not (by.codes[study.is_control] >= 0).any()
+    return [
+        {
+            "group": name,
+            **_auc(study, scores, usable & ((by.codes == code) | study.is_control & shared)),
+            "all_controls": shared,
+        }
+        for code, name in enumerate(by.names)
+    ]
+
+
+def _adjusted(study: Study, covariates: np.ndarray, scores: np.ndarray, usable: np.ndarray) -> dict[str, Any]:
+    people = usable & ~np.isnan(covariates).any(axis=1)
+    is_case, clusters, own = study.is_case[people], study.clusters_of(people), scores[people]
+    counts = {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
+    if not min(counts.values()):
+        return counts
+    others = covariates[people].T
+    others = others[others.std(axis=1) > 0]
+    both = np.vstack([own, others])
+    base, full = fit_logistic(others, is_case), fit_logistic(both, is_case, clusters=clusters)
+    if np.isnan(full.coefficients).any():
+        return counts
+    without, with_score = (
+        placements(fit.coefficients[1:] @ columns, is_case, keep_order=True)
+        for fit, columns in ((base, others), (full, both))
+    )
+    return counts | {
+        "odds_ratio_per_sd": full.term(1, float(own.std(ddof=1))),
+        "auc_covariates": float(without[0].mean()),
+        "auc_with_score": float(with_score[0].mean()),
+        "auc_gain": compare_placements(with_score, without, is_case, clusters),
+    }
+
+
+def _markers(study: Study, scores: np.ndarray) -> list[dict[str, Any]]:
+    rows = []
+    for name, marker in study.markers.items():
+        people = (marker >= 0) & ~np.isnan(scores)
+        positive = marker[people] == 1
+        fit = fit_logistic(scores[people][None], positive, clusters=study.clusters_of(people))
+        rows.append({"marker": name, "people": int(people.sum()), "positive": int(positive.sum()), **fit.term(1)})
+    return rows
+
+
+def _at_thresholds(study: Study, scores: np.ndarray, cuts: np.ndarray, prevalence: float | None) -> Columns:
+    classes = [mask & ~np.isnan(scores) for mask in (study.is_case, study.is_control)]
+    cases, controls = (scores[people] for people in classes)
+    tp, fp = (np.array([np.count_nonzero(values > cut) for cut in cuts]) for values in (cases, controls))
+    effects = [
+        np.array(
+            [1.0 if study.clusters is None else design_effect(values > cut, study.clusters[people]) for cut in cuts]
+        )
+        for values, people in zip((cases, controls), classes, strict=True)
+    ]
+    counts = {"threshold": cuts, "tp": tp, "fp": fp, "tn": len(controls) - fp, "fn": len(cases) - tp}
+    metrics = threshold_metrics(tp, fp, len(cases), len(controls), prevalence, (effects[0], effects[1]))
+    return counts | metrics | {"design_effect_cases": effects[0], "design_effect_controls": effects[1]}
+
+
+def _sorted_by_group(study: Study, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """Cases, controls, each label that is neither, and then cases and controls within ``by``."""
+    groups = {"cases": study.is_case, "controls": study.is_control}
+    others = ~study.labelled
+    groups |= {f"label {name}": others & (study.labels.codes == code) for code, name in enumerate(study.labels.names)}
+    for code, name in enumerate(study.by.names if study.by else ()):
+        groups |= {
+            f"{kind}, {name}": groups[kind] & (study.by.codes == code) for kind in ("cases", "controls") if study.by
+        }
+    scored = ~np.isnan(scores)
+    return {name: np.sort(values) for name, people in groups.items() if len(values := scores[people & scored])}
+
+
+def evaluate_model(
+    study: Study, scores: np.ndarray, *, thresholds: list[float], prevalence: float | None, probability_at: float | None
+) -> dict[str, Any]:
+    """People without a score are left out and counted. Tables are dictionaries of columns; there must be both classes."""
+    usable = study.labelled & ~np.isnan(scores)
+    own, is_case, groups = scores[usable], study.is_case[usable], _sorted_by_group(study, scores)
+    cases, controls, spread = groups["cases"], groups["controls"], float(own.std(ddof=1))
+    at = float(is_case.mean()) if prevalence is None else prevalence
+    fit = fit_logistic(own[None], is_case, clusters=study.clusters_of(usable))
+    usual = _PROBABILITY_THRESHOLDS if probability_at else _tidy(_quantiles(controls, _CONTROL_CENTILES), spread)
+    shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:-1]
+    # The controls' upper tail decides precision for a rare disease.
+    upper = np.append(shares, 1 - np.geomspace(1e-4, 1e-2, 20))
+    grid = _tidy(np.append(_quantiles(cases, shares), _quantiles(controls, upper)), spread / 100)
+    edges = density_edges(
+        *np.sort(np.append(_quantiles(cases, [0.005, 0.995]), _quantiles(controls, [0.005, 0.995])))[[0, -1]]
+    )
+    result = _auc(study, scores, usable) | {
+        "cases_without_result": int(study.is_case.sum()) - len(cases),
+        "controls_without_result": int(study.is_control.sum()) - len(controls),
+        "prevalence": at,
+        "prevalence_is": "the sample's" if prevalence is None else "stated",
+        "average_precision": average_precision(cases, controls, at),
+        "odds_ratio_per_sd": fit.term(1, spread),
+        "thresholds": _at_thresholds(study, scores, np.array(thresholds or usual, float), prevalence),
+        "curve": {"threshold": grid, "tp": count_above(cases, grid), "fp": count_above(controls, grid)},
+        "densities": {
+            "edges": edges,
+            "counts": {name: density_counts(values, edges) for name, values in groups.items()},
+        },
+    }
+    # A score that falls with risk, or that separates the classes, has no rising scale of probabilities.
+    if probability_at or fit.coefficients[1] > 0:
+        line = float(fit.coefficients[0]), float(fit.coefficients[1])
+        scale = (
+            calibration.RiskScale(probability_at)
+            if probability_at
+            else calibration.RiskScale(float(is_case.mean()), line)
+        )
+        result |= {
+            "probabilities": "the model's own" if probability_at else "fitted to these people",
+            "log_odds_line": scale.line and {"intercept": line[0], "slope": line[1], "prevalence": scale.prevalence},
+            "calibration": calibration.calibration(scale, own, is_case),
+            "bands": {name: calibration.band_counts(scale, values) for name, values in groups.items()},
+            "decision_curve": calibration.decision_curve(scale, cases, controls, at),
+        }
+    if study.by:
+        result["subgroups"] = _subgroups(study, study.by, scores, usable)
+    if study.covariates is not None:
+        result["adjusted"] = _adjusted(study, study.covariates, scores, usable)
+    return result | {"markers": _markers(study, scores)}
+
+
+def compare_models(study: Study, models: dict[str, np.ndarray]) -> dict[str, list[dict[str, Any]]]:
+    """For each model, paired DeLong tests against earlier ones, on the people who have both scores."""
+    names = list(models)
+    cached: dict[str, tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]] = {}
+    comparisons: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+
+    def placed(name: str, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if name not in cached or not np.array_equal(cached[name][0], people):
+            cached[name] = people, placements(models[name][people], study.is_case[people], keep_order=True)
+        return cached[name][1]
+
+    for number, name in enumerate(names):
+        for other in names[: number if len(names) <= MOST_MODELS_IN_ALL_PAIRS else min(number, 1)]:
+            people = study.labelled & ~np.isnan(models[name]) & ~np.isnan(models[other])
+            is_case = study.is_case[people]
+            if is_case.any() and not is_case.all():
+                test = compare_placements(
+                    placed(name, people), placed(other, people), is_case, study.clusters_of(people)
+                )
+                comparisons[name].append(
+                    {"against": other, "cases": int(is_case.sum()), "controls": int((~is_case).sum()), **test}
+                )
+        if number and len(names) > MOST_MODELS_IN_ALL_PAIRS:
+            cached.pop(name, None)
+    return comparisons

@@ -1,0 +1,99 @@
+"""Scores joined with a table of labels, for ``evaluate`` and ``screen``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.evaluation.study import Groups
+from cohortrisk.jobs.planning import Upstream
+from cohortrisk.readers.labels import CASE, CONTROL, NEITHER, PeopleTable
+from cohortrisk.readers.scores import Scores, scores_file
+from cohortrisk.schemas.analysis import Evaluate, Screen
+from cohortrisk.store.joined import chosen_people
+from cohortrisk.version import __version__
+
+_FILE_FIELDS = ("scores", "cohort", "labels", "keep", "remove")
+
+
+def input_fingerprint(spec: Evaluate | Screen) -> str:
+    names = [name for field in _FILE_FIELDS if (name := getattr(spec, field, None))]
+    contents = [files.quick_fingerprint(scores_file(files.locate(name))) for name in names]
+    return files.fingerprint(__version__, contents, spec.model_dump(exclude={"out", "overwrite"}))
+
+
+def label_columns(spec: Evaluate | Screen) -> list[str]:
+    more = [spec.group, *spec.covariate_columns, *spec.markers] if isinstance(spec, Evaluate) else []
+    return [name for name in (spec.label, spec.by, *more) if name]
+
+
+def read_labels(spec: Evaluate | Screen) -> PeopleTable:
+    labels = PeopleTable(files.locate(spec.labels or ""), id_column=spec.id_column, columns=label_columns(spec))
+    for column in label_columns(spec):
+        labels.table.require(column, remedy="Check the name")
+    return labels
+
+
+def check_inputs(spec: Evaluate | Screen, upstream: Upstream) -> int:
+    """Check what exists already, and give the bytes that it holds."""
+    size = 0
+    for name in (spec.scores, getattr(spec, "cohort", None)):
+        maker = upstream.will_make(name) if name else None
+        if name and not maker:
+            size += scores_file(files.locate(name)).stat().st_size
+        elif maker and maker[0].run != "score" and name == maker[0].out:
+            raise InputError(f"{name}: a {maker[0].run} step writes no scores. Name a score step.")
+    if spec.labels and not upstream.will_make(spec.labels):
+        labels = read_labels(spec)
+        if spec.label:
+            labels.classes(spec.label, spec.positive, spec.negative)
+        size += labels.path.stat().st_size
+    return size
+
+
+def read_scores(spec: Evaluate | Screen, name: str, models: Sequence[str], *, choose: bool = True) -> Scores:
+    scores = Scores(files.locate(name), models, not_scores=label_columns(spec))
+    if choose:
+        scores.restrict(chosen_people(scores.ids, spec))
+    return scores
+
+
+class LabelledScores:
+    """Columns of the labels, in the order of the scores."""
+
+    def __init__(self, scores: Scores, labels: PeopleTable) -> None:
+        self.scores, self.labels = scores, labels
+        self._rows = labels.rows_of(scores.ids, scores.path)
+
+    def aligned(self, values: np.ndarray, missing: Any) -> np.ndarray:
+        values = values[self._rows]
+        values[self._rows < 0] = missing
+        return values
+
+    def groups(self, column: str) -> Groups:
+        codes, names = self.labels.categories(column)
+        return Groups(self.aligned(codes, -1), names)
+
+    def classes(self, spec: Evaluate | Screen) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+        """Who is a case, who is a control, and how many are neither, by reason."""
+        every = self.labels.classes(spec.label or "", spec.positive, spec.negative)
+        classes = self.aligned(every, NEITHER)
+        for code, name in ((CASE, "cases"), (CONTROL, "controls")):
+            if not (classes == code).any():
+                raise InputError(
+                    f"{self.labels.path}: by {spec.label}, there are no {name} among the people in {self.scores.path}. "
+                    "Both classes are needed; check the column, --positive and --negative."
+                )
+        unlisted = int((self._rows < 0).sum())
+        left_out = {
+            "not in the labels": unlisted,
+            "with no label, or one that is neither case nor control": int((classes == NEITHER).sum()) - unlisted,
+            "labelled but not in the scores": int((every != NEITHER).sum() - (classes != NEITHER).sum()),
+        }
+        return classes == CASE, classes == CONTROL, {reason: count for reason, count in left_out.items() if count}
+
+
+def notes_on(left_out: dict[str, int]) -> list[str]:
+    return [f"Left out: {count:,} {reason}." for reason, count in left_out.items()]

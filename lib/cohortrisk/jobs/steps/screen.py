@@ -1,0 +1,216 @@
+"""The ``screen`` step."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.errors import InputError
+from cohortrisk.evaluation.cuts import Mixture, Sample, candidate_cuts
+from cohortrisk.evaluation.screening import binormal_flag_rate, check_consistent, stated_yield, tallied_yield
+from cohortrisk.evaluation.study import Groups
+from cohortrisk.jobs.context import Record, StepContext
+from cohortrisk.jobs.labelled_scores import (
+    LabelledScores,
+    check_inputs,
+    input_fingerprint,
+    notes_on,
+    read_labels,
+    read_scores,
+)
+from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.shape import Estimate
+from cohortrisk.readers.scores import Scores
+from cohortrisk.readers.table import listed
+from cohortrisk.report.export import plain, write_tables
+from cohortrisk.schemas.analysis import DEFAULT_SENSITIVITY, Screen
+
+OUTPUTS = ("yield.tsv",)
+NO_STRATUM = "(no value)"
+_CURVE_SHARES = np.geomspace(0.001, 1, 61)
+
+
+def estimate(spec: Screen, upstream: Upstream) -> Estimate:
+    return Estimate(f"{spec.population:,} people at {len(spec.risks)} risk(s)", read=check_inputs(spec, upstream))
+
+
+@dataclass
+class _People:
+    """The scores of the cases, the controls or the population cohort, with their strata."""
+
+    scores: np.ndarray
+    strata: Groups | None
+
+    def only(self, people: np.ndarray) -> "_People":
+        return _People(self.scores[people], self.strata and Groups(self.strata.codes[people], self.strata.names))
+
+    def by_stratum(self) -> dict[str, Sample]:
+        if self.strata is None:
+            return {}
+        names = [*enumerate(self.strata.names), (-1, NO_STRATUM)]
+        return {name: Sample.of(self.scores[self.strata.codes == code], len(self.scores)) for code, name in names}
+
+
+def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[str]:
+    first, second = (scores.facts.get(model) for scores in (study, cohort))
+    if not first or not second:
+        return [
+            "These tables do not record their variants: check that the study and the cohort were scored on the same ones."
+        ]
+    if any(first[key] != second[key] for key in ("fingerprint", "variant_set")):
+        raise InputError(
+            f"{study.path} and {cohort.path}: were scored on different variants or weights of {model} ({first['rows_used']:,} "
+            f"and {second['rows_used']:,} rows), so one cut does not fit both. Score both on the variants that they share."
+        )
+    return []
+
+
+def _load(spec: Screen) -> tuple[dict[str, _People], Record]:
+    scores = read_scores(spec, spec.scores or "", [spec.model] if spec.model else [])
+    if len(scores.models) > 1:
+        raise InputError(f"{scores.path}: has the models {listed(scores.models)}. Choose one with --model.")
+    [(model, values)] = scores.models.items()
+    labels = read_labels(spec) if spec.labels else None
+    joined = LabelledScores(scores, labels) if labels else None
+    everyone = _People(values, joined.groups(spec.by) if joined and spec.by else None)
+    facts = {
+        "model": model,
+        "simulated": scores.simulated or bool(labels and labels.simulated),
+        "scored_with": scores.facts,
+    }
+    facts["only_simulated"] = scores.simulated
+    if not (labels and joined and spec.label):
+        auc = spec.auc or scores.facts.get(model, {}).get("published_auc")
+        if auc is None:
+            raise InputError(
+                f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
+            )
+        return {"cohort": everyone}, facts | {"route": "assumed AUC", "auc": auc, "notes": []}
+    is_case, is_control, left_out = joined.classes(spec)
+    if not spec.cohort:
+        people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}
+        return people, facts | {"route": "study", "auc": None, "notes": notes_on(left_out)}
+    # --keep picks the study's people; withdrawals apply to both.
+    cohort = read_scores(spec.model_copy(update={"keep": None}), spec.cohort, [model])
+    notes = notes_on(left_out) + _require_same_variants(model, scores, cohort)
+    strata = LabelledScores(cohort, labels).groups(spec.by) if spec.by else None
+    people = {"cases": everyone.only(is_case), "cohort": _People(cohort.models[model], strata)}
+    return people, facts | {"route": "study and cohort", "auc": None, "notes": notes} | {
+        "simulated": facts["simulated"] or cohort.simulated,
+        "only_simulated": scores.simulated and cohort.simulated,
+    }
+
+
+class _Screening:
+    def __init__(self, spec: Screen, people: dict[str, _People], auc: float | None) -> None:
+        self._spec, self._auc = spec, auc
+        self.samples = {name: Sample.of(each.scores) for name, each in people.items()}
+        if empty := [name for name, sample in self.samples.items() if not len(sample.ordered)]:
+            raise InputError(f"{spec.scores}: nobody in the {empty[0]} has a result. See the score run's notes.")
+        self._candidates = candidate_cuts(list(self.samples.values()))
+        strata = {name: each.by_stratum() for name, each in people.items()}
+        every = {stratum: {name: strata[name][stratum] for name in people} for stratum in next(iter(strata.values()))}
+        self.strata = {
+            stratum: samples for stratum, samples in every.items() if any(s.members for s in samples.values())
+        }
+
+    def population(self, risk: float) -> Mixture:
+        """The population cohort, else the study reweighted to the risk."""
+        shares = {"cohort": 1.0} if "cohort" in self.samples else {"cases": risk, "controls": 1 - risk}
+        return Mixture([(self.samples[name], share) for name, share in shares.items()], self._candidates)
+
+    def cut(self, risk: float) -> float:
+        spec, population = self._spec, self.population(risk)
+        if spec.cut is not None:
+            return spec.cut
+        if spec.centile is not None:
+            return population.lowest_cut_within((1 - spec.centile / 100) * population.share_with_result)
+        if spec.capacity is not None:
+            return population.lowest_cut_within(spec.capacity / spec.population)
+        target = DEFAULT_SENSITIVITY if spec.sensitivity is None else spec.sensitivity
+        cases = population if self._auc else Mixture([(self.samples["cases"], 1)], self._candidates)
+        if target > (reach := cases.share_with_result):
+            raise InputError(
+                f"Only {reach:.1%} of cases have a result, so no cut finds {target:.1%}. Lower --sensitivity."
+            )
+        return cases.highest_cut_reaching(
+            reach * binormal_flag_rate(target / reach, risk, self._auc) if self._auc else target
+        )
+
+    def row(self, risk: float, cut: float, samples: dict[str, Sample], **more: Any) -> dict[str, Any]:
+        tallies = {name: sample.tally(cut) for name, sample in samples.items()}
+        row = {"risk": risk, **more, **tallied_yield(self._spec, risk, tallies, self._auc), "cut": cut}
+        check_consistent(row)
+        return row | {"tallies": {name: asdict(tally) for name, tally in tallies.items()}}
+
+    def curve(self, risk: float) -> list[dict[str, Any]]:
+        cuts = dict.fromkeys(map(self.population(risk).lowest_cut_within, _CURVE_SHARES))
+        return [{name: asdict(sample.tally(cut)) for name, sample in self.samples.items()} for cut in cuts]
+
+
+def _assumptions(spec: Screen, route: str, auc: float | None) -> list[str]:
+    sensitivity = DEFAULT_SENSITIVITY if spec.sensitivity is None else spec.sensitivity
+    cut = f"the highest score that finds {100 * sensitivity:g}% of cases"
+    for value, text in (
+        (spec.cut, "a score of {:g}"),
+        (spec.centile, "the population's centile {:g}"),
+        (spec.capacity, "set to flag at most {:,}"),
+    ):
+        cut = cut if value is None else text.format(value)
+    holds = {
+        f"The test has sensitivity {spec.sensitivity} and specificity {spec.specificity}, taken as exact.": route
+        == "stated",
+        f"The cut is {cut}. Scores above it are flagged, and a case with no result counts as missed.": route
+        != "stated",
+        "The study's cases and controls stand for the population's future cases and its other people.": route
+        == "study",
+        "The study's cases stand for future cases; the population cohort gives the flag rate, at every risk.": route
+        == "study and cohort",
+        f"There are no labels. Cases found rest on assuming an AUC of {auc} in this population, with scores that some rescaling "
+        "makes normal with equal variance in cases and others; they have no interval.": route == "assumed AUC",
+        "Each stratum has the same risk and AUC.": spec.by and auc,
+        "Each stratum's share of cases is the study's, so the study must not have been sampled or matched by stratum.": spec.by
+        and not auc,
+        "The second test's errors are independent of the genetic score.": spec.second_sensitivity is not None,
+        "Intervals (95%) are for the expected numbers at this cut and risk; any one year's counts vary more.": route
+        != "stated",
+    }
+    return [text for text, applies in holds.items() if applies]
+
+
+def compute(spec: Screen) -> Record:
+    if spec.scores is None:
+        facts: Record = {"route": "stated", "auc": None, "simulated": False, "notes": []}
+        rows: list[Record] = [{"risk": risk, **stated_yield(spec, risk)} for risk in spec.risks]
+    else:
+        people, facts = _load(spec)
+        screening, rows = _Screening(spec, people, facts["auc"]), []
+        for risk in spec.risks:
+            cut = screening.cut(risk)
+            strata = [screening.row(risk, cut, samples, stratum=name) for name, samples in screening.strata.items()]
+            rows.append(
+                screening.row(risk, cut, screening.samples)
+                | {"model": facts["model"]}
+                | ({"strata": strata} if strata else {})
+            )
+        facts["curve"] = screening.curve(spec.risks[0])
+    assumptions = _assumptions(spec, facts["route"], facts["auc"])
+    shared = {"population": spec.population, "simulated": facts["simulated"], "assumptions": assumptions}
+    return facts | {"assumptions": assumptions, "results": plain([row | shared for row in rows])}
+
+
+def yield_table(record: Record) -> pd.DataFrame:
+    """A row for each risk, followed by one for each of its strata."""
+    rows = [each for row in record["results"] for each in (row, *row.get("strata", []))]
+    table = pd.DataFrame(rows).drop(columns=["strata", "tallies", "assumptions"], errors="ignore")
+    return table.assign(simulated=record["simulated"]).fillna({"stratum": "(all)", "model": record.get("model", "")})
+
+
+def run(spec: Screen, context: StepContext) -> Record:
+    if record := context.reuse_or_begin(input_fingerprint(spec), OUTPUTS):
+        return record
+    context.stage("screening")
+    record = compute(spec)
+    write_tables(context.staging / "yield", [yield_table(record)], ["tsv"])
+    return context.publish(record)

@@ -1,0 +1,150 @@
+"""Tables about people, joined by sample id: labels, groups, covariates and markers."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cohortrisk.errors import InputError
+from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
+from cohortrisk.readers.table import NO_VALUE, column_key, listed, read_table
+from cohortrisk.readers.text_codes import text_codes
+from cohortrisk.readers.variants import distinct
+
+CASE, CONTROL, NEITHER = 1, 0, -1
+MOST_GROUPS = 100
+PLINK_MISSING = "-9"
+_CASE_WORDS = {"1", "yes", "y", "true", "t", "case", "cases", "affected", "positive", "pos"}
+_CONTROL_WORDS = {"0", "no", "n", "false", "f", "control", "controls", "unaffected", "negative", "neg"}
+
+
+def _canonical(value: str) -> str:
+    """One spelling for ``Case`` and ``case``, or for ``1``, ``1.0`` and ``1,00``."""
+    value = value.strip().lower()
+    try:
+        number = float(value.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return value
+    return str(int(number)) if number.is_integer() else value
+
+
+class PeopleTable:
+    """A table with one row for each person."""
+
+    def __init__(self, path: Path, *, id_column: str | None = None, columns: Collection[str] | None = None) -> None:
+        names = [id_column] if id_column else list(SAMPLE_ID_COLUMNS)
+        wanted = {column_key(name) for name in (*names, "simulated", *(columns or ()))}
+        self.table = table = read_table(
+            path, expect=[*names, *(columns or ())], keep=lambda key: columns is None or key in wanted
+        )
+        self.path, self.id_column = (
+            path,
+            table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column"),
+        )
+        self.ids = ids = table.text(self.id_column)
+        table.refuse(ids == "", lambda _: "has no sample id. Fill it in, or remove the row.")
+        # Hashes settle the usual case in a tenth of the time; they ignore letter case, so a clash is checked.
+        if len(distinct(text_codes(ids))) < len(ids):
+            table.refuse(
+                ids.duplicated(), lambda row: f"repeats the sample id {ids[row]!r}. Keep one row for each person."
+            )
+
+    @property
+    def simulated(self) -> bool:
+        column = self.table.find("simulated")
+        return column is not None and any(str(value).lower() in _CASE_WORDS for value in self.table.frame[column][:1])
+
+    def rows_of(self, ids: pd.Series, source: Path) -> np.ndarray:
+        """This table's row for each id of ``source``, or -1."""
+        if self.ids.equals(ids):
+            return np.arange(len(ids))
+        rows = pc.index_in(pa.array(ids), value_set=pa.array(self.ids)).fill_null(-1).to_numpy().astype(np.int64)
+        unmatched = np.ones(len(self.ids), bool)
+        unmatched[rows[rows >= 0]] = False
+        padded = ids[(rows < 0) & ids.str.startswith("0").to_numpy()]
+        stripped = padded[padded.str.lstrip("0").isin(self.ids[unmatched])] if len(padded) else padded
+        if len(stripped):
+            raise InputError(
+                f"{self.path}: has the id {stripped.iloc[0].lstrip('0')!r} where {source} has {stripped.iloc[0]!r}. A spreadsheet "
+                "may have dropped leading zeros; save the ids as text."
+            )
+        if (rows < 0).all():
+            raise InputError(
+                f"{self.path}: has no sample id in common with {source}. It has {listed(self.ids[:3])}; the scores have "
+                f"{listed(ids[:3])}. Spell the ids the same way."
+            )
+        return rows
+
+    def categories(self, column: str, *, most: int | None = MOST_GROUPS) -> tuple[np.ndarray, list[str]]:
+        """Each row's number among the column's values, or -1 where it has none, and those values."""
+        codes, values = pd.factorize(self.table.text(self.table.require(column, remedy="Check the name")))
+        if most is None:
+            return np.where(values.str.lower().isin(NO_VALUE)[codes], -1, codes), []
+        spellings: dict[str, str] = {}
+        for value in values[: 10 * most]:
+            spellings.setdefault(_canonical(value), value)
+        kept = sorted(set(spellings) - set(NO_VALUE))
+        if len(values) > 10 * most or len(kept) > most:
+            raise InputError(
+                f"{self.path}: {column} has {len(values):,} different values; the limit for groups is {most}."
+            )
+        numbers = [kept.index(key) if (key := _canonical(value)) in kept else -1 for value in values]
+        return np.array([*numbers, -1])[codes], [spellings[key] for key in kept]
+
+    def classes(
+        self, column: str, positive: Sequence[str] = (), negative: Sequence[str] = (), remedy: str = ""
+    ) -> np.ndarray:
+        """``CASE``, ``CONTROL`` or ``NEITHER`` for each row. A coding that could mean two things is refused."""
+        codes, names = self.categories(column)
+        values = [_canonical(name) for name in names]
+        present = set(values) - {PLINK_MISSING}
+        problem = f"{self.path}: {column} has the values {listed(names, 8)}"
+
+        def named(wanted: Sequence[str], option: str) -> set[str]:
+            chosen = {_canonical(value) for value in wanted}
+            # A job file's yes and no arrive as true and false.
+            for word, synonyms in (("true", {"yes", "on"}), ("false", {"no", "off"})):
+                chosen = (
+                    chosen - {word} | synonyms & present if word in chosen - present and synonyms & present else chosen
+                )
+            if chosen - set(values):
+                raise InputError(f"{problem}, and not {listed(sorted(chosen - set(values)))}. Correct {option}.")
+            return chosen
+
+        cases, controls = named(positive, "--positive"), named(negative, "--negative")
+        if cases & controls:
+            raise InputError(f"{listed(cases & controls)} is given as both --positive and --negative. Choose one.")
+        if not cases and not controls and present <= _CASE_WORDS | _CONTROL_WORDS:
+            cases, controls = present & _CASE_WORDS, present & _CONTROL_WORDS
+        elif not cases and not controls and set(values) == {"1", "2", PLINK_MISSING}:
+            cases, controls = {"2"}, {"1"}
+        elif not (cases and controls):
+            rest = present - cases - controls
+            if not (cases or controls) or len(rest) > 1:
+                hint = " (for PLINK's coding, --positive 2 --negative 1)" if {"1", "2"} <= present else ""
+                raise InputError(
+                    f"{problem}. {remedy or f'Say which are cases and controls with --positive and --negative{hint}'}."
+                )
+            cases, controls = cases or rest, controls or rest
+        meaning = [CASE if value in cases else CONTROL if value in controls else NEITHER for value in values]
+        return np.array([*meaning, NEITHER], np.int8)[codes]
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of a column's first values are numbers, so that any others are mistakes."""
+        values = self.table.frame[column]
+        if not pd.api.types.is_string_dtype(values.dtype):
+            return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+        sample = values.dropna()[:10_000].astype("str").str.strip().str.lower()
+        sample = sample[~sample.isin(NO_VALUE)]
+        return len(sample) > 0 and sample.str.match(r"[-+\x{2212}]?[.,]?\d").mean() > 0.5
+
+    def design_columns(self, column: str) -> np.ndarray:
+        """A covariate as (rows, columns): itself if numeric, else one column for each value but the first."""
+        name = self.table.require(column, remedy="Check the name")
+        if self.is_numeric(name):
+            return self.table.numbers(name)[:, None]
+        codes, names = self.categories(column)
+        return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(1, len(names)))

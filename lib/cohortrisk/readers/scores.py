@@ -1,0 +1,66 @@
+"""Scores: a run's, or any table with sample ids and a column for each model."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.readers.labels import PeopleTable
+from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
+from cohortrisk.readers.table import column_key, listed
+
+METADATA_KEY = "cohortrisk"
+MOST_MODELS = 500
+_NOT_SCORES = {*SAMPLE_ID_COLUMNS, "fid", "simulated", "allele_ct", "denom", "named_allele_dosage_sum"}
+
+
+def scores_file(path: Path) -> Path:
+    if path.is_dir() and not (path / "scores.parquet").is_file():
+        raise InputError(f"{path}: has no scores.parquet. Name the folder of a score step that has finished.")
+    path = path / "scores.parquet" if path.is_dir() else path
+    files.require_file(path, "the table of scores")
+    return path
+
+
+def _recorded_facts(path: Path) -> dict[str, Any]:
+    """What a run wrote about its scores; its text copy is described by the Parquet file beside it."""
+    described = path.with_name("scores.parquet") if path.name == "scores.tsv" else path
+    try:
+        with described.open("rb") as handle:
+            return json.loads((pyarrow.parquet.read_metadata(handle).metadata or {}).get(METADATA_KEY.encode(), "{}"))
+    except (pa.ArrowException, OSError):
+        return {}
+
+
+class Scores:
+    """``models`` maps each model to its scores, NaN where there is no result, and ``facts`` to what its run recorded."""
+
+    def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
+        self.path = scores_file(where)
+        recorded = _recorded_facts(self.path)
+        self.facts: dict[str, dict[str, Any]] = recorded.get("models", {})
+        names = list(chosen or self.facts)
+        people = PeopleTable(self.path, columns=names or None)
+        table, self.ids, self.simulated = people.table, people.ids, people.simulated
+        if not names:
+            skipped = _NOT_SCORES | {column_key(name) for name in not_scores}
+            numeric = [name for name in table.frame if column_key(name) not in skipped and people.is_numeric(name)]
+            # A column named after another is one of that model's parts.
+            names = [name for name in numeric if not any(name.startswith(f"{other}_") for other in numeric)]
+        if not 0 < len(names) <= MOST_MODELS:
+            raise InputError(
+                f"{self.path}: has {len(names):,} columns of scores among {listed(table.header)}. "
+                f"Name from 1 to {MOST_MODELS} with --model."
+            )
+        self.models = {name: table.numbers(table.require(name, remedy="Correct --model")) for name in names}
+
+    def restrict(self, kept: np.ndarray) -> None:
+        if not kept.all():
+            self.ids = self.ids[kept].reset_index(drop=True)
+            self.models = {name: values[kept] for name, values in self.models.items()}

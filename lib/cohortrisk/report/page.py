@@ -1,0 +1,57 @@
+"""The report: one HTML file that needs nothing else, and its tables as files."""
+
+import base64
+import re
+from pathlib import Path
+
+import jinja2
+
+from cohortrisk import files
+from cohortrisk.report import sections
+from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.export import write_tables
+from cohortrisk.report.sections import Record
+
+_SECTIONS = {
+    "screen": sections.screening_section,
+    "evaluate": sections.accuracy_section,
+    "score": sections.scoring_section,
+}
+REPORTED_STEPS = tuple(_SECTIONS)
+
+
+def write_report(folder: Path, records: dict[str, Record], *, title: str, min_count: int) -> None:
+    """``records`` are those of screen, evaluate and score steps, by name."""
+    # Simulated people need no protection, unless the step drew on real ones too.
+    protected = {name: not record.get("only_simulated", record["simulated"]) for name, record in records.items()}
+    built: dict[str, list[sections.Section]] = {}
+    for kind, build in _SECTIONS.items():
+        names = [name for name, record in records.items() if record["step"] == kind]
+        built[kind] = [
+            build(f": {name}" * (len(names) > 1), records[name], Disclosure(min_count if protected[name] else 1))
+            for name in names
+        ]
+    body = [*(section for kind in built.values() for section in kind), sections.provenance_section(records)]
+    leading = built["screen"] + built["evaluate"] or built["score"]
+    simulated = any(record["simulated"] for record in records.values())
+    exported = [
+        (exhibit, exhibit.table) for section in body for exhibit in section.exhibits if exhibit.table is not None
+    ]
+    for number, (exhibit, table) in enumerate(exported, 1):
+        stem = f"{number:02}_" + re.sub(r"[^a-z0-9]+", "_", exhibit.title.split(",")[0].lower())[:40].strip("_")
+        exhibit.file = f"tables/{stem}.tsv"
+        write_tables(folder / "tables" / stem, [table.assign(simulated=True) if simulated else table], ["tsv"])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    rounds = min_count > 1 and any(
+        protected[name] and record.get("route") != "stated" for name, record in records.items()
+    )
+    page = environment.get_template("page.html").render(
+        title=title, leading=leading, sections=body, simulated=simulated, min_count=min_count if rounds else None
+    )
+    files.write_text(folder / "report.html", page)

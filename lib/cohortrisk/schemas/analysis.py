@@ -1,0 +1,123 @@
+"""The steps that work on scores: evaluate, screen and report."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from cohortrisk.schemas.options import IsPath, OneOrMore, SampleOptions, Share
+from cohortrisk.schemas.steps import Count, Step
+
+Chance = Annotated[float, Field(gt=0, lt=1)]
+Money = Annotated[float, Field(ge=0)]
+DEFAULT_SENSITIVITY = 0.8
+
+
+def _as_label(value: Any) -> Any:
+    """YAML reads 1 and yes as a number and a truth value."""
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+Label = Annotated[str, BeforeValidator(_as_label)]
+
+
+class UsesLabels(SampleOptions, Step):
+    label: str | None = Field(None, description="The column of the labels that tells cases from controls.")
+    positive: Annotated[list[Label], OneOrMore] = Field([], description="The label of cases.")
+    negative: Annotated[list[Label], OneOrMore] = Field([], description="The label of controls.")
+    id_column: str | None = Field(None, description="The column of the labels that holds ids, if it is not sample_id.")
+    by: str | None = Field(None, description="A column of the labels that divides people into groups.")
+
+
+class Evaluate(UsesLabels):
+    """Measure how well scores tell cases from controls."""
+
+    run: Literal["evaluate"] = "evaluate"
+    scores: Annotated[str, IsPath] = Field(description="A score run's folder, or a table of scores.")
+    labels: Annotated[str, IsPath] = Field(description="A table with sample ids and labels.")
+    label: str = Field(description="The column of the labels that tells cases from controls.")
+    models: Annotated[list[str], OneOrMore] = Field([], description="A column of the scores; by default every model.")
+    thresholds: Annotated[list[float], OneOrMore] = Field([], description="A cut; scores above it are positive.")
+    prevalence: Chance | None = Field(None, description="For PPV, NPV and decision curves; by default the sample's.")
+    probability_at: Chance | None = Field(
+        None, description="States that the scores are probabilities, from a model trained at this prevalence."
+    )
+    covariates: Annotated[list[str], OneOrMore] = Field([], description="Columns to adjust for, with commas between.")
+    group: str | None = Field(None, description="A column of families or donors, by which intervals are clustered.")
+    markers: Annotated[list[str], OneOrMore] = Field([], description="A yes/no column, such as an autoantibody.")
+    markers_among: Literal["cases", "everyone"] = Field("cases", description="Whose markers are related to the score.")
+
+    @property
+    def covariate_columns(self) -> list[str]:
+        return [name.strip() for names in self.covariates for name in names.split(",")]
+
+
+class Screen(UsesLabels):
+    """Estimate what screening a population would find."""
+
+    run: Literal["screen"] = "screen"
+    scores: Annotated[str | None, IsPath] = Field(None, description="Scores of a labelled study, or of a population.")
+    population: Count = Field(description="The number of people screened.")
+    risks: Annotated[list[Chance], OneOrMore] = Field(min_length=1, description="A lifetime risk, such as 0.005.")
+    sensitivity: Share | None = Field(
+        None, description="The test's; with scores, the share of cases that the cut is to find."
+    )
+    specificity: Share | None = Field(None, description="The test's, when there are no scores.")
+    labels: Annotated[str | None, IsPath] = Field(None, description="A table with sample ids and labels.")
+    cohort: Annotated[str | None, IsPath] = Field(None, description="Scores of a population, which give the flag rate.")
+    model: str | None = Field(None, description="The column of the scores, if there are several models.")
+    auc: float | None = Field(None, ge=0.5, lt=1, description="Without labels; by default the model's published AUC.")
+    cut: float | None = Field(None, description="Flag scores above this.")
+    centile: float | None = Field(None, ge=1, lt=100, description="Flag scores above this centile, such as 90.")
+    capacity: Count | None = Field(None, description="Flag at most this many people.")
+    second_sensitivity: Share | None = Field(None, description="Of a second test, given to those flagged.")
+    second_specificity: Share | None = Field(None, description="Of that second test.")
+    test_cost: Money | None = Field(None, description="The cost of the genetic test, for each person.")
+    second_cost: Money | None = Field(None, description="The cost of the second test, for each person flagged.")
+    follow_up_cost: Money | None = Field(
+        None, description="The cost of following each person who is positive in the end."
+    )
+
+    def _given(self, *names: str) -> list[str]:
+        return ["--" + name.replace("_", "-") for name in names if getattr(self, name) not in (None, [])]
+
+    @model_validator(mode="after")
+    def _takes_one_route(self) -> Self:
+        needs_scores = self._given(
+            "labels", "label", "cohort", "model", "auc", "cut", "centile", "capacity", "by", "keep", "remove"
+        )
+        needs_label = self._given("cohort", "positive", "negative")
+        cuts, stated = (
+            self._given("cut", "centile", "capacity", "sensitivity"),
+            self._given("sensitivity", "specificity"),
+        )
+        second = self._given("second_sensitivity", "second_specificity")
+        problems = {
+            "give scores, or both --sensitivity and --specificity": self.scores is None and len(stated) < 2,
+            f"{', '.join(needs_scores)} can be used only with scores": self.scores is None and needs_scores,
+            "with scores, specificity follows from the cut; leave out --specificity": self.scores
+            and self.specificity is not None,
+            f"give the cut in one way, not as {' and '.join(cuts)}": len(cuts) > 1,
+            "--label and --by name columns of --labels, which is not given": (self.label or self.by)
+            and not self.labels,
+            "--labels needs --label, the column that tells cases from controls": self.labels
+            and not (self.label or self.by),
+            f"{', '.join(needs_label)} can be used only with a labelled study": needs_label and not self.label,
+            "a labelled study measures its own accuracy; leave out --auc": self.label and self.auc,
+            "a second test needs --second-sensitivity and --second-specificity": len(second) == 1
+            or (self.second_cost is not None and not second),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise ValueError(problem)
+        return self
+
+
+class Report(Step):
+    """Write a run's results as one HTML page, with each table as a file."""
+
+    run: Literal["report"] = "report"
+    sources: Annotated[list[str], OneOrMore, IsPath] = Field(
+        [], description="Run folders; in a job, by default its earlier steps."
+    )
+    min_count: Count = Field(5, description="Hide counts of real people below this, and round the rest to it.")
+    title: str = Field("Screening report", description="The page's heading.")

@@ -1,0 +1,26 @@
+"""Writes the JSON Schemas of the files that users write: ``python -m cohortrisk.schemas.export FOLDER``."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from cohortrisk.schemas.job import Job
+from cohortrisk.schemas.profile import Profile
+
+
+def json_schemas() -> dict[str, str]:
+    """Each schema's text, by file name."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    kinds: dict[str, Any] = {"job": Job, "profile": Profile}
+    return {
+        f"{name}.schema.json": json.dumps(dialect | TypeAdapter[Any](kind).json_schema(), indent=2) + "\n"
+        for name, kind in kinds.items()
+    }
+
+
+if __name__ == "__main__":
+    for file_name, text in json_schemas().items():
+        Path(sys.argv[1], file_name).write_text(text)
