@@ -1,8 +1,11 @@
+import subprocess
+
 import pytest
-from helpers import Cohort, cli, write_weights
 from hypothesis import settings
+from slow_job import SlowJob
 
 import cohortrisk
+from helpers import COMMAND, Cohort, cli, write_weights
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -33,3 +36,40 @@ def cluster(tmp_path_factory):
     cli("cluster", "start", folder, "--workers", 2)
     yield folder
     cli("cluster", "stop", folder)
+
+
+@pytest.fixture(scope="session")
+def slow_job(tmp_path_factory):
+    return SlowJob.make(tmp_path_factory.mktemp("slow"))
+
+
+@pytest.fixture
+def background():
+    """Starts commands, and ends those that are still running after the test."""
+    started = []
+
+    def start(*arguments, prefix=()):
+        started.append(
+            subprocess.Popen(
+                [*prefix, COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+            )
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.wait(30)
+        process.stderr.close()
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    """Starts a cluster that the test may break."""
+
+    def start(*options):
+        cli("cluster", "start", tmp_path / "cluster", *options)
+        return tmp_path / "cluster"
+
+    yield start
+    cli("cluster", "stop", tmp_path / "cluster")

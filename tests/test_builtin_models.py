@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import DS, Cohort, close, match_log, write_vcf
 
 from cohortrisk import InputError, list_models, score
 from cohortrisk.models.panel import builtin_table
+from helpers import DS, Cohort, close, match_log, write_vcf
 
 VARIANTS = builtin_table("t1d-grs2", "variants").set_index("id")
 TAGS = builtin_table("t1d-grs2", "haplotypes").set_index("haplotype")["id"]
@@ -134,7 +134,7 @@ def test_a_deletion_is_not_taken_for_the_insertion_at_the_same_place(panel, tmp_
 
 
 def test_a_stated_build_that_the_positions_contradict_is_refused(panel, tmp_path):
-    with pytest.raises(InputError, match="given as GRCh37.* GRCh38 positions"):
+    with pytest.raises(InputError, match=r"given as GRCh37.* GRCh38 positions"):
         grs2(panel, tmp_path, build="GRCh37")
 
 

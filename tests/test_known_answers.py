@@ -5,9 +5,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import COMPLEMENT, SHARED, cli, close, match_log, plink_sums, shared, tool, write_weights
 
 import cohortrisk
+from helpers import COMPLEMENT, SHARED, cli, close, match_log, plink_sums, shared, tool, write_weights
 
 
 def test_1000_genomes_gets_the_sums_of_pgsc_calc(tmp_path):

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import DS, GP, Cohort, cli, close, match_log, plink_sums, tool, write_vcf, write_weights
 from hypothesis import given
 from hypothesis import strategies as st
 
 import cohortrisk
 from cohortrisk import InputError, score
+from helpers import DS, GP, Cohort, cli, close, match_log, plink_sums, tool, write_vcf, write_weights
 
 
 @given(

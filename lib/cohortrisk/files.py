@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ import numpy as np
 from cohortrisk.errors import InputError
 
 _FINGERPRINT_BYTES = 1 << 16
+# numpy parses a saved array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
+NUMPY_HEADER_LOCK = threading.Lock()
 
 
 def locate(where: str | Path) -> Path:
@@ -120,9 +123,9 @@ def save_array(path: Path, array: np.ndarray) -> None:
 
 def load_array(path: Path) -> np.ndarray:
     """A read-only array that ``save_array`` wrote."""
-    if is_local(path):
-        return np.asarray(np.load(path, mmap_mode="r"))
-    return np.load(io.BytesIO(path.read_bytes()))
+    content = None if is_local(path) else io.BytesIO(path.read_bytes())
+    with NUMPY_HEADER_LOCK:
+        return np.asarray(np.load(content) if content else np.load(path, mmap_mode="r"))
 
 
 def read_rows(path: Path, rows: np.ndarray, row_bytes: int, offset: int = 0) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Alleles as integer codes: trimming, complements, and the index of a cohort's variants."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -93,10 +94,19 @@ class SortedKeys:
 
 
 class VariantIndex:
-    """A cohort's variant table, made searchable once for all models. ``first`` is REF and ``second`` is ALT."""
+    """A cohort's variant table, made searchable once for all models. ``first`` is REF and ``second`` is ALT.
 
-    def __init__(self, table: pd.DataFrame, build: str | None) -> None:
-        self.table, self.build = table, build
+    ``genome`` gives the reference bases at a site, and ``assumed_row`` is a row in which everyone has REF.
+    """
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        build: str | None,
+        genome: Callable[[int, int], str] | None = None,
+        assumed_row: int | None = None,
+    ) -> None:
+        self.table, self.build, self.genome, self.assumed_row = table, build, genome, assumed_row
         self.sites = table["site"].to_numpy()
         self.alt_index = table["alt_index"].to_numpy()
         rows = np.flatnonzero(self.alt_index != POOLED)
@@ -119,11 +129,3 @@ class VariantIndex:
     @cached_property
     def by_id(self) -> SortedKeys:
         return SortedKeys(self.ids[self.alleles.rows])
-
-    def reference_blocks_at(self, sites: np.ndarray) -> np.ndarray:
-        """The row of the gVCF reference block that covers each site, or -1."""
-        span = self.table["span"].to_numpy()
-        blocks = np.flatnonzero(span > 0)
-        blocks = np.append(-1, blocks[np.argsort(self.sites[blocks], kind="stable")])
-        before = blocks[np.searchsorted(self.sites[blocks[1:]], sites, "right")]
-        return np.where((before >= 0) & (sites < self.sites[before] + span[before]), before, -1)

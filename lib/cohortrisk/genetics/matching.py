@@ -7,6 +7,7 @@ import numpy as np
 from cohortrisk.errors import InputError
 from cohortrisk.genetics.alleles import DELETION, INSERTION, VariantIndex, complement
 from cohortrisk.genetics.query import UNKNOWN, Matches, Outcome, Placement, Query
+from cohortrisk.genetics.reference_sites import effect_is_reference, reference_rows
 from cohortrisk.readers.text_codes import BLANK
 from cohortrisk.readers.variants import NO_SITE
 from cohortrisk.schemas.options import MatchOptions
@@ -107,7 +108,7 @@ def _compare(
     fit[effect_alone] = np.where(is_indel[effect_alone], _EFFECT_FITS_INDEL, _EFFECT_FITS)
     other_is_an_alt = np.zeros(len(query.alleles.rows), bool)
     other_is_an_alt[asked[whole & (other == alt) & ~is_indel]] = True
-    fit[whole & (effect == alt) & other_is_an_alt[asked] & ~is_indel] = _EFFECT_FITS
+    fit[whole & (effect == alt) & other_is_an_alt[asked] & ~is_indel] = _BOTH_FIT
     fit[whole & (((effect == alt) & (other == ref)) | ((effect == ref) & (other == alt)))] = _BOTH_FIT
 
     kept = np.flatnonzero(fit)
@@ -153,7 +154,7 @@ def _best_placement(query: Query, index: VariantIndex) -> tuple[Placement, _Sear
         found = int(trial.found.sum())
         if allowed(placement) and found > hits:
             best, search, hits = placement, trial, found
-        elif not allowed(placement) and 2 * found > len(query) and found > 2 * hits:
+        elif not allowed(placement) and (2 * found > len(query) or (hits >= 0 and found >= 5 + 4 * hits)):
             raise InputError(
                 f"its genome build is given as {index.build}, but {found:,} of the model's {len(query):,} variants are "
                 f"at their {placement.build} positions. Correct the build, in --build or in the scoring file."
@@ -210,14 +211,14 @@ def match(query: Query, index: VariantIndex, options: MatchOptions) -> Matches:
         outcome[flipped & (best.fit == _EFFECT_FITS)] = Outcome.ALLELE_MISMATCH
     outcome[_other_indels(query, best)] = Outcome.ALLELE_MISMATCH
     outcome[best.tied] = Outcome.AMBIGUOUS_RECORD
-    _match_reference_blocks(query, index, placement, best, outcome)
+    _match_reference_sites(query, index, placement, search, outcome)
     ambiguous = "auto" if query.curated else options.ambiguous
     if ambiguous == "drop" or (ambiguous == "auto" and strand == "unproved"):
         outcome[either & (outcome == Outcome.MATCHED)] = Outcome.AMBIGUOUS_STRAND
     matched = np.flatnonzero(outcome == Outcome.MATCHED)
     quality = index.table["quality"].to_numpy()[best.row[matched]]
     outcome[matched[quality < np.float32(options.min_quality)]] = Outcome.LOW_QUALITY
-    used = outcome == Outcome.MATCHED
+    used = outcome <= Outcome.ASSUMED_REFERENCE
     row = np.where(used, best.row, -1)
     return Matches(row, outcome, best.effect_is_alt, flipped & used, by_id & used, placement, strand, evidence)
 
@@ -230,14 +231,20 @@ def _other_indels(query: Query, best: _Best) -> np.ndarray:
     return swapped & (best.score & 2 == 0) & trusted
 
 
-def _match_reference_blocks(
-    query: Query, index: VariantIndex, placement: Placement, best: _Best, outcome: np.ndarray
+def _match_reference_sites(
+    query: Query, index: VariantIndex, placement: Placement, search: _Search, outcome: np.ndarray
 ) -> None:
-    """A gVCF block says that a site is REF without saying which allele that is."""
+    """Match rows that have no record where a gVCF block, or the user, says that the site is REF."""
+    best = search.forward
     rest = np.flatnonzero((best.score == 0) & (placement.sites != NO_SITE))
-    if not len(rest) or not index.table["span"].any():
+    if not len(rest) or (index.assumed_row is None and not index.table["span"].any()):
         return
-    blocks = index.reference_blocks_at(placement.sites[rest])
-    rest, blocks = rest[blocks >= 0], blocks[blocks >= 0]
-    outcome[rest] = np.where(query.effect_is_ref[rest] == UNKNOWN, Outcome.UNKNOWN_REFERENCE_ALLELE, Outcome.MATCHED)
-    best.row[rest], best.effect_is_alt[rest] = blocks, query.effect_is_ref[rest] == 0
+    # Such a cohort has every position of every build, so something else must have settled which is meant.
+    if index.build is None and len(query.placements) > 1 and not search.found.any():
+        raise InputError("none of its variants shows which genome build it has. Pass --build.")
+    rows = reference_rows(index, placement.sites[rest], search.has_record[rest])
+    rest, rows = rest[rows >= 0], rows[rows >= 0]
+    is_ref = effect_is_reference(query, index, rest, placement.sites[rest])
+    known = np.where(rows == index.assumed_row, Outcome.ASSUMED_REFERENCE, Outcome.MATCHED)
+    outcome[rest] = np.where(is_ref == UNKNOWN, Outcome.UNKNOWN_REFERENCE_ALLELE, known)
+    best.row[rest], best.effect_is_alt[rest] = rows - (is_ref == 1) * index.alt_index[rows], is_ref == 0

@@ -93,7 +93,7 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Matches:
-    """For each row of a query. ``row`` is the cohort's, and is -1 unless the outcome is ``MATCHED``."""
+    """For each row of a query. ``row`` is the cohort's, or -1 if the row is not used."""
 
     row: np.ndarray
     outcome: np.ndarray

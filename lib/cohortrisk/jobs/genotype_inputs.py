@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -13,14 +14,27 @@ from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.scan import scan_variants
 from cohortrisk.models.protocol import Model
 from cohortrisk.models.registry import load_model
+from cohortrisk.readers.variants import variant_table
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.steps import Impute, Score
+from cohortrisk.store.block_reader import ALL_REFERENCE
 from cohortrisk.store.joined import JoinedGenotypes
 from cohortrisk.version import __version__
 
 # Covered by the content of what they name, or without effect on the result.
-_NOT_IN_FINGERPRINT = {"out", "overwrite", "inputs", "models", "reference", "keep", "remove"}
+_NOT_IN_FINGERPRINT = {
+    "out",
+    "overwrite",
+    "inputs",
+    "models",
+    "reference",
+    "keep",
+    "remove",
+    "sample",
+    "fasta",
+    "chain",
+}
 
 
 def load_models(names: list[str], options: ModelOptions) -> tuple[list[Model], dict[str, str]]:
@@ -69,6 +83,16 @@ class GenotypeInputs:
     def __post_init__(self) -> None:
         self.cohort = JoinedGenotypes(self.spec.inputs, self.spec)
         self.reference = Reference.load(files.locate(self.spec.reference)) if self.spec.reference else None
+        self.build, self._genome = self.cohort.build, None
+        if self.spec.fasta:
+            from cohortrisk.readers.fasta import Genome
+
+            self._genome = Genome(files.locate(self.spec.fasta))
+            if len({self.build, self._genome.build} - {None}) > 1:
+                raise InputError(
+                    f"{self.spec.fasta}: is {self._genome.build}, but the genotypes are {self.build}. Give theirs."
+                )
+            self.build = self.build or self._genome.build
 
     def fingerprint(self) -> str:
         return files.fingerprint(
@@ -76,6 +100,7 @@ class GenotypeInputs:
             self.cohort.fingerprint(),
             [(model.id, model.fingerprint) for model in self.models],
             self.reference and self.reference.card,
+            [name and files.quick_fingerprint(files.locate(name)) for name in (self.spec.fasta, self.spec.chain)],
             self.spec.model_dump(exclude=_NOT_IN_FINGERPRINT),
         )
 
@@ -89,7 +114,13 @@ class GenotypeInputs:
             raise InputError(
                 f"{self.cohort.name}: gives no imputation quality (R2, DR2 or INFO). Leave out --min-quality."
             )
-        self.index = VariantIndex(variants, self.cohort.build)
+        assumed_row = len(variants) if self.spec.absent_as_reference and self.spec.run == "score" else None
+        if assumed_row is not None:
+            nowhere = variant_table(chrom=[""], position=[0], ids=[""], ref=[""], alt=[""], record=[0])
+            variants = pd.concat([variants, nowhere.assign(copies=0, called=0)], ignore_index=True)
+            self.records = np.append(self.records, np.zeros(1, self.records.dtype))
+            self.records[["row", "file"]][-1] = assumed_row, ALL_REFERENCE
+        self.index = VariantIndex(variants, self.build, self._genome and self._genome.bases, assumed_row)
 
     @property
     def estimates_frequencies(self) -> bool:

@@ -33,8 +33,9 @@ def save_arrays(handle: IO[bytes], arrays: Arrays) -> None:
 
 
 def load_arrays(path: Path) -> Arrays:
+    content = io.BytesIO(path.read_bytes())
     try:
-        with np.load(io.BytesIO(path.read_bytes())) as saved:
+        with files.NUMPY_HEADER_LOCK, np.load(content) as saved:
             return dict(saved)
     except (zipfile.BadZipFile, ValueError, EOFError):
         files.remove(path)

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.models.catalog import fetch_scoring_file, is_catalog_id
 from cohortrisk.models.registry import builtin_names
 from cohortrisk.schemas.job import AnyStep, Job
 from cohortrisk.schemas.options import IsModel, IsPath
+from cohortrisk.store.joined import JoinedGenotypes
 
 _REFERENCE = re.compile(r"\$\{([^}]*)\}(/.*)?")
 
@@ -24,6 +27,32 @@ def _absolute(text: str, base: Path) -> str:
     return str(files.locate(text if "://" in text or text.startswith(("/", "~")) else base / text))
 
 
+def _build_of(step: Any, earlier: dict[str, AnyStep]) -> str | None:
+    """The genome build of the genotypes that a step reads, as far as is known before the job runs."""
+    if step.build:
+        return step.build
+    names = step.sources if step.run == "import" else step.inputs
+    for maker in earlier.values():
+        if maker.run in ("simulate", "import") and any(f"{name}/".startswith(f"{maker.out}/") for name in names):
+            return _build_of(maker, earlier)
+    return JoinedGenotypes(names, step).build
+
+
+def _with_downloads(step: AnyStep, earlier: dict[str, AnyStep]) -> AnyStep:
+    """Catalog ids become files now, since the machines that run the job may be offline."""
+    for field, is_model in _path_fields(step):
+        names = getattr(step, field)
+        if is_model and (ids := list(filter(is_catalog_id, names))):
+            build = _build_of(step, earlier)
+            if build is None:
+                raise InputError(
+                    f"{ids[0]}: the genotypes do not state their genome build, which picks the file. Pass --build."
+                )
+            paths = [str(fetch_scoring_file(name, build)) if name in ids else name for name in names]
+            step = step.model_copy(update={field: paths})
+    return step
+
+
 def resolve_job(job: Job, base: Path) -> Job:
     """``job.out`` must be set. Relative paths are taken from ``base``."""
     run = _absolute(job.out or "", base)
@@ -35,7 +64,8 @@ def resolve_job(job: Job, base: Path) -> Job:
                 earlier = ", ".join(steps) or "none"
                 raise InputError(f"Step {name}: {text} names no earlier step. The steps before it are: {earlier}.")
             return f"{steps[reference[1]].out}{reference[2] or ''}"
-        return text if is_model and text in builtin_names() else _absolute(text, base)
+        is_name = text in builtin_names() or (is_catalog_id(text) and not (base / text).exists())
+        return text if is_model and is_name else _absolute(text, base)
 
     for name, step in job.steps.items():
         changes: dict[str, str | list[str]] = {"out": str(files.locate(run) / name)}
@@ -49,13 +79,18 @@ def resolve_job(job: Job, base: Path) -> Job:
             changes[field] = resolved if isinstance(value, list) else resolved[0]
         if other := next((other for other, earlier in steps.items() if earlier.out == changes["out"]), None):
             raise InputError(f"Steps {other} and {name} both write {changes['out']}. Give each its own folder.")
-        steps[name] = step.model_copy(update=changes)
+        steps[name] = _with_downloads(step.model_copy(update=changes), steps)
     return job.model_copy(update={"out": run, "steps": steps})
 
 
-def existing_inputs(job: Job) -> list[Path]:
-    """The files and folders that the job reads and that are there now."""
-    values = [getattr(step, name) for step in job.steps.values() for name, _ in _path_fields(step) if name != "out"]
+def paths_for_workers(job: Job, *, detached: bool) -> list[Path]:
+    """The inputs that exist now and that workers will read: the genotypes or, if a worker drives the job, all."""
+    values = [
+        getattr(step, name)
+        for step in job.steps.values()
+        for name, _ in _path_fields(step)
+        if name != "out" and (detached or (name in ("inputs", "sources", "sample") and step.run != "report"))
+    ]
     names = [name for value in values for name in (value if isinstance(value, list) else [value])]
     paths = [files.locate(name) for name in dict.fromkeys(names) if name not in builtin_names()]
     return [path for path in paths if path.exists()]

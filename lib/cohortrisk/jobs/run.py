@@ -11,7 +11,7 @@ from cohortrisk.errors import CohortriskError, InputError
 from cohortrisk.jobs.context import Listener, Progress, Record, StepContext
 from cohortrisk.jobs.ownership import Owner, busy, owning, task_state, this_process
 from cohortrisk.jobs.planning import step_module
-from cohortrisk.jobs.resolve import existing_inputs
+from cohortrisk.jobs.resolve import paths_for_workers
 from cohortrisk.jobs.run_folder import CancelledError, RunFolder
 from cohortrisk.schemas.job import Job
 from cohortrisk.schemas.status import ENDED, RunStatus, StepStatus
@@ -75,7 +75,7 @@ def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
         run.append_log(f"started on {status.owner['host']} as process {status.owner['pid']}")
         status.state = "running"
         progress.report()
-        compute.check([run.job, *existing_inputs(job)], progress)
+        compute.check([run.job, *paths_for_workers(job, detached="key" in status.owner)], progress)
         for (name, spec), step in zip(job.steps.items(), status.steps, strict=True):
             progress.step, step.state, started = step, "running", time.monotonic()
             with ExitStack() as exits:

@@ -15,7 +15,7 @@ from cohortrisk.genetics.query import Query
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Part
 from cohortrisk.jobs.run_folder import CancelMarker
-from cohortrisk.readers.variants import Sites
+from cohortrisk.readers.variants import Sites, with_ref_rows_where_haploid
 from cohortrisk.schemas.options import ReadOptions
 from cohortrisk.store.inputs import open_genotypes
 from cohortrisk.store.joined import JoinedGenotypes
@@ -27,10 +27,9 @@ def _scan_file(
     path: Path, options: ReadOptions, wanted: Path | None, by_position: bool, _: CancelMarker
 ) -> pd.DataFrame:
     file = open_genotypes(path, options)
-    if wanted is None:
-        return file.variants(None)
-    sites = Sites(files.load_array(wanted / "keys.npy"), files.load_array(wanted / "ids.npy"))
-    return file.variants_at(sites) if by_position else file.variants(sites)
+    sites = wanted and Sites(files.load_array(wanted / "keys.npy"), files.load_array(wanted / "ids.npy"))
+    table = file.variants_at(sites) if sites and by_position else file.variants(sites or None)
+    return with_ref_rows_where_haploid(table) if options.haploid_copies == 1 else table
 
 
 def _save_table(handle: IO[bytes], frame: pd.DataFrame) -> None:

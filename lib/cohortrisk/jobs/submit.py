@@ -9,7 +9,7 @@ from cohortrisk.cluster.compute import LocalCompute
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Listener, Record
 from cohortrisk.jobs.ownership import Owner, break_claim, is_claimed, owning, task_state, this_process
-from cohortrisk.jobs.resolve import existing_inputs
+from cohortrisk.jobs.resolve import paths_for_workers
 from cohortrisk.jobs.run import open_run, run_job
 from cohortrisk.jobs.run_folder import CancelledError, RunFolder
 from cohortrisk.schemas.job import Job
@@ -57,7 +57,7 @@ def run_detached(job: Job, cluster: str | None) -> None:
     with connect.connect(cluster) as client, owning(run.state, this_process() | {"submits": key}):
         status = open_run(job, run, owner)
         try:
-            check_workers(client, [run.job, *existing_inputs(job)])
+            check_workers(client, [run.job, *paths_for_workers(job, detached=True)])
         except InputError as error:
             status.state, status.error = "failed", str(error)
             run.write_status(status)

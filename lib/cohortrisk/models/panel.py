@@ -62,8 +62,10 @@ class PanelModel:
         matches = match_model(self.id, self.query, index, options)
         own = np.arange(len(self.variants))
         decided_by, unsure = own.copy(), matches.outcome == Outcome.AMBIGUOUS_STRAND
-        for row in np.flatnonzero(~(matches.used | unsure)[own]):
-            proxies = np.flatnonzero((self._proxy_for == self.variants["id"][row]).to_numpy() & (matches.used | unsure))
+        # A proxy with real calls is better than an assumption.
+        offered = (matches.outcome == Outcome.MATCHED) | unsure
+        for row in np.flatnonzero(~offered[own]):
+            proxies = np.flatnonzero((self._proxy_for == self.variants["id"][row]).to_numpy() & offered)
             decided_by[row] = proxies[0] if len(proxies) else row
         outcome = np.where((decided_by != own) & matches.used[decided_by], Outcome.PROXY, matches.outcome[decided_by])
         log = MatchLog(self.query, matches, index, own + 2, weights / weights.sum(), outcome, own, decided_by)

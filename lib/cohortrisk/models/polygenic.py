@@ -17,10 +17,13 @@ from cohortrisk.models.binding import match_model, require_coverage
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.panel import builtin_table
 from cohortrisk.models.protocol import DECIMALS, LACKING_CHANNEL, Verdict
+from cohortrisk.readers.chain import Chain
 from cohortrisk.readers.scoring_file import ScoringFile
 from cohortrisk.readers.text_codes import text_codes
-from cohortrisk.schemas.options import MatchOptions
+from cohortrisk.readers.variants import NO_SITE
+from cohortrisk.schemas.options import MatchOptions, ModelOptions
 
+_COMPLEMENTS = str.maketrans("ACGT", "TGCA")
 _SUM_CHANNEL, _FIRST_FACTOR_CHANNEL = 1, 2
 _EXTENSIONS = {".gz", ".zst", ".txt", ".tsv", ".csv", ".xlsx", ".xls", ".ods", ".parquet", ".score", ".weights"}
 # Half of the twelve misplaced weights, to two decimals, cannot be a coincidence.
@@ -53,10 +56,29 @@ def _refuse_missorted_grs2(source: ScoringFile) -> None:
         )
 
 
+def _lifted(query: Query, chain: Chain) -> Query:
+    """The query at the chain's target, unless it has positions there already, or none that the chain starts from."""
+    if any(placement.build and placement.build == chain.target for placement in query.placements):
+        return query
+    placement = next((p for p in query.placements if p.build == chain.source or None in (p.build, chain.source)), None)
+    if placement is None:
+        return query
+    sites, reversed_ = chain.lift(placement.sites)
+    is_snp = ((query.effect.str.len() == 1) & query.other.str.fullmatch(r"(.(/.)*)?")).to_numpy()
+    # On the other strand an indel is anchored at its other end, which the chain does not give.
+    sites[reversed_ & ~is_snp] = NO_SITE
+    turned = reversed_ & is_snp
+    effect, other = (
+        alleles.mask(turned, alleles[turned].str.upper().str.translate(_COMPLEMENTS))
+        for alleles in (query.effect, query.other)
+    )
+    return Query(query.ids, effect, other, [Placement(chain.target, sites)], query.effect_is_ref)
+
+
 class PolygenicScore:
     """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
 
-    def __init__(self, path: Path, ancestry: str | None = None) -> None:
+    def __init__(self, path: Path, options: ModelOptions) -> None:
         source = ScoringFile(path)
         # Only small files are GRS2, and the search would cost a genome-wide one seconds.
         if source.rows < 1_000:
@@ -64,8 +86,8 @@ class PolygenicScore:
         source.refuse_unsupported()
         self.path = path
         self.id = source.metadata.get("pgs_id") or _name_without_extensions(path)
-        self.fingerprint = files.fingerprint(files.content_fingerprint(path), ancestry)
-        self._values, self._frequencies = source.values(), source.frequencies(ancestry)
+        self.fingerprint = files.fingerprint(files.content_fingerprint(path), options.ancestry)
+        self._values, self._frequencies = source.values(), source.frequencies(options.ancestry)
         self._lines, self._factor_rows = source.table.frame.index.to_numpy(), source.factor_rows
         self._interactions, self._metadata, self._notes = source.interactions, source.metadata, source.notes
         self.query = Query(
@@ -75,6 +97,8 @@ class PolygenicScore:
             [Placement(*placement) for placement in source.placements()],
             np.full(len(source.ids), UNKNOWN, np.int8),
         )
+        if options.chain:
+            self.query = _lifted(self.query, Chain(files.locate(options.chain)))
         if not variant_weights(self._values, self._frequencies).any():
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
 

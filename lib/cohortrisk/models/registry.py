@@ -27,4 +27,4 @@ def load_model(name: str, options: ModelOptions) -> Model:
     path = files.locate(name)
     if not path.is_file():
         raise InputError(f"{name}: is neither a scoring file nor a built-in model ({', '.join(builtin_names())}).")
-    return PolygenicScore(path, options.ancestry)
+    return PolygenicScore(path, options)

@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numba import njit
 
+from cohortrisk.errors import InputError
+from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.packing import MISSING_CALL
 from cohortrisk.readers.variants import POOLED
+from cohortrisk.schemas.options import ReadOptions
 
 # Exact for the two to four decimals that imputation programs write.
 DENOMINATOR = 10_000
 NO_SECOND_ALLELE = -2
+# What ALT holds where a record only says that people have the reference allele.
+REFERENCE_ONLY = ("", "<NON_REF>", "<*>")
 _ROUNDING = 0.03
 
 
@@ -19,17 +25,37 @@ class RecordError(ValueError):
     """What is wrong with one record; the reader adds the file and the place."""
 
 
+def encoding_of(path: Path, fields: set[str], options: ReadOptions) -> Encoding:
+    """For a file that declares these per-person fields: dosages where it has any, unless they are declined."""
+    if fields & {"DS", "GP"} and not options.hard_calls:
+        return Encoding(DENOMINATOR, probabilities="GP" in fields)
+    if fields and "GT" not in fields:
+        wanted = "GT field. Leave out --hard-calls" if fields & {"DS", "GP"} else "GT, DS or GP field. Call genotypes"
+        raise InputError(f"{path}: has no {wanted}.")
+    return Encoding()
+
+
+def quiet(values: np.ndarray) -> np.ndarray:
+    """htslib and VCF Zarr mark missing values with signalling NaNs, which arithmetic would warn of."""
+    return np.where(np.isnan(values), np.nan, values)
+
+
 @njit(cache=True, nogil=True)
-def _count(alleles: np.ndarray, ploidy: int, low: int, high: int, haploid_copies: int, copies: np.ndarray) -> int:
+def _count(alleles: np.ndarray, ploidy: int, low: int, high: int, haploid: tuple[int, int], copies: np.ndarray) -> int:
     highest = 0
     for person in range(len(alleles)):
         first = alleles[person, 0]
         second = alleles[person, 1] if ploidy > 1 else NO_SECOND_ALLELE
         highest = max(highest, first, second)
         count = np.int64(low <= first <= high)
-        count = count * haploid_copies if second == NO_SECOND_ALLELE else count + (low <= second <= high)
+        count = haploid[0] + haploid[1] * count if second == NO_SECOND_ALLELE else count + (low <= second <= high)
         copies[person] = MISSING_CALL if first < 0 or second == -1 else count
     return highest
+
+
+def _haploid_line(alt_index: int, haploid_copies: int) -> tuple[int, int]:
+    """What a haploid call adds without the counted allele, and how much more with it."""
+    return (0, 2) if haploid_copies == 2 or alt_index == 0 else (int(alt_index == POOLED), 1)
 
 
 @cache
@@ -55,6 +81,7 @@ class Record:
     ploidy: int
     dosages: np.ndarray | None = None
     probabilities: np.ndarray | None = None
+    reference_depths: np.ndarray | None = None
 
     def calls(self, alt_index: int, haploid_copies: int) -> np.ndarray:
         """Copies by GT as uint8. Half a call, such as ``0/.``, is missing."""
@@ -64,9 +91,12 @@ class Record:
         if self.ploidy > 2 and (self.alleles[:, 2] != NO_SECOND_ALLELE).any():
             raise RecordError("a call has more than two alleles. Only haploid and diploid calls can be scored")
         low, high = (alt_index, alt_index) if alt_index > 0 else (1, self.alts)
-        highest = _count(self.alleles, self.ploidy, low, high, haploid_copies, copies)
+        highest = _count(self.alleles, self.ploidy, low, high, _haploid_line(alt_index, haploid_copies), copies)
         if highest > self.alts:
             raise RecordError(f"a call names allele {highest}, but ALT lists {self.alts}. Correct the record")
+        if self.reference_depths is not None:
+            # GATK writes 0/0 for a stretch where it saw no reads.
+            copies[self.reference_depths == 0] = MISSING_CALL
         return copies
 
     def expected(self, alt_index: int, haploid_copies: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,16 +104,16 @@ class Record:
         calls = self.calls(alt_index, haploid_copies)
         copies = np.where(calls == MISSING_CALL, np.nan, calls)
         heterozygous = np.full(self.people, np.nan)
-        haploid = self._haploid()
+        haploid, (start, step) = self._haploid(), _haploid_line(alt_index, haploid_copies)
         if self.probabilities is not None and self.alts:
             by_probabilities, heterozygous = self._from_probabilities(self.probabilities, alt_index, haploid)
-            by_probabilities[haploid] *= haploid_copies
+            by_probabilities[haploid] = start + step * by_probabilities[haploid]
             copies = np.where(np.isnan(by_probabilities), copies, by_probabilities)
         if self.dosages is not None and self.alts:
             stated = self._from_dosages(self.dosages, alt_index, haploid)
-            stated[haploid] *= haploid_copies
+            stated[haploid] = start + step * stated[haploid]
             copies = np.where(np.isnan(stated), copies, stated)
-        heterozygous[haploid] = copies[haploid] if haploid_copies == 1 else 0
+        heterozygous[haploid] = np.nan if step == 1 else 0
         # No distribution with this mean has more than the interpolated share; DS and GP are rounded apart.
         return copies, np.where(np.isnan(copies), np.nan, np.fmin(heterozygous, 1 - np.abs(copies - 1)))
 

@@ -1,6 +1,7 @@
 """Genome builds: their names, and what a VCF header proves about them."""
 
 import re
+from collections.abc import Iterable
 
 from cohortrisk.readers.variants import chromosome_code
 from cohortrisk.schemas.options import Build
@@ -34,6 +35,10 @@ def build_named(name: str) -> str | None:
 def build_in_header(header: str) -> Build | None:
     """The build whose chromosome lengths a VCF or .pvar header gives, if it gives those of just one."""
     contigs = re.findall(r"^##contig=<ID=([^,>]+).*?,length=(\d+)", header, re.MULTILINE)
-    stated = {(chromosome_code(name), int(length)) for name, length in contigs}
+    return build_of_lengths((name, int(length)) for name, length in contigs)
+
+
+def build_of_lengths(contigs: Iterable[tuple[str, int]]) -> Build | None:
+    stated = {(chromosome_code(name), length) for name, length in set(contigs)}
     builds = [build for build, lengths in _LENGTHS.items() if stated & set(enumerate(lengths, 1))]
     return builds[0] if len(builds) == 1 else None

@@ -24,7 +24,6 @@ class Header:
     encoding: Encoding
     build: Build | None = None
     simulated: bool = False
-    withdrawn: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
 
 

@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,13 @@ from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding, t
 from cohortrisk.readers.genotype_file import Header
 from cohortrisk.readers.plink_tables import PlinkFile
 from cohortrisk.readers.variants import POOLED, Sites, keep_wanted
+from cohortrisk.schemas.options import ReadOptions
 
 DENOMINATOR = 16384
 
-# From the format's specification: storage modes, and the bits of a record's type that announce dosages.
+# From the format's specification: storage modes, and the bits of a record's type that announce its content.
 _FIXED_WIDTH_CALLS, _FIXED_WIDTH_DOSAGES, _VARIABLE_WIDTH = (0x02,), (0x03, 0x04), (0x10, 0x11)
-_DOSAGE_BITS = 0x60
+_DOSAGE_BITS, _MULTIALLELIC_BIT = 0x60, 0x08
 _RECORDS_PER_BLOCK = 1 << 16
 _CALLS_READ_AT_ONCE = 1 << 19
 
@@ -38,43 +40,42 @@ class PgenFile(PlinkFile):
             raise InputError(f"{self.path}: is cut short or damaged ({cause}). Copy it again.") from None
 
     @cached_property
-    def _reader(self) -> pgenlib.PgenReader:
-        return pgenlib.PgenReader(bytes(self.path))
+    def _fingerprint(self) -> str:
+        return self.fingerprint()
 
     @cached_property
-    def _multiallelic_reader(self) -> pgenlib.PgenReader:
-        # Allele counts live in the .pvar, which is too slow to read in every task that has no use for them.
-        records = self._reader.get_variant_ct()
-        table = self.variants(None)
-        alleles = np.ones(records, np.uintp)
-        np.add.at(alleles, table["record"][table["alt_index"] != POOLED].to_numpy(), 1)
-        offsets = np.append(np.uintp(0), np.cumsum(alleles))
+    def _reader(self) -> pgenlib.PgenReader:
+        # Allele counts live in the .pvar, which is too slow to read for files that have no use for them.
+        multiallelic = self._record_types & _MULTIALLELIC_BIT
+        offsets = _allele_offsets(self.path, self._fingerprint) if multiallelic else None
         return pgenlib.PgenReader(bytes(self.path), allele_idx_offsets=offsets)
 
-    def _has_dosages(self) -> bool:
+    @cached_property
+    def _record_types(self) -> int:
+        """The bits of all records' types together. pgenlib does not tell, and misreads if it is not told."""
         with self.path.open("rb") as handle:
             magic, mode, records, _, layout = struct.unpack("<2sBIIB", handle.read(12))
             if magic != b"\x6c\x1b" or mode not in (*_FIXED_WIDTH_CALLS, *_FIXED_WIDTH_DOSAGES, *_VARIABLE_WIDTH):
                 raise InputError(f"{self.path}: is not a self-contained .pgen. Rewrite it with `plink2 --make-pgen`.")
-            if mode not in _VARIABLE_WIDTH or not 4 <= layout & 15 <= 7:
-                return mode in _FIXED_WIDTH_DOSAGES
-            starts = range(0, records, _RECORDS_PER_BLOCK)
+            if mode not in _VARIABLE_WIDTH or layout & 8:
+                return _DOSAGE_BITS * (mode in _FIXED_WIDTH_DOSAGES)
+            starts, whole_bytes, seen = range(0, records, _RECORDS_PER_BLOCK), layout & 4, 0
             handle.seek(8 * len(starts), 1)
             for start in starts:
                 count = min(_RECORDS_PER_BLOCK, records - start)
-                if (np.frombuffer(handle.read(count), np.uint8) & _DOSAGE_BITS).any():
-                    return True
+                types = np.frombuffer(handle.read(count if whole_bytes else -(-count // 2)), np.uint8)
+                seen |= int(np.bitwise_or.reduce(types))
                 lengths, allele_counts = (layout & 3) + 1, layout >> 4 & 3
                 handle.seek(count * (lengths + allele_counts) + (-(-count // 8) if layout >> 6 == 3 else 0), 1)
-        return False
+        return seen if whole_bytes else (seen | seen >> 4) & 15
 
     def header(self) -> Header:
         with self._translating_errors():
-            dosages = self._has_dosages() and not self.options.hard_calls
+            dosages = self._record_types & _DOSAGE_BITS and not self.options.hard_calls
             people = self._reader.get_raw_sample_ct()
             # A cut shows only on reading past it, and the wanted variants may all come before.
             last = self._reader.get_variant_ct() - 1
-            self._reader.read(last, np.empty(people, np.int8), allele_idx=0)
+            self._reader.read_alleles(last, np.empty(2 * people, np.int32))
         if people != len(self.people):
             raise InputError(
                 f"{self.path}: holds {people:,} people, but {self.sample_path.name} lists {len(self.people):,}. "
@@ -101,23 +102,48 @@ class PgenFile(PlinkFile):
         for start in range(0, len(records), step):
             some = records[start : start + step]
             calls = np.empty((len(some), people), np.int8)
-            self._reader.read_list(some["record"].astype(np.uint32), calls)
-            for row in np.flatnonzero(some["alt_index"] > 0):
-                calls[row] = self._copies_of_one_alt(some[row], people)
+            plain = some["alt_index"] == 0
+            if plain.any():
+                self._reader.read_list(some["record"][plain].astype(np.uint32), calls[: plain.sum()])
+            if not plain.all():
+                calls[plain] = calls[: plain.sum()].copy()
+            for row in np.flatnonzero(~plain):
+                calls[row] = self._copies_in_multiallelic(some[row], people)
             packed.append(CallBlock.of(calls).packed)
         return CallBlock(np.concatenate(packed), np.arange(len(records)), people)
 
     def _dosages(self, records: np.ndarray, people: int) -> DosageBlock:
         dosage, copies = np.empty((len(records), people), np.uint16), np.empty(people, np.float32)
         for row, record in enumerate(records):
-            if record["alt_index"] > 0:
-                copies[:] = self._copies_of_one_alt(record, people)
+            # The format has no dosages for multiallelic records.
+            if record["alt_index"] and self._is_multiallelic(record):
+                copies[:] = self._copies_in_multiallelic(record, people)
             else:
                 self._reader.read_dosages(int(record["record"]), copies)
             dosage[row] = to_fixed_point(np.where(copies < 0, np.nan, copies), DENOMINATOR)
         return DosageBlock(dosage, DENOMINATOR, people)
 
-    def _copies_of_one_alt(self, record: np.void, people: int) -> np.ndarray:
-        calls = np.empty(people, np.int8)
-        self._multiallelic_reader.read(int(record["record"]), calls, allele_idx=int(record["alt_index"]))
-        return calls
+    def _is_multiallelic(self, record: np.void) -> bool:
+        """Counting a haploid call once gives a record with one ALT a pooled row too."""
+        if self.options.haploid_copies == 2:
+            return True
+        offsets = _allele_offsets(self.path, self._fingerprint)
+        return offsets[record["record"] + 1] - offsets[record["record"]] > 2
+
+    def _copies_in_multiallelic(self, record: np.void, people: int) -> np.ndarray:
+        alleles = np.empty((people, 2), np.int32)
+        self._reader.read_alleles(int(record["record"]), alleles.ravel())
+        counted = alleles > 0 if record["alt_index"] == POOLED else alleles == record["alt_index"]
+        return np.where(alleles[:, 0] < 0, -9, counted.sum(axis=1))
+
+
+@lru_cache(maxsize=2)
+def _allele_offsets(path: Path, _fingerprint: str) -> np.ndarray:
+    """Where each record's alleles start, in a list of them all."""
+    with path.open("rb") as handle:
+        records = struct.unpack("<I", handle.read(7)[3:])[0]
+    alleles = np.ones(records, np.uintp)
+    for table in PgenFile(path, ReadOptions()).variant_batches(records, "holds"):
+        counted = table["record"][table["alt_index"] != POOLED].to_numpy()
+        np.add.at(alleles, counted[counted < records], 1)
+    return np.append(np.uintp(0), np.cumsum(alleles))

@@ -14,7 +14,7 @@ from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, GenotypeFile, Header
 from cohortrisk.readers.packing import MISSING_DOSAGE
 from cohortrisk.readers.table import Table
-from cohortrisk.readers.variants import LARGEST_POSITION, QUALITY_FIELDS, variant_table
+from cohortrisk.readers.variants import LARGEST_POSITION, POOLED, QUALITY_FIELDS, variant_table
 
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]
 _BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
@@ -120,10 +120,10 @@ class PlinkFile(GenotypeFile):
             raise InputError(f"{self.sample_path}: --haploid-copies 1 needs everyone's sex. Fill the SEX column.")
         dosages = block.as_dosages(1) if isinstance(block, CallBlock) else block
         men = np.ix_(rows, sex.isin(["1", "M"]).to_numpy())
-        values = dosages.dosage[men]
+        values, pooled = dosages.dosage[men], records["alt_index"][rows, None] == POOLED
         # A man cannot be heterozygous there, and PLINK treats such a hard call as missing.
         unusable = (values == MISSING_DOSAGE) | ((values == 1) & (dosages.denominator == 1))
-        dosages.dosage[men] = np.where(unusable, MISSING_DOSAGE, values // 2)
+        dosages.dosage[men] = np.where(unusable, MISSING_DOSAGE, values // 2 + pooled * dosages.denominator)
         return dosages if isinstance(block, DosageBlock) else CallBlock.of(dosages.dosage)
 
 

@@ -15,25 +15,31 @@ class RecordFile(GenotypeFile):
         """The record's place, for messages, and its fields."""
         raise NotImplementedError
 
+    def at(self, place: str, error: RecordError) -> InputError:
+        return InputError(f"{self.path}, record {place}: {error}.")
+
+    @staticmethod
+    def empty_dosages(rows: int, people: int, encoding: Encoding) -> DosageBlock:
+        heterozygous = np.empty((rows, people), np.uint16) if encoding.probabilities else None
+        return DosageBlock(np.empty((rows, people), np.uint16), encoding.denominator, people, heterozygous)
+
+    def fill(self, block: DosageBlock, row: int, record: Record, alt_index: int) -> None:
+        if block.denominator == 1:
+            block.dosage[row] = record.calls(alt_index, self.options.haploid_copies)
+            return
+        expected, one_copy = record.expected(alt_index, self.options.haploid_copies)
+        block.dosage[row] = to_fixed_point(expected, block.denominator)
+        if block.heterozygous is not None:
+            block.heterozygous[row] = to_fixed_point(one_copy, block.denominator)
+
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
-        shape = (len(records), people)
-        copies = np.empty(shape, np.uint8 if encoding.hard_calls else np.uint16)
-        heterozygous = np.empty(shape, np.uint16) if encoding.probabilities else None
-        current = None
+        block, current = self.empty_dosages(len(records), people, encoding), None
         for row, (chrom, key, alt_index) in enumerate(records[["chrom", "record", "alt_index"]].tolist()):
             if (chrom, key) != current:
                 current = chrom, key
                 place, record = self.record(chrom.decode(), key, people, encoding)
             try:
-                if encoding.hard_calls:
-                    copies[row] = record.calls(alt_index, self.options.haploid_copies)
-                    continue
-                expected, one_copy = record.expected(alt_index, self.options.haploid_copies)
+                self.fill(block, row, record, alt_index)
             except RecordError as error:
-                raise InputError(f"{self.path}, record {place}: {error}.") from None
-            copies[row] = to_fixed_point(expected, encoding.denominator)
-            if heterozygous is not None:
-                heterozygous[row] = to_fixed_point(one_copy, encoding.denominator)
-        if encoding.hard_calls:
-            return CallBlock.of(copies)
-        return DosageBlock(copies, encoding.denominator, people, heterozygous)
+                raise self.at(place, error) from None
+        return CallBlock.of(block.dosage) if encoding.hard_calls else block

@@ -30,14 +30,13 @@ from cohortrisk.readers.text_codes import BLANK, text_codes
 
 POOLED = -1
 NO_SITE = -1
-CHROMOSOME_X = 23
-CHROMOSOME_Y = 24
 LARGEST_POSITION = 2**31 - 1
 QUALITY_FIELDS = ("R2", "DR2", "INFO", "RSQ")
 
 _NAMED_CHROMOSOMES = {"X": 23, "XY": 23, "25": 23, "PAR1": 23, "PAR2": 23, "Y": 24, "M": 26, "MT": 26}
 _NO_ALLELE = ["", ".", "0", "<NON_REF>", "<*>"]
 _FIRST_OTHER_CONTIG = 100
+_MAY_BE_HAPLOID = (23, 24, 26)
 
 
 def chromosome_code(name: str) -> int:
@@ -106,6 +105,17 @@ def variant_table(
     return pd.concat([table, each]).sort_index(kind="stable", ignore_index=True)
 
 
+def with_ref_rows_where_haploid(table: pd.DataFrame) -> pd.DataFrame:
+    """If a haploid call counts once, copies of REF on X, Y and MT no longer follow from those of ALT.
+
+    Their records then get a pooled row too, which as always holds two less the copies of REF.
+    """
+    haploid = np.isin(chromosome_of(table["site"].to_numpy()), _MAY_BE_HAPLOID) & (table["alt_index"] == 0).to_numpy()
+    pooled = table[haploid].assign(alt_index=np.int16(POOLED))
+    table = table.assign(alt_index=table["alt_index"].mask(haploid, 1))
+    return pd.concat([pooled, table]).sort_index(kind="stable", ignore_index=True)
+
+
 def no_variants() -> pd.DataFrame:
     return variant_table(chrom=[], position=[], ids=[], ref=[], alt=[], record=[])
 
@@ -133,6 +143,14 @@ class Sites:
     def of(keys: Sequence[np.ndarray], ids: Sequence[np.ndarray]) -> "Sites":
         all_keys, all_ids = (distinct(np.concatenate([np.zeros(0, np.int64), *arrays])) for arrays in (keys, ids))
         return Sites(all_keys[all_keys != NO_SITE], all_ids[all_ids != BLANK])
+
+    def runs(self, chrom: str, gap: int) -> list[tuple[int, int]]:
+        """The first and last position of each run of wanted sites on a chromosome, split where they are far apart."""
+        code = chromosome_code(chrom)
+        start, end = np.searchsorted(self.keys, [code << 32, code + 1 << 32])
+        positions = position_of(self.keys[start:end])
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) > gap) + 1)
+        return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
 
     def wants(self, table: pd.DataFrame) -> np.ndarray:
         """Rows that may be a wanted variant. Trimming moves an indel along its REF; arrays name it one base on."""

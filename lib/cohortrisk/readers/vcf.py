@@ -14,7 +14,7 @@ import pandas as pd
 
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
-from cohortrisk.readers.alleles_to_copies import DENOMINATOR, Record
+from cohortrisk.readers.alleles_to_copies import REFERENCE_ONLY, Record, encoding_of, quiet
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, Header
@@ -25,17 +25,13 @@ from cohortrisk.readers.variants import (
     QUALITY_FIELDS,
     Sites,
     as_text,
-    chromosome_code,
     chromosome_name,
-    chromosome_of,
     keep_wanted,
-    position_of,
     variant_table,
 )
 
 _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_REFERENCE_BLOCK: tuple[list[str], ...] = (["<NON_REF>"], ["<*>"], [])
 _USUAL_COMPRESSION = 20
 _BATCH_RECORDS = 200_000
 # In an indexed file a record's key is its position and its rank among the records there; otherwise its rank in the file.
@@ -91,7 +87,7 @@ class VcfFile(RecordFile):
             if not names.is_unique:
                 return f"names the sample {listed(names[names.duplicated()].unique())} twice. Give each its own id."
         return (
-            "has no readable VCF header. It must start with ##fileformat and have a tab-separated #CHROM line; "
+            "has no readable VCF header: it is cut short, or lacks ##fileformat or a tab-separated #CHROM line. "
             "`bcftools view` shows what is wrong."
         )
 
@@ -124,14 +120,7 @@ class VcfFile(RecordFile):
             raise InputError(f"{self.path}: lists sites but no people. Give a file with genotypes.")
         text = source.raw_header
         fields = set(re.findall(r"^##FORMAT=<ID=(\w+)", text, re.MULTILINE))
-        encoding = Encoding()
-        if fields & {"DS", "GP"} and not self.options.hard_calls:
-            encoding = Encoding(DENOMINATOR, probabilities="GP" in fields)
-        elif fields and "GT" not in fields:
-            wanted = (
-                "GT field. Leave out --hard-calls" if fields & {"DS", "GP"} else "GT, DS or GP field. Call genotypes"
-            )
-            raise InputError(f"{self.path}: has no {wanted}.")
+        encoding = encoding_of(self.path, fields, self.options)
         stale = self._index is None and any(self.path.parent.glob(self.path.name + ".[ct][sb]i"))
         notes = [f"The index of {self.path.name} is older than the file, so it was not used."] if stale else []
         return Header(as_text(source.samples), encoding, build_in_header(text), SIMULATED_MARK in text, notes=notes)
@@ -168,18 +157,17 @@ class VcfFile(RecordFile):
         if not self.indexed:
             return self.variants(sites)
         source = self._open(genotypes=False)
-        return keep_wanted(self._tables(source, self._search(source, sites.keys)), sites)
+        return keep_wanted(self._tables(source, self._search(source, sites)), sites)
 
-    def _search(self, source: cyvcf2.VCF, keys: np.ndarray) -> Keyed:
+    def _search(self, source: cyvcf2.VCF, sites: Sites) -> Keyed:
         usual = [prefix + chromosome_name(code) for code in range(1, 27) for prefix in ("", "chr") if code != 25]
         for chrom in dict.fromkeys([*source.seqnames, *usual]):
             found = dict(islice(self._region(source, chrom, 1), 1))
-            positions = position_of(keys[chromosome_of(keys) == chromosome_code(chrom)])
-            if found and len(positions):
-                for run in np.split(positions, np.flatnonzero(np.diff(positions) > _NEARBY_BASES) + 1):
-                    records = list(self._region(source, chrom, run[0], run[-1] + 1))
-                    found |= {key: record for key, record in records if run[0] <= record.POS}
-                    for start in {record.POS for _, record in records if run[0] > record.POS}:
+            if found:
+                for first, last in sites.runs(chrom, _NEARBY_BASES):
+                    records = list(self._region(source, chrom, first, last + 1))
+                    found |= {key: record for key, record in records if first <= record.POS}
+                    for start in {record.POS for _, record in records if first > record.POS}:
                         here = self._region(source, chrom, start, start)
                         found |= {key: record for key, record in here if start == record.POS}
                 # A search ends in silence at a damaged block, but the file then stays unreadable.
@@ -192,10 +180,10 @@ class VcfFile(RecordFile):
         quality_field = next((name for name in QUALITY_FIELDS if name in declared), None)
 
         def describe(key: int, record: Any) -> tuple[Any, ...]:
-            alts = record.ALT
-            span = record.end - record.start if alts in _REFERENCE_BLOCK and record.INFO.get("END") else 0
+            alts = ",".join(record.ALT)
+            span = record.end - record.start if alts in REFERENCE_ONLY and record.INFO.get("END") else 0
             quality = _lowest(record.INFO.get(quality_field)) if quality_field else np.nan
-            return record.CHROM, record.POS, record.ID or "", record.REF, ",".join(alts), key, span, quality
+            return record.CHROM, record.POS, record.ID or "", record.REF, alts, key, span, quality
 
         while batch := [describe(*keyed) for keyed in islice(records, _BATCH_RECORDS)]:
             names = ("chrom", "position", "ids", "ref", "alt", "record", "span", "quality")
@@ -222,19 +210,16 @@ class VcfFile(RecordFile):
         record = self._find(chrom, key)
         place, fields = f"{chrom}:{record.POS}", record.FORMAT
         alleles = record.genotype.array() if "GT" in fields else None
-        if alleles is not None and record.ALT in _REFERENCE_BLOCK and "DP" in fields:
-            # GATK writes 0/0 for a stretch where it saw no reads.
-            alleles[record.format("DP")[:, 0] == 0] = -1
+        depths = record.format("DP")[:, 0] if "DP" in fields and ",".join(record.ALT) in REFERENCE_ONLY else None
         numbers = {}
         for name in ("DS", "GP") if not encoding.hard_calls else ():
             if name in fields:
                 values = record.format(name)
                 if values is None or values.dtype.kind != "f":
                     raise InputError(f"{self.path}: {name} is not declared as Float. Correct its ##FORMAT line.")
-                # htslib marks missing values with signalling NaNs, which arithmetic would warn of.
-                numbers[name] = np.where(np.isnan(values), np.nan, values)
+                numbers[name] = quiet(values)
         ploidy = 0 if alleles is None else alleles.shape[1] - 1
-        return place, Record(people, len(record.ALT), alleles, ploidy, numbers.get("DS"), numbers.get("GP"))
+        return place, Record(people, len(record.ALT), alleles, ploidy, numbers.get("DS"), numbers.get("GP"), depths)
 
 
 def _lowest(quality: Any) -> float:

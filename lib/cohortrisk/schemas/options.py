@@ -44,6 +44,7 @@ class ReadOptions(SampleOptions):
     """How genotype files are read."""
 
     build: Build | None = Field(None, description="The genome build of the genotypes, if the files do not prove it.")
+    sample: Annotated[str | None, IsPath] = Field(None, description="The .sample file that names a BGEN's people.")
     hard_calls: bool = Field(False, description="Use hard calls even where there are dosages.")
     haploid_copies: Literal[1, 2] = Field(2, description="The copies that a haploid call counts for, as on a man's X.")
 
@@ -57,6 +58,12 @@ class MatchOptions(Spec):
     strand: Literal["auto", "forward"] = Field(
         "auto", description="forward states that the genotypes are on the forward strand."
     )
+    absent_as_reference: bool = Field(
+        False, description="Take a site with no record as reference in everyone, as in a variants-only VCF."
+    )
+    fasta: Annotated[str | None, IsPath] = Field(
+        None, description="The reference genome, to tell a scoring file's REF where the genotypes have no record."
+    )
     min_coverage: Share = Field(0.75, description="The share of a model that the cohort, and each person, must have.")
     min_quality: Share = Field(0, description="Treat variants below this imputation quality (R2, DR2, INFO) as absent.")
 
@@ -64,6 +71,9 @@ class MatchOptions(Spec):
 class ModelOptions(Spec):
     """How models are loaded."""
 
+    chain: Annotated[str | None, IsPath] = Field(
+        None, description="A UCSC chain file that lifts scoring files to the genotypes' build."
+    )
     ancestry: str | None = Field(
         None, description="Which of a scoring file's frequency columns to use, such as European."
     )

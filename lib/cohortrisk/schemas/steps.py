@@ -73,7 +73,7 @@ class Score(ReadsGenotypes):
 
     run: Literal["score"] = "score"
     models: Annotated[list[str], OneOrMore, IsModel] = Field(
-        min_length=1, description="A built-in model or a scoring file."
+        min_length=1, description="A built-in model, a scoring file, or a PGS Catalog id."
     )
     format: Literal["parquet", "tsv"] = Field("parquet", description="tsv writes each table as text too.")
 

@@ -16,6 +16,8 @@ from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.inputs import open_genotypes
 from cohortrisk.store.joined import JoinedGenotypes
 
+# In place of a file's number, for a row in which everyone has the reference allele.
+ALL_REFERENCE = -1
 _BLOCK_BYTES = 4 << 20
 # The kernel takes 32 hard-called variants at a time, however many people there are.
 _CALLS_STEP, _DOSAGE_STEP = 32, 4
@@ -76,7 +78,8 @@ class BlockReader:
         for start, stop in pairwise(np.searchsorted(records["row"], self.windows(records))):
             some = records[start:stop]
             rows = int(some["row"][-1] - some["row"][0] + 1)
-            if rows == len(some) and (some["file"] == some["file"][0]).all() and not some["swapped"].any():
+            one_file = (some["file"] == some["file"][0]).all() and some["file"][0] != ALL_REFERENCE
+            if rows == len(some) and one_file and not some["swapped"].any():
                 yield self._read(some)
             else:
                 yield self._combine(some, rows)
@@ -108,7 +111,11 @@ class BlockReader:
         denominator, shape = self.encoding.denominator, (rows, self.people)
         lowest, highest = np.full(shape, MISSING_DOSAGE, np.uint16), np.zeros(shape, np.uint16)
         heterozygous = np.full(shape, MISSING_DOSAGE, np.uint16) if self.encoding.probabilities else None
-        for file in np.unique(records["file"]):
+        assumed = records["row"][records["file"] == ALL_REFERENCE] - records["row"][0]
+        lowest[assumed] = 0
+        if heterozygous is not None:
+            heterozygous[assumed] = 0
+        for file in np.setdiff1d(records["file"], ALL_REFERENCE):
             some = records[records["file"] == file]
             some = some[np.lexsort((some["alt_index"], some["record"]))]
             block = self._read(some).as_dosages(denominator)

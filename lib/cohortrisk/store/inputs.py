@@ -17,6 +17,8 @@ from cohortrisk.store.root import check_store, is_store
 _READERS = {
     ".pgen": "pgen.PgenFile",
     ".bed": "bed.BedFile",
+    ".bgen": "bgen.BgenFile",
+    ".vcz": "vcf_zarr.VcfZarrFile",
     **dict.fromkeys((".vcf", ".vcf.gz", ".vcf.bgz", ".gvcf", ".gvcf.gz", ".bcf"), "vcf.VcfFile"),
 }
 _COMPANIONS = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}

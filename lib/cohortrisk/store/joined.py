@@ -50,13 +50,19 @@ class JoinedGenotypes:
         self.encoding = Encoding.covering(header.encoding for header in self.headers)
         self.simulated = any(header.simulated for header in self.headers)
         self.build = self._build()
-        self.haploid_copies = min(file.haploid_copies() for file in self.files)
+        self.haploid_copies, *others = {file.haploid_copies() for file in self.files}
+        if others:
+            raise InputError(
+                f"{self.name}: a store was imported with --haploid-copies 1. Pass it for the other inputs too."
+            )
         ids = [_usable_ids(file.path, header) for file, header in zip(self.files, self.headers, strict=True)]
+        withdrawn = max(len(header.samples) - len(usable) for header, usable in zip(self.headers, ids, strict=True))
+        self.notes += [f"Left out: {withdrawn:,} withdrawn, with negative ids."] * bool(withdrawn)
         everyone = ids[0]
         if not all(others.equals(everyone) for others in ids[1:]):
             everyone = pd.concat(ids).drop_duplicates()
         self.samples = everyone[chosen_people(everyone, options)].reset_index(drop=True)
-        self.left_out = len(everyone) - len(self.samples)
+        self.left_out = withdrawn + len(everyone) - len(self.samples)
         # For each file, its column for each of the cohort's people, or -1; None where they are the same.
         self.columns = [
             None if header.samples.equals(self.samples) else _columns(usable, self.samples)
@@ -85,12 +91,12 @@ class JoinedGenotypes:
         return only if isinstance(only, GenotypeStore) and len(self.files) == 1 and self.columns[0] is None else None
 
     def fingerprint(self) -> str:
-        lists = [files.content_fingerprint(files.locate(name)) if name else None for name in self._sample_lists()]
-        options = self.options.model_dump(include=set(ReadOptions.model_fields) - set(SampleOptions.model_fields))
+        lists = [
+            files.content_fingerprint(files.locate(name)) if name else None
+            for name in (self.options.keep, self.options.remove)
+        ]
+        options = self.options.model_dump(include=set(ReadOptions.model_fields) - {"keep", "remove", "sample"})
         return files.fingerprint([file.fingerprint() for file in self.files], options, lists)
-
-    def _sample_lists(self) -> list[str | None]:
-        return [self.options.keep, self.options.remove]
 
     def join_variants(self, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray]:
         """The cohort's variant table, and the records that each of its rows is read from, in the order of the rows.
@@ -165,7 +171,11 @@ def _share_a_site(tables: Sequence[pd.DataFrame]) -> bool:
 
 
 def _usable_ids(path: Path, header: Header) -> pd.Series:
-    ids = header.samples if header.withdrawn is None else header.samples[~header.withdrawn]
+    """UK Biobank gives those who withdraw a negative id, so where all ids are whole numbers those are left out."""
+    ids = header.samples
+    negative = ids.str.startswith("-")
+    if negative.any() and ids.str.fullmatch(r"-?\d+").all():
+        ids = ids[~negative]
     if not ids.is_unique:
         raise InputError(
             f"{path}: names the sample {listed(ids[ids.duplicated()].unique())} twice. Give each its own id."

@@ -80,9 +80,9 @@ def run(spec: Import, context: StepContext) -> Record:
     check_destination(store)
     writer.finish_commit(store)
     cohort, models = JoinedGenotypes(spec.sources, spec), require_models(spec.for_models, spec)
-    chunking = spec.chunk_samples, spec.chunk_variants
+    options = spec.chunk_samples, spec.chunk_variants, spec.chain and files.quick_fingerprint(files.locate(spec.chain))
     fingerprint = files.fingerprint(
-        STORE_FORMAT_VERSION, cohort.fingerprint(), [m.fingerprint for m in models], chunking
+        STORE_FORMAT_VERSION, cohort.fingerprint(), [m.fingerprint for m in models], options
     )
     if existing := _existing_import(store, spec):
         # A command with --overwrite imports afresh, which is how a damaged store is mended.

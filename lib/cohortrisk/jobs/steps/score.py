@@ -20,6 +20,7 @@ from cohortrisk.jobs.score_plan import ScorePlan, merge_sums, piece_count, score
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import KEY_TAG_MISSING, NO_FREQUENCY, TOO_MUCH_MISSING, BoundModel, ModelRefusedError
+from cohortrisk.readers.variants import NO_SITE
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.report.export import write_tables
 from cohortrisk.schemas.steps import Score
@@ -154,6 +155,9 @@ def run(spec: Score, context: StepContext) -> Record:
     context.stage("matching")
     bound = _bind(inputs, refused, context)
     plan = ScorePlan(cohort, list(bound.values()), inputs.records, spec.tasks)
+    # A row that only says "reference" names no variant whose frequency could be kept.
+    estimated = plan.fills_from_cohort & (inputs.index.sites != NO_SITE) & (inputs.index.table["span"] == 0).to_numpy()
+    estimated |= plan.fills_from_cohort & (inputs.index.table["id"] != "").to_numpy()
     totals, needs_frequencies = _Totals(plan, bound), plan.fills_from_cohort.any()
     plan.save(context.work / "plan", inputs.frequencies() if needs_frequencies else np.zeros(len(inputs.index.table)))
     blocks = range(len(cohort.whole_store.blocks)) if cohort.whole_store else [None]
@@ -171,9 +175,9 @@ def run(spec: Score, context: StepContext) -> Record:
     write_tables(context.staging / "scores", totals.tables(parts), formats, metadata)
     logs = {id_: model.log for id_, model in bound.items()}
     write_tables(context.staging / "match_log", _log_tables(logs, cohort.simulated), formats)
-    if needs_frequencies and inputs.estimates_frequencies:
-        rows, recorded = np.flatnonzero(plan.fills_from_cohort), inputs.recorded_counts()
-        counts = totals.counts[plan.fills_from_cohort[plan.rows]] if recorded is None else recorded[rows]
+    if estimated.any() and inputs.estimates_frequencies:
+        rows, recorded = np.flatnonzero(estimated), inputs.recorded_counts()
+        counts = totals.counts[estimated[plan.rows]] if recorded is None else recorded[rows]
         facts = {"build": cohort.build, "people": len(cohort.samples), "simulated": cohort.simulated}
         Reference.of_cohort(inputs.index.table.iloc[rows], counts, **facts).save(context.staging / "reference")
     notes = cohort.notes + [note for facts in described.values() for note in facts.get("notes", [])]

@@ -1,0 +1,28 @@
+# A scheduler and workers that share ./data, which must be writable by user 1000. No port is published.
+#   docker compose up --detach --scale worker=4
+#   docker compose run --rm client submit job.yaml --cluster /cluster/main --detach
+x-cohortrisk: &cohortrisk
+  image: cohortrisk:0.1.0
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  init: true
+  volumes: [./data:/data, cluster:/cluster]
+
+services:
+  scheduler:
+    <<: *cohortrisk
+    command: [cluster, start, /cluster/main, --workers, "0", --host, scheduler, --foreground]
+    healthcheck:
+      test: [CMD, test, -f, /cluster/main/cluster.json]
+      interval: 2s
+  worker:
+    <<: *cohortrisk
+    command: [cluster, join, /cluster/main]
+    restart: on-failure
+    depends_on:
+      scheduler: {condition: service_healthy}
+  client:
+    <<: *cohortrisk
+    profiles: [client]
+
+volumes:
+  cluster:

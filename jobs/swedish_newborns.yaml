@@ -1,0 +1,1 @@
+../lib/cohortrisk/jobs/swedish_newborns.yaml
