@@ -36,7 +36,7 @@ def cli(*arguments, code=0, **options):
     """Run the installed command."""
     result = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
     assert "Traceback" not in result.stderr, result.stderr
-    assert result.returncode == code, result.stderr
+    assert result.returncode == code, result.stderr + result.stdout
     return result
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import uuid
@@ -13,6 +14,7 @@ import pytest
 from helpers import COMMAND, Cohort, cli, cli_json, close, tool, wait_for, write_weights
 
 import cohortrisk
+from cohortrisk import files
 
 pytestmark = pytest.mark.slow
 
@@ -101,8 +103,8 @@ def slurm(daemon, tmp_path, monkeypatch):
     ]
     (tmp_path / "slurm.conf").write_text("\n".join(settings) + "\n")
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
-    files = [f"--{name}-file={tmp_path}/munge.{name}" for name in ("key", "pid", "seed", "log")]
-    daemon("munged", "--foreground", "--force", f"--socket={tmp_path}/munge", *files)
+    paths = [f"--{name}-file={tmp_path}/munge.{name}" for name in ("key", "pid", "seed", "log")]
+    daemon("munged", "--foreground", "--force", f"--socket={tmp_path}/munge", *paths)
     wait_for((tmp_path / "munge").exists)
     daemon("slurmctld", "-D")
     daemon("slurmd", "-D")
@@ -117,7 +119,15 @@ def test_slurm_workers_come_for_a_detached_job_and_go_with_the_cluster(slurm, sl
     profile, cluster, run = tmp_path / "slurm.yaml", tmp_path / "a cluster", tmp_path / "run"
     profile.write_text(
         json.dumps(
-            {"kind": "slurm", "workers": 2, "memory": "2GB", "walltime": "00:10:00", "host": "127.0.0.1", **scheduler}
+            {
+                "kind": "slurm",
+                "workers": 2,
+                "memory": "2GB",
+                "walltime": "00:10:00",
+                "host": "127.0.0.1",
+                "interface": "lo",
+                **scheduler,
+            }
         )
     )
     cli("cluster", "start", cluster, "--profile", profile)
@@ -164,7 +174,9 @@ def bucket(daemon, tmp_path, monkeypatch):
         "-dir=weed",
         "-s3.config=s3.json",
         "-master.volumeSizeLimitMB=64",
-        *WEED_MORE,
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        "-volume.max=20",
         *options,
     )
     endpoint = f"http://127.0.0.1:{ports['s3']}"
@@ -202,7 +214,7 @@ def test_a_store_and_a_run_on_s3(bucket, own_cluster, background, tmp_path):
     job.write_text(json.dumps({"out": run, "steps": steps}))
     local = background("submit", job)
     assert "importing" in local.stderr.readline()
-    local.send_signal(19)
+    local.send_signal(signal.SIGSTOP)
     assert "another run" in cli("submit", job, code=2).stderr
     local.kill()
     local.wait()
@@ -212,8 +224,6 @@ def test_a_store_and_a_run_on_s3(bucket, own_cluster, background, tmp_path):
     close(pd.read_parquet(f"{run}/scores/scores.parquet")["w"], cohort.slow_scores(cohort.weights()))
     close(cohortrisk.open_cohort(f"{bucket}/store").call_dosage, cohort.copies)
     assert {step["state"] for step in cohortrisk.submit(job)["steps"]} == {"reused"}
-    from cohortrisk import files
-
     files.remove(next(files.locate(f"{bucket}/store").glob("genotypes/segments/*/1/call_packed/c/0/1")))
     assert (
         "is missing"

@@ -57,8 +57,12 @@ def move(source: Path, target: Path) -> None:
     """Rename a file or folder within one disk or bucket."""
     if is_local(source):
         source.replace(target)
-    else:
-        cast(Any, source).fs.mv(cast(Any, source).path, cast(Any, target).path, recursive=source.is_dir())
+        return
+    storage, old, new = cast(Any, source).fs, cast(Any, source).path, cast(Any, target).path
+    # Objects alone: a recursive move would try to copy the folders between them too.
+    names = storage.find(old)
+    storage.copy(names, [new + name.removeprefix(old) for name in names])
+    storage.rm(names)
 
 
 def remove(path: Path) -> None:

@@ -48,7 +48,8 @@ def connect(cluster: str) -> Iterator[Client]:
             )
         security = folder.security()
     # A lost connection is reported once, by us.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for logger in ("distributed.client", "distributed.batched"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     with dask.config.set({"distributed.comm.timeouts.connect": _CONNECT_SECONDS}), warnings.catch_warnings():
         warnings.simplefilter("ignore", VersionMismatchWarning)
         try:

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from distributed.comm import get_address_host
+from distributed.utils import get_ip
 from pydantic import TypeAdapter
 
 from cohortrisk import files, locks
@@ -162,6 +164,8 @@ def join(path: Path, *, workers: int, threads: int, host: str | None, lifetime: 
     folder = _existing(path)
     with connect(str(path)) as client:
         address = client.scheduler.address
+    # Dask would listen on every interface; the one that leads to the scheduler is enough.
+    host = host or get_ip(get_address_host(address))
     command = [
         sys.executable,
         "-m",

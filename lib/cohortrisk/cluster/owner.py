@@ -33,7 +33,6 @@ async def _local_cluster(profile: LocalProfile, folder: ClusterFolder) -> Any:
         dashboard_address=LOOPBACK,
         worker_dashboard_address=LOOPBACK,
         scheduler_kwargs={"dashboard": profile.dashboard},
-        dashboard=False,
         # The worker that drives a detached job may need more than an even share, and the kernel guards the total.
         memory_limit=0,
         asynchronous=True,

@@ -53,6 +53,7 @@ async def slurm_cluster(profile: SlurmProfile, folder: ClusterFolder) -> Any:
         worker_extra_args=[
             *(f"{option} {shlex.quote(str(path))}" for option, path in keys.items()),
             f"--no-dashboard --dashboard-address {LOOPBACK} --lifetime {lifetime}s --lifetime-stagger {stagger}s",
+            *([f"--interface {shlex.quote(profile.interface)}"] if profile.interface else []),
         ],
         protocol="tls://",
         security=folder.security(),

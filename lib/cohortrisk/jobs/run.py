@@ -69,26 +69,36 @@ def _explain(error: BaseException) -> str:
     return str(error) if isinstance(error, CohortriskError) else f"{type(error).__name__}: {error}"
 
 
+def _run_steps(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
+    """A refused model does not stop the job, whose other models go on; it is the error at the end."""
+    records, refusals = {}, list[str]()
+    for (name, spec), step in zip(job.steps.items(), progress.status.steps, strict=True):
+        progress.step, step.state, started = step, "running", time.monotonic()
+        with ExitStack() as exits:
+            context = StepContext(spec, step, compute, progress, exits)
+            context.stage("starting")
+            try:
+                records[name] = step_module(spec).run(spec, context)
+            except InputError as error:
+                raise InputError("\n".join([*refusals, f"Step {name}: " * (len(job.steps) > 1) + str(error)])) from None
+        step.state, step.stage = "reused" if step.state == "reused" else "finished", ""
+        step.seconds = round(time.monotonic() - started, 2)
+        refusals += records[name].get("refused", {}).values()
+        for message in (*records[name].get("notes", []), f"{step.state} in {step.seconds} s"):
+            context.log(message)
+    if refusals:
+        raise InputError("\n".join([*refusals, f"The other models finished, and their results are in {job.out}."]))
+    return records
+
+
 def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
-    run, status, records = progress.run, progress.status, {}
+    run, status = progress.run, progress.status
     try:
         run.append_log(f"started on {status.owner['host']} as process {status.owner['pid']}")
         status.state = "running"
         progress.report()
         compute.check([run.job, *paths_for_workers(job, detached="key" in status.owner)], progress)
-        for (name, spec), step in zip(job.steps.items(), status.steps, strict=True):
-            progress.step, step.state, started = step, "running", time.monotonic()
-            with ExitStack() as exits:
-                context = StepContext(spec, step, compute, progress, exits)
-                context.stage("starting")
-                records[name] = step_module(spec).run(spec, context)
-            step.state, step.stage = "reused" if step.state == "reused" else "finished", ""
-            step.seconds = round(time.monotonic() - started, 2)
-            for message in (*records[name].get("notes", []), f"{step.state} in {step.seconds} s"):
-                context.log(message)
-        refusals = [reason for record in records.values() for reason in record.get("refused", {}).values()]
-        if refusals:
-            raise InputError("\n".join([*refusals, f"The other models finished, and their results are in {run.path}."]))
+        records = _run_steps(job, compute, progress)
     except BaseException as error:
         _record_failure(progress, error)
         raise

@@ -32,7 +32,8 @@ OneOrMore = _OneOrMore(_as_list)
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+    # Defaults are validated, so that a specification has the same fingerprint after it has been saved and read back.
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True, allow_inf_nan=False)
 
 
 class SampleOptions(Spec):

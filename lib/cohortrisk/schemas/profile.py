@@ -39,6 +39,7 @@ class SlurmProfile(_OwnedProfile):
     workers_per_job: int = Field(1, ge=1, description="Worker processes in each Slurm job.")
     memory: str = Field("8GB", description="Memory for each Slurm job.")
     walltime: WallTime = Field("04:00:00", description="Each Slurm job's limit; workers retire shortly before it.")
+    interface: str | None = Field(None, description="The network interface that workers listen on, such as ib0.")
     partition: str | None = None
     account: str | None = None
     directives: list[str] = Field([], description="More options for sbatch, such as --qos=long.")

@@ -1,0 +1,56 @@
+"""Timing whole processes in turn."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+COHORTRISK = str(Path(sys.executable).parent / "cohortrisk")
+CORES = len(os.sched_getaffinity(0))
+
+Command = Sequence[object]
+
+
+@dataclass
+class Timing:
+    seconds: float
+    peak_mb: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s" + f", {self.peak_mb:,.0f} MB" * bool(self.peak_mb)
+
+
+def run(command: Command) -> Timing:
+    """The peak is that of the largest process. GNU time takes it, since a child of ours would inherit our own."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        started = time.perf_counter()
+        done = subprocess.run(["time", "-f%M", f"-o{peak.name}", *map(str, command)], capture_output=True, text=True)
+        seconds = time.perf_counter() - started
+        if done.returncode:
+            raise SystemExit(f"{' '.join(map(str, command))}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        return Timing(seconds, int(peak.read()) / 1024)
+
+
+def in_turn(commands: Sequence[Command], outputs: Sequence[Path], repeats: int) -> list[Timing]:
+    """Median times, after a round that warms the cache. A command's output is deleted before it runs."""
+    rounds = []
+    for _ in range(repeats + 1):
+        rounds.append([])
+        for command, output in zip(commands, outputs, strict=True):
+            shutil.rmtree(output, ignore_errors=True)
+            rounds[-1].append(run(command))
+    return [
+        Timing(statistics.median(timing.seconds for timing in timings), max(timing.peak_mb for timing in timings))
+        for timings in zip(*rounds[1:], strict=True)
+    ]
+
+
+def report(work: str, ours: Timing, peer_name: str = "", peer: Timing | None = None) -> None:
+    against = f"{peer_name}: {peer} | {peer.seconds / ours.seconds:.1f}x" if peer else " | "
+    print(f"| {work} | {ours} | {against} |", flush=True)

@@ -1,0 +1,313 @@
+"""Runs cohortrisk and its peers in turn on the same cores, checks that they agree, and prints a Markdown table.
+
+    python benchmarks/run.py [CASE ...] [--folder DIR] [--people N] [--variants N] [--repeats N]
+
+Inputs are made once and kept in the folder. Run it on a quiet machine.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measure import COHORTRISK, CORES, Timing, in_turn, report, run
+from sklearn.metrics import roc_auc_score
+
+from cohortrisk.evaluation.discrimination import auc_with_interval
+
+PLINK = ["plink2", "--threads", CORES]
+
+
+class Benchmarks:
+    def __init__(self, folder: Path, people: int, variants: int, repeats: int) -> None:
+        self.folder, self.people, self.variants, self.repeats = folder, people, variants, repeats
+        self.ours, self.theirs = folder / "ours", folder / "theirs"
+
+    def _made(self, path: Path, *commands: list) -> Path:
+        for command in commands if not path.exists() else ():
+            run(command)
+        return path
+
+    def _cohort(self, people: int, variants: int, *, dosages: bool = False) -> Path:
+        """The prefix of a random .pgen with 0.5% missing calls, its frequencies and 16 sets of weights."""
+        prefix = self.folder / f"{'dosages' if dosages else 'calls'}_{people}x{variants}"
+        kinds = ["0", "acgt", "dosage-freq=1"] if dosages else ["0.005", "acgt"]
+        make = [*PLINK, "--dummy", people, variants, *kinds, "--seed", 1, "--make-pgen", "--out", prefix]
+        if not prefix.with_suffix(".weights").exists():
+            run(make)
+            table = pd.read_csv(prefix.with_suffix(".pvar"), sep="\t")
+            # Spread along the chromosome as real variants are.
+            table["POS"] = 1 + table.index * (200_000_000 // variants)
+            table.to_csv(prefix.with_suffix(".pvar"), sep="\t", index=False)
+            run([*PLINK, "--pfile", prefix, "--freq", "--out", prefix])
+            weights = np.random.default_rng(1).normal(size=(variants, 16)).round(6)
+            names = {
+                "ID": "rsID",
+                "#CHROM": "chr_name",
+                "POS": "chr_position",
+                "ALT": "effect_allele",
+                "REF": "other_allele",
+            }
+            rows = table[list(names)].rename(columns=names)
+            for number in range(16):
+                rows.assign(effect_weight=weights[:, number]).to_csv(f"{prefix}_{number}.txt", sep="\t", index=False)
+            both = pd.concat([table[["ID", "ALT"]], pd.DataFrame(weights)], axis=1)
+            both.to_csv(prefix.with_suffix(".weights"), sep="\t", index=False, header=False)
+        return prefix
+
+    def _store(self, prefix: Path) -> Path:
+        store = prefix.with_suffix(".zarr")
+        return self._made(store, [COHORTRISK, "import", "genotypes", f"{prefix}.pgen", "--to", store])
+
+    def _exported(self, prefix: Path, suffix: str, *how: str) -> Path:
+        return self._made(Path(f"{prefix}.{suffix}"), [*PLINK, "--pfile", prefix, *how, "--out", prefix])
+
+    def _score(self, source: Path, prefix: Path, count: int = 1) -> list:
+        models = [word for number in range(count) for word in ("--model", f"{prefix}_{number}.txt")]
+        return [COHORTRISK, "score", source, *models, "--out", self.ours]
+
+    def _against_plink(self, work: str, ours: list, prefix: Path, count: int = 1, genotypes: tuple = ()) -> None:
+        plink = [*PLINK, *(genotypes or ("--pfile", prefix)), "--read-freq", f"{prefix}.afreq", "--out", self.theirs]
+        plink += [
+            "--score",
+            f"{prefix}.weights",
+            "cols=scoresums",
+            "--score-col-nums",
+            f"3-{2 + count}" if count > 1 else 3,
+        ]
+        timings = in_turn([ours, plink], [self.ours, self.theirs], self.repeats)
+        scores, sums = pd.read_parquet(self.ours / "scores.parquet"), pd.read_csv(f"{self.theirs}.sscore", sep="\t")
+        for number in range(count):
+            expected = sums[f"SCORE{number + 1}_SUM"]
+            # plink2 prints six digits, of sums and of frequencies; BGEN and VCF round dosages too.
+            tolerance = (1e-5 if "calls" in prefix.name else 1e-2) * expected.abs().max()
+            np.testing.assert_allclose(scores[f"{prefix.name}_{number}"], expected, rtol=0, atol=tolerance)
+        report(work, timings[0], "plink2", timings[1])
+
+    def _size(self, people: int, variants: int) -> str:
+        return f"{people:,} x {variants:,}"
+
+    def store(self) -> None:
+        prefix = self._cohort(self.people, self.variants)
+        work = f"1 score, {self._size(self.people, self.variants)}, from the store"
+        self._against_plink(work, self._score(self._store(prefix), prefix), prefix)
+
+    def many_scores(self) -> None:
+        prefix = self._cohort(self.people, self.variants)
+        self._against_plink("16 scores, from the store", self._score(self._store(prefix), prefix, 16), prefix, 16)
+
+    def files(self) -> None:
+        prefix = self._cohort(self.people, self.variants)
+        bed = self._exported(prefix, "bed", "--make-bed")
+        self._against_plink(
+            "1 score, straight from .bed", self._score(bed, prefix), prefix, genotypes=("--bfile", prefix)
+        )
+        self._against_plink("1 score, straight from .pgen", self._score(prefix.with_suffix(".pgen"), prefix), prefix)
+        [timing] = in_turn([[COHORTRISK, "import", "genotypes", bed, "--to", self.ours]], [self.ours], self.repeats)
+        report("import of that .bed", timing)
+
+    def python(self) -> None:
+        prefix = self._cohort(self.people, self.variants)
+        call = f"import cohortrisk; cohortrisk.score('{self._store(prefix)}', '{prefix}_0.txt', out='{self.ours}')"
+        self._against_plink("1 score, from the store, through Python", [sys.executable, "-c", call], prefix)
+
+    def dosages(self) -> None:
+        size = self.people, self.variants // 10
+        prefix = self._cohort(*size, dosages=True)
+        self._against_plink(
+            f"dosages, {self._size(*size)}, from the store", self._score(self._store(prefix), prefix), prefix
+        )
+        bgen = self._exported(prefix, "bgen", "--export", "bgen-1.2", "bits=8", "ref-first")
+        genotypes = "--bgen", bgen, "ref-first", "--sample", f"{prefix}.sample"
+        self._against_plink(
+            "the same, straight from 8-bit BGEN", self._score(bgen, prefix), prefix, genotypes=genotypes
+        )
+
+    def _vcf(self, people: int, variants: int) -> tuple[Path, Path]:
+        prefix = self._cohort(people, variants)
+        vcf = self._exported(prefix, "vcf.gz", "--export", "vcf", "bgz")
+        self._made(Path(f"{vcf}.csi"), ["bcftools", "index", vcf])
+        return prefix, vcf
+
+    def vcf(self) -> None:
+        size = self.people, self.variants // 20
+        prefix, vcf = self._vcf(*size)
+        self._against_plink(
+            f"1 score, {self._size(*size)}, straight from .vcf.gz",
+            self._score(vcf, prefix),
+            prefix,
+            genotypes=("--vcf", vcf),
+        )
+        commands = [[COHORTRISK, "import", "genotypes", vcf, "--to", self.ours]]
+        commands += [["vcf2zarr", "convert", vcf, self.theirs, "-p", CORES, "-Q"]] * bool(shutil.which("vcf2zarr"))
+        ours, *theirs = in_turn(commands, [self.ours, self.theirs][: len(commands)], self.repeats)
+        report("import of that .vcf.gz", ours, "bio2zarr", *theirs)
+
+    def _simulated(self, people: int) -> Path:
+        folder = self.folder / f"simulated_{people}"
+        return self._made(folder, [COHORTRISK, "simulate", "genotypes", "--samples", people, "--out", folder])
+
+    def built_ins(self) -> None:
+        for people in (100, 5 * self.people):
+            store = self.folder / f"simulated_{people}.zarr"
+            self._made(store, [COHORTRISK, "import", "genotypes", self._simulated(people), "--to", store])
+            command = [COHORTRISK, "score", store, "--model", "t1d-grs2", "--model", "t1d-entropy", "--out", self.ours]
+            report(f"t1d-grs2 and t1d-entropy, {people:,} people", *in_turn([command], [self.ours], self.repeats))
+        report("demo", *in_turn([[COHORTRISK, "demo", "--out", self.ours]], [self.ours], self.repeats))
+
+    def indexed(self) -> None:
+        panel = self.folder / "panel"
+        self._made(
+            Path(f"{panel}.vcf"),
+            [*PLINK, "--bfile", self._simulated(500) / "genotypes", "--export", "vcf", "id-paste=iid", "--out", panel],
+        )
+        lines = Path(f"{panel}.vcf").read_text().splitlines(keepends=True)
+        header, records = [line for line in lines if line[0] == "#"], [line for line in lines if line[0] != "#"]
+        chromosomes, calls = sorted({int(line.split()[0]) for line in records}), records[0].split("\t", 5)[5]
+        for count in (10_000, 1_000_000):
+            vcf = self.folder / f"panel_{count}.vcf.gz"
+            if not vcf.exists():
+                positions = np.linspace(1, 2.1e8, count // len(chromosomes)).astype(int)
+                rows = [(int(line.split()[0]), int(line.split()[1]), line) for line in records]
+                rows += [(chrom, position, "") for chrom in chromosomes for position in positions.tolist()]
+                with vcf.with_suffix("").open("w") as text:
+                    text.writelines(header)
+                    text.writelines(
+                        line or f"{chrom}\t{position}\t.\tA\tG\t{calls}" for chrom, position, line in sorted(rows)
+                    )
+                run(["bgzip", "-@", CORES, vcf.with_suffix("")])
+                run(["tabix", vcf])
+            command = [COHORTRISK, "score", vcf, "--model", "t1d-grs2", "--out", self.ours]
+            report(
+                f"t1d-grs2 from an indexed VCF of {count:,} variants", *in_turn([command], [self.ours], self.repeats)
+            )
+
+    def matching(self) -> None:
+        prefix, variants, random = self.folder / "wide", 100 * self.variants, np.random.default_rng(0)
+        if not prefix.with_suffix(".txt").exists():
+            bases, first = np.array(list("ACGT")), random.integers(4, size=variants)
+            order = np.arange(variants)
+            bim = pd.DataFrame(
+                {
+                    "chr_name": 1 + order * 22 // variants,
+                    "rsID": "rs" + pd.Series(random.permutation(variants)).astype(str),
+                    "cm": 0,
+                }
+            )
+            bim = bim.assign(
+                chr_position=1 + order % (variants // 22 + 1) * 200,
+                effect_allele=bases[first],
+                other_allele=bases[(first + random.integers(1, 4, variants)) % 4],
+            )
+            bim.to_csv(prefix.with_suffix(".bim"), sep="\t", index=False, header=False)
+            prefix.with_suffix(".fam").write_text("".join(f"0 p{number} 0 0 0 -9\n" for number in range(52)))
+            prefix.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + random.bytes(13 * variants))
+            rows = bim[random.random(variants) < 0.6].drop(columns="cm")
+            rows.assign(effect_weight=random.normal(size=len(rows)).round(6)).to_csv(
+                prefix.with_suffix(".txt"), sep="\t", index=False
+            )
+        ours = [
+            COHORTRISK,
+            "score",
+            f"{prefix}.bed",
+            "--model",
+            f"{prefix}.txt",
+            "--min-coverage",
+            0.5,
+            "--out",
+            self.ours,
+        ]
+        plink = [
+            *PLINK,
+            "--bfile",
+            prefix,
+            "--score",
+            f"{prefix}.txt",
+            2,
+            4,
+            6,
+            "header",
+            "cols=scoresums",
+            "--out",
+            self.theirs,
+        ]
+        timings = in_turn([ours, plink], [self.ours, self.theirs], self.repeats)
+        expected = pd.read_csv(f"{self.theirs}.sscore", sep="\t")["SCORE1_SUM"]
+        np.testing.assert_allclose(pd.read_parquet(self.ours / "scores.parquet")["wide"], expected, rtol=1e-5)
+        report(
+            f"a score of {int(0.6 * variants):,} rows on {variants:,} variants, 52 people",
+            timings[0],
+            "plink2",
+            timings[1],
+        )
+
+    def workers(self) -> None:
+        prefix = self._cohort(self.people, self.variants)
+        step = {
+            "run": "score",
+            "inputs": str(self._store(prefix)),
+            "models": [f"{prefix}_{number}.txt" for number in range(16)],
+        }
+        job, cluster, timings = self.folder / "job.yaml", self.folder / "cluster", []
+        job.write_text(json.dumps({"steps": {f"scores{number}": step for number in range(6)}}))
+        for workers in (1, 2):
+            run([COHORTRISK, "cluster", "start", cluster, "--workers", workers])
+            try:
+                command = [COHORTRISK, "submit", job, "--out", self.ours, "--cluster", cluster]
+                timings += in_turn([command], [self.ours], 1)
+                if workers == 2:
+                    ours = [*self._score(self._store(prefix), prefix), "--cluster", cluster]
+                    self._against_plink(
+                        "1 score, from the store, on a running cluster of 2 (client's memory)", ours, prefix
+                    )
+            finally:
+                run([COHORTRISK, "cluster", "stop", cluster])
+        report("a job of 6 x 16 scores on two one-thread workers", timings[1], "one worker", timings[0])
+
+    def evaluate(self) -> None:
+        people, random = 50 * self.people, np.random.default_rng(0)
+        case = random.random(people) < 0.01
+        table = pd.DataFrame(
+            {"sample_id": "p" + pd.Series(np.arange(people)).astype(str), "model": random.normal(1.9 * case)}
+        )
+        scores, labels = self.folder / "scores.parquet", self.folder / "labels.tsv"
+        table.to_parquet(scores)
+        table[["sample_id"]].assign(case=case * 1).sample(frac=1, random_state=0).to_csv(labels, sep="\t", index=False)
+        command = [COHORTRISK, "evaluate", scores, "--labels", labels, "--label", "case", "--out", self.ours]
+        report(f"evaluate, {people:,} people, labels in another order", *in_turn([command], [self.ours], self.repeats))
+        timing = run([COHORTRISK, "report", self.ours])
+        report(f"its report ({(self.ours / 'report/report.html').stat().st_size / 1e6:.2f} MB)", timing)
+        values, seconds = table["model"].to_numpy(), []
+        for _ in range(self.repeats):
+            times = [time.perf_counter()]
+            ours = auc_with_interval(values, case)["auc"]
+            times.append(time.perf_counter())
+            np.testing.assert_allclose(ours, roc_auc_score(case, values), rtol=1e-12)
+            seconds.append(np.diff([*times, time.perf_counter()]))
+        with_interval, alone = np.median(seconds, axis=0)
+        report("its AUC with interval, in one process", Timing(with_interval), "roc_auc_score", Timing(alone))
+
+
+def main() -> None:
+    cases = [name for name in vars(Benchmarks) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; by default all")
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "cohortrisk-benchmarks")
+    parser.add_argument("--people", type=int, default=100_000)
+    parser.add_argument("--variants", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    benchmarks = Benchmarks(options.folder.absolute(), options.people, options.variants, options.repeats)
+    print("| work | cohortrisk | peer | ratio |\n|---|---|---|---|")
+    for case in options.cases or cases:
+        getattr(benchmarks, case)()
+
+
+if __name__ == "__main__":
+    main()
