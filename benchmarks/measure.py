@@ -1,6 +1,7 @@
 """Timing whole processes in turn."""
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 COHORTRISK = str(Path(sys.executable).parent / "cohortrisk")
@@ -37,13 +39,26 @@ def run(command: Command) -> Timing:
         return Timing(seconds, int(peak.read()) / 1024)
 
 
+def _read_inputs(command: Command) -> None:
+    """Bring the genotypes that a command names into the cache; a virtual machine may drop them within seconds."""
+    buffer = bytearray(1 << 24)
+    for before, word in pairwise(map(str, command)):
+        suffix = {"--pfile": ".pgen", "--bfile": ".bed"}.get(before, "")
+        for name in re.findall(r"/[^'\s]+", word + suffix):
+            for path in filter(Path.is_file, (Path(name), *Path(name).glob("genotypes/**/*"))):
+                with path.open("rb", buffering=0) as handle:
+                    while handle.readinto(buffer):
+                        pass
+
+
 def in_turn(commands: Sequence[Command], outputs: Sequence[Path], repeats: int) -> list[Timing]:
-    """Median times, after a round that warms the cache. A command's output is deleted before it runs."""
+    """Median times, after a round that is not counted. A command's output is deleted before it runs."""
     rounds = []
     for _ in range(repeats + 1):
         rounds.append([])
         for command, output in zip(commands, outputs, strict=True):
             shutil.rmtree(output, ignore_errors=True)
+            _read_inputs(command)
             rounds[-1].append(run(command))
     return [
         Timing(statistics.median(timing.seconds for timing in timings), max(timing.peak_mb for timing in timings))

@@ -15,12 +15,23 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import COHORTRISK, CORES, Timing, in_turn, report, run
+import pgenlib
 from sklearn.metrics import roc_auc_score
 
 from cohortrisk.evaluation.discrimination import auc_with_interval
+from measure import COHORTRISK, CORES, Timing, in_turn, report, run
 
 PLINK = ["plink2", "--threads", CORES]
+
+
+def write_dosages(path: Path, people: int, variants: int) -> None:
+    """Imputed genotypes, a third of them uncertain. plink2's own dummy dosages are largely missing."""
+    random = np.random.default_rng(1)
+    with pgenlib.PgenWriter(bytes(path), people, variants, nonref_flags=False, dosage_present=True) as writer:
+        for frequency in random.uniform(0.01, 0.5, variants):
+            calls = (random.random((2, people), np.float32) < frequency).sum(axis=0, dtype=np.float32)
+            doubt = np.maximum(random.integers(-200, 100, people, np.int16), 0) / np.float32(255)
+            writer.append_dosages(np.abs(calls - doubt))
 
 
 class Benchmarks:
@@ -36,10 +47,11 @@ class Benchmarks:
     def _cohort(self, people: int, variants: int, *, dosages: bool = False) -> Path:
         """The prefix of a random .pgen with 0.5% missing calls, its frequencies and 16 sets of weights."""
         prefix = self.folder / f"{'dosages' if dosages else 'calls'}_{people}x{variants}"
-        kinds = ["0", "acgt", "dosage-freq=1"] if dosages else ["0.005", "acgt"]
-        make = [*PLINK, "--dummy", people, variants, *kinds, "--seed", 1, "--make-pgen", "--out", prefix]
+        make = [*PLINK, "--dummy", people, variants, 0.005, "acgt", "--seed", 1, "--make-pgen", "--out", prefix]
         if not prefix.with_suffix(".weights").exists():
             run(make)
+            if dosages:
+                write_dosages(prefix.with_suffix(".pgen"), people, variants)
             table = pd.read_csv(prefix.with_suffix(".pvar"), sep="\t")
             # Spread along the chromosome as real variants are.
             table["POS"] = 1 + table.index * (200_000_000 // variants)

@@ -2,10 +2,10 @@ import subprocess
 
 import pytest
 from hypothesis import settings
-from slow_job import SlowJob
 
 import cohortrisk
 from helpers import COMMAND, Cohort, cli, write_weights
+from slow_job import SlowJob
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

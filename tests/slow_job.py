@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from helpers import Cohort, close, wait_for, write_weights
 
 import cohortrisk
+from helpers import Cohort, close, wait_for, write_weights
 
 PARTS = 128
 

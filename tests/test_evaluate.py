@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from helpers import cli, cli_json, close, shared
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -13,6 +12,7 @@ from sklearn import metrics
 from cohortrisk import InputError, evaluate
 from cohortrisk.evaluation.discrimination import auc_with_interval
 from cohortrisk.evaluation.rates import net_benefit
+from helpers import cli, cli_json, close, shared
 
 
 def study(people=400, seed=0):

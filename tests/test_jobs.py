@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import COMMAND, ROOT, Cohort, cli, close, tool, write_weights
 
 import cohortrisk
 from cohortrisk import InputError
@@ -24,6 +23,7 @@ from cohortrisk.jobs.shape import Shape
 from cohortrisk.jobs.steps.score import estimate_from_sizes
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.schemas.export import json_schemas
+from helpers import COMMAND, ROOT, Cohort, cli, close, tool, write_weights
 
 
 @pytest.fixture

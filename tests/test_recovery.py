@@ -10,11 +10,11 @@ import subprocess
 
 import psutil
 import pytest
-from helpers import COMMAND, ROOT, cli, cli_json, wait_for
-from slow_job import PARTS
 
 import cohortrisk
 from cohortrisk.cluster.connect import connect
+from helpers import COMMAND, ROOT, cli, cli_json, wait_for
+from slow_job import PARTS
 
 
 def state(run):

@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, close, tool
 
 import cohortrisk
 from cohortrisk.report.disclosure import Disclosure
+from helpers import cli, close, tool
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=cmd()"
 

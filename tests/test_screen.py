@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, cli_json, close
 from scipy import stats
 
 import cohortrisk
@@ -13,6 +12,7 @@ from cohortrisk import InputError, screen
 from cohortrisk.evaluation.cuts import Sample
 from cohortrisk.evaluation.screening import tallied_yield
 from cohortrisk.schemas.analysis import Screen
+from helpers import cli, cli_json, close
 
 
 def test_every_cell_of_the_hla_papers_table_3():

@@ -6,11 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 import psutil
-from helpers import cli, close, tool
 from sklearn.metrics import roc_auc_score
 
 import cohortrisk
 from cohortrisk.models.panel import builtin_table
+from helpers import cli, close, tool
 
 
 def test_a_seed_repeats_and_plink2_sees_the_stated_frequencies_and_missing_calls(tmp_path):

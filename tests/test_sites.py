@@ -11,10 +11,10 @@ import uuid
 import pandas as pd
 import psutil
 import pytest
-from helpers import COMMAND, Cohort, cli, cli_json, close, tool, wait_for, write_weights
 
 import cohortrisk
 from cohortrisk import files
+from helpers import COMMAND, Cohort, cli, cli_json, close, tool, wait_for, write_weights
 
 pytestmark = pytest.mark.slow
 

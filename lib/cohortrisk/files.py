@@ -18,6 +18,7 @@ import numpy as np
 from cohortrisk.errors import InputError
 
 _FINGERPRINT_BYTES = 1 << 16
+_GAP_WORTH_A_REQUEST = 1 << 18
 # numpy parses a saved array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
 NUMPY_HEADER_LOCK = threading.Lock()
 
@@ -134,20 +135,28 @@ def load_array(path: Path) -> np.ndarray:
 
 def read_rows(path: Path, rows: np.ndarray, row_bytes: int, offset: int = 0) -> np.ndarray:
     """The given rows of a file of equal rows, as read-only uint8 of shape (rows, row_bytes)."""
-    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-    spans = [(offset + int(run[0]) * row_bytes, offset + (int(run[-1]) + 1) * row_bytes) for run in runs]
     if is_local(path):
         with path.open("rb") as handle:
-            mapped = memoryview(mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ))
-        pieces = [mapped[start:stop] for start, stop in spans]
+            mapped = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
+        held = np.frombuffer(mapped, np.uint8, (int(rows.max()) + 1) * row_bytes, offset).reshape(-1, row_bytes)
     else:
-        remote = cast(Any, path)
-        pieces = remote.fs.cat_ranges([remote.path] * len(spans), *map(list, zip(*spans, strict=True)))
-        for failure in pieces:
-            if isinstance(failure, BaseException):
-                raise failure
-    content = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-    return np.frombuffer(content, np.uint8).reshape(len(rows), row_bytes)
+        held, rows = _download_rows(path, rows, row_bytes, offset)
+    chosen = held[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else held.take(rows, axis=0)
+    chosen.flags.writeable = False
+    return chosen
+
+
+def _download_rows(remote: Any, rows: np.ndarray, row_bytes: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of rows that include the wanted ones, and where those lie among them."""
+    ordered = np.unique(rows)
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) * row_bytes > max(_GAP_WORTH_A_REQUEST, row_bytes)) + 1)
+    starts, ends = ([offset + (int(run[end]) - end) * row_bytes for run in runs] for end in (0, -1))
+    pieces = remote.fs.cat_ranges([remote.path] * len(runs), starts, ends)
+    for failure in pieces:
+        if isinstance(failure, BaseException):
+            raise failure
+    fetched = np.concatenate([np.arange(run[0], run[-1] + 1) for run in runs])
+    return np.frombuffer(b"".join(pieces), np.uint8).reshape(-1, row_bytes), np.searchsorted(fetched, rows)
 
 
 def fingerprint(*things: Any) -> str:

@@ -28,10 +28,11 @@ def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
 
     For values that are not additive, that is their variance, or the square of their largest step.
     """
-    squares = values**2
-    variance = expectation(squares.T, frequency) - expectation(values.T, frequency) ** 2
-    steps = np.maximum((values[:, 1] - values[:, 0]) ** 2, (values[:, 2] - values[:, 1]) ** 2)
-    return np.where(np.isnan(frequency), steps, np.maximum(variance, 0))
+    weights = np.maximum(np.abs(values[:, 1] - values[:, 0]), np.abs(values[:, 2] - values[:, 1])) ** 2
+    known = ~np.isnan(frequency)
+    some, frequency = values[known].T, frequency[known]
+    weights[known] = np.maximum(expectation(some**2, frequency) - expectation(some, frequency) ** 2, 0)
+    return weights
 
 
 def estimated_frequencies(counts: np.ndarray) -> np.ndarray:

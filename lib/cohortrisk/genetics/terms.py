@@ -43,9 +43,12 @@ def make_terms(
     values = np.broadcast_to(values, (len(rows), 3))
     terms = np.zeros(len(rows), TERM)
     terms["row"], terms["channel"], terms["weight"] = rows, channel, weight
-    terms["values"] = np.where(effect_is_alt[:, None], values, values[:, ::-1])
-    terms["fill"] = np.nan if frequency is None else expectation(values.T, frequency)
-    terms["fill_from_cohort"] = frequency is not None and np.isnan(frequency)
+    terms["values"] = values
+    np.copyto(terms["values"], values[:, ::-1], where=~effect_is_alt[:, None])
+    terms["fill"] = np.nan
+    if frequency is not None:
+        known = ~np.isnan(frequency)
+        terms["fill"][known], terms["fill_from_cohort"] = expectation(values[known].T, frequency[known]), ~known
     return terms
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -109,7 +110,10 @@ class GenotypeInputs:
         queries = [model.query for model in self.models]
         # The reference's strand is proved by all its variants, whichever models are scored.
         queries += [self.reference.query()] if self.reference and queries else []
+        # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
+        pa.default_memory_pool().release_unused()
         variants, self.records = scan_variants(self.cohort, queries or None, context)
+        pa.default_memory_pool().release_unused()
         if self.spec.min_quality and variants["quality"].isna().all():
             raise InputError(
                 f"{self.cohort.name}: gives no imputation quality (R2, DR2 or INFO). Leave out --min-quality."

@@ -39,7 +39,8 @@ def _save_table(handle: IO[bytes], frame: pd.DataFrame) -> None:
 
 
 def _load_table(path: Path) -> pd.DataFrame:
-    return pa.ipc.open_file(pa.py_buffer(path.read_bytes())).read_all().to_pandas(use_threads=False)
+    with path.open("rb") as handle:
+        return pa.ipc.open_file(handle).read_all().to_pandas(use_threads=False, split_blocks=True)
 
 
 def scan_variants(

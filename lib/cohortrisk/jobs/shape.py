@@ -7,6 +7,8 @@ from cohortrisk.store.joined import JoinedGenotypes
 
 # A process with its libraries loaded and a few blocks in hand.
 BASE_MEMORY = 500 << 20
+# What a variant costs however few the people are, mostly in building its lookup table.
+_WORK_PER_ROW = 1_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Shape:
 
     def work(self, rows: int, passes: float = 0) -> float:
         """To read ``rows`` and make that many passes of the kernel over them."""
-        return self.bytes_of(rows) * (self.cost + passes)
+        return self.bytes_of(rows) * (self.cost + passes) + rows * self.blocks * _WORK_PER_ROW
 
 
 @dataclass(frozen=True)

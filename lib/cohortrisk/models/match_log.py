@@ -1,6 +1,7 @@
 """The match log: one outcome for each row of a model, and why a model has too little coverage."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.query import Matches, Outcome, Query
 from cohortrisk.readers.variants import NO_SITE, chromosome_name, chromosome_of, distinct, position_of
 
+_ROWS_AT_ONCE = 1 << 19
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
 _REMEDIES = {
     Outcome.AMBIGUOUS_STRAND: "are A/T or C/G SNPs whose strand the others do not prove; pass --strand forward if it is",
@@ -46,25 +48,31 @@ class MatchLog:
     def row_coverage(self) -> float:
         return float(self.used.sum() / (self.outcome != Outcome.DUPLICATE).sum())
 
-    def table(self) -> pd.DataFrame:
-        matches, named, decided = self.matches, self.named_by, self.decided_by
+    def tables(self) -> Iterator[pd.DataFrame]:
+        """The log in pieces of bounded size."""
+        return (
+            self._table(slice(start, start + _ROWS_AT_ONCE)) for start in range(0, len(self.outcome), _ROWS_AT_ONCE)
+        )
+
+    def _table(self, some: slice) -> pd.DataFrame:
+        matches, named, decided, used = self.matches, self.named_by[some], self.decided_by[some], self.used[some]
         sites = matches.placement.sites[named]
         codes, chromosomes = pd.factorize(chromosome_of(sites))
         names = pd.Series(["" if code < 0 else chromosome_name(code) for code in chromosomes], dtype="str")
-        rows = np.where(self.used, matches.row[decided], -1)
+        rows = np.where(used, matches.row[decided], -1)
         table = {
-            "line": self.lines,
+            "line": self.lines[some],
             "id": self.query.ids.array.take(named),
             "chrom": names.array.take(codes),
             "position": pd.arrays.IntegerArray(position_of(sites), sites == NO_SITE),
             "effect_allele": self.query.effect.array.take(named),
             "other_allele": self.query.other.array.take(named),
-            "weight_share": self.shares,
-            "outcome": pd.Categorical.from_codes(self.outcome, _OUTCOME_NAMES),
-            "used": self.used,
-            "by_id": matches.by_id[decided] & self.used,
-            "flipped": matches.flipped[decided] & self.used,
-            "effect_is_alt": pd.arrays.BooleanArray(matches.effect_is_alt[decided], ~self.used),
+            "weight_share": self.shares[some],
+            "outcome": pd.Categorical.from_codes(self.outcome[some], _OUTCOME_NAMES),
+            "used": used,
+            "by_id": matches.by_id[decided] & used,
+            "flipped": matches.flipped[decided] & used,
+            "effect_is_alt": pd.arrays.BooleanArray(matches.effect_is_alt[decided], ~used),
             "cohort_position": pd.arrays.IntegerArray(self.index.table["position"].to_numpy()[rows], rows < 0),
         }
         for column in ("id", "ref", "alt"):

@@ -99,7 +99,8 @@ class PolygenicScore:
         )
         if options.chain:
             self.query = _lifted(self.query, Chain(files.locate(options.chain)))
-        if not variant_weights(self._values, self._frequencies).any():
+        self._weights = variant_weights(self._values, self._frequencies)
+        if not self._weights.any():
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
 
     def describe(self) -> dict[str, Any]:
@@ -129,7 +130,7 @@ class PolygenicScore:
         decided_by[factor_rows[~matches.used]] = np.flatnonzero(~matches.used)
         outcome = matches.outcome[decided_by]
         outcome[self._repeats(matches, first_factor)] = Outcome.DUPLICATE
-        weights = variant_weights(self._values, self._frequencies) * (outcome != Outcome.DUPLICATE)
+        weights = self._weights * (outcome != Outcome.DUPLICATE)
         log = MatchLog(
             self.query, matches, index, self._lines, weights / weights.sum(), outcome, decided_by, decided_by
         )

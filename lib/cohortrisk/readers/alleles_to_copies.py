@@ -47,9 +47,10 @@ def _count(alleles: np.ndarray, ploidy: int, low: int, high: int, haploid: tuple
         first = alleles[person, 0]
         second = alleles[person, 1] if ploidy > 1 else NO_SECOND_ALLELE
         highest = max(highest, first, second)
-        count = np.int64(low <= first <= high)
-        count = haploid[0] + haploid[1] * count if second == NO_SECOND_ALLELE else count + (low <= second <= high)
-        copies[person] = MISSING_CALL if first < 0 or second == -1 else count
+        # Without branches, which genotypes would make unpredictable.
+        one, other = np.int64((low <= first) & (first <= high)), np.int64((low <= second) & (second <= high))
+        count = one + other + (second == NO_SECOND_ALLELE) * (haploid[0] + (haploid[1] - 1) * one)
+        copies[person] = count | MISSING_CALL * ((first < 0) | (second == -1))
     return highest
 
 

@@ -61,7 +61,8 @@ class ScoringFile:
         column = self.table.find(*names)
         text = self.table.text(column)
         blanks = [spelling for blank in (*NO_VALUE, "nr") for spelling in (blank, blank.upper(), blank.title())]
-        return text if column is None else text.mask(text.isin([*blanks, "NaN"]), "")
+        blank = column is not None and text.isin([*blanks, "NaN"])
+        return text.mask(blank, "") if np.any(blank) else text
 
     def _flag(self, name: str) -> np.ndarray:
         if self.table.find(name) is None:
@@ -115,8 +116,10 @@ class ScoringFile:
 
     def values(self) -> np.ndarray:
         """What each row adds at 0, 1 and 2 copies of its effect allele."""
-        values = np.column_stack([self.table.numbers(self.table.find(name)) for name in _DOSAGE_WEIGHTS])
-        stated = (~np.isnan(values)).sum(axis=1)
+        values, stated = np.empty((self.rows, 3)), np.zeros(self.rows, np.int8)
+        for copies, name in enumerate(_DOSAGE_WEIGHTS):
+            values[:, copies] = self.table.numbers(self.table.find(name))
+            stated += ~np.isnan(values[:, copies])
         dominant, recessive, weights = self._flag("is_dominant"), self._flag("is_recessive"), self.weights
         self.table.refuse(stated % 3 != 0, lambda _: "has only some of its three dosage weights. Give all or none.")
         self.table.refuse((stated == 0) & np.isnan(weights), lambda _: "has no weight. Fill it in or remove the row.")
@@ -124,8 +127,9 @@ class ScoringFile:
             np.sum([stated > 0, dominant, recessive, self.interactions], axis=0) > 1,
             lambda _: "is more than one of dominant, recessive, per-dosage and an interaction. Keep one.",
         )
-        by_mode = np.column_stack([0 * weights, weights * ~recessive, weights * np.where(dominant | recessive, 1, 2)])
-        return np.where(stated[:, None] > 0, values, by_mode)
+        for copies, steps in enumerate((0, ~recessive, 2 - (dominant | recessive))):
+            np.copyto(values[:, copies], weights * steps, where=stated == 0)
+        return values
 
     def frequencies(self, ancestry: str | None) -> np.ndarray:
         """The effect allele's frequency for each row, or NaN."""
@@ -163,9 +167,9 @@ class ScoringFile:
         return pd.Series([part for parts in cells for part in parts], dtype="str")
 
     def _first_stated(self, *choices: tuple[str, ...]) -> pd.Series:
-        text = self._text(*choices[0])
-        for names in choices[1:]:
-            text = text.mask(text == "", self._text(*names)) if self.table.find(*names) else text
+        text, *others = [self._text(*names) for names in choices if self.table.find(*names)] or [self._text()]
+        for other in others:
+            text = text.mask(text == "", other)
         return self._by_factor(text)
 
     @cached_property

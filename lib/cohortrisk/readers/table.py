@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -45,10 +46,10 @@ class Table:
         """The file's name for the first of these columns that it has."""
         for name in names:
             found = [column for column in self.frame.columns if column_key(column) == column_key(name)]
-            if len(found) > 1 and found.count(name) != 1:
+            if len(found) > 1:
                 raise InputError(f"{self.path}: has {len(found)} columns named {name!r}. Rename all but one.")
             if found:
-                return name if name in found else found[0]
+                return found[0]
         return None
 
     def require(self, *names: str, remedy: str = "Rename the column that holds it") -> str:
@@ -67,10 +68,14 @@ class Table:
         if len(rows):
             raise self.error(int(rows[0]), problem(int(rows[0])))
 
+    @cached_property
+    def _blank(self) -> pd.Series:
+        return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")
+
     def text(self, column: str | None) -> pd.Series:
         """A column as text, empty where it has no value or the column is None."""
         if column is None:
-            return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")
+            return self._blank
         values = self.frame[column].reset_index(drop=True)
         if not isinstance(values.dtype, pd.StringDtype):
             values = pd.Series(pa.array(values, from_pandas=True).cast(pa.large_string()), dtype="str")

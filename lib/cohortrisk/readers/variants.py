@@ -128,8 +128,12 @@ def distinct(values: np.ndarray) -> np.ndarray:
 
 def any_between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Whether each closed interval holds one of the sorted values."""
-    following = np.append(ordered, np.iinfo(np.int64).max)[np.searchsorted(ordered, low)]
-    return following <= high
+    if not len(ordered):
+        return np.zeros(len(low), bool)
+    # Searching in order keeps the binary searches in cache.
+    order, places = np.argsort(low), np.empty(len(low), np.int64)
+    places[order] = np.searchsorted(ordered, low[order])
+    return (places < len(ordered)) & (ordered.take(places, mode="clip") <= high)
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ class Reference:
     table: pd.DataFrame
 
     @staticmethod
-    def of_cohort(variants: pd.DataFrame, counts: np.ndarray, **facts: Any) -> "Reference":
+    def of_cohort(variants: pd.DataFrame, rows: np.ndarray, counts: np.ndarray, **facts: Any) -> "Reference":
         """From rows of a cohort's variant table, and their ALT copies and people called."""
-        variants = variants.reset_index(drop=True)
+        variants = variants[["chrom", "position", "id", "ref", "alt", "alt_index"]].iloc[rows].reset_index(drop=True)
         copies, called = counts.T
         # A pooled row has no one ALT to name, and a variant that nobody carries may have none at all.
         by_ref = (variants["alt_index"] == POOLED) | (variants["alt"] == "")
@@ -61,7 +61,9 @@ class Reference:
 
     def save(self, folder: Path) -> None:
         with files.atomic(folder / FREQUENCIES) as handle:
-            self.table.to_parquet(handle, index=False)
+            self.table.to_parquet(
+                handle, index=False, use_dictionary=["chrom", "allele", "other_allele"], write_statistics=False
+            )
         checksum = files.content_fingerprint(folder / FREQUENCIES)
         files.write_json(folder / CARD, {**self.card, "variants": len(self.table), "sha256": checksum})
 

@@ -61,9 +61,9 @@ def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None =
 
 def _log_tables(logs: dict[str, MatchLog], simulated: bool) -> Iterator[pd.DataFrame]:
     for number, log in enumerate(logs.values()):
-        table = log.table()
-        table.insert(0, "model", pd.Categorical.from_codes(np.full(len(table), number), list(logs)))
-        yield table.assign(simulated=True) if simulated else table
+        for table in log.tables():
+            table.insert(0, "model", pd.Categorical.from_codes(np.full(len(table), number), list(logs)))
+            yield table.assign(simulated=True) if simulated else table
 
 
 def _bind(inputs: GenotypeInputs, refused: dict[str, str], context: StepContext) -> dict[str, BoundModel]:
@@ -160,6 +160,9 @@ def run(spec: Score, context: StepContext) -> Record:
     estimated |= plan.fills_from_cohort & (inputs.index.table["id"] != "").to_numpy()
     totals, needs_frequencies = _Totals(plan, bound), plan.fills_from_cohort.any()
     plan.save(context.work / "plan", inputs.frequencies() if needs_frequencies else np.zeros(len(inputs.index.table)))
+    for model in bound.values():
+        # The plan on disk has them now, and a genome-wide model's are hundreds of megabytes.
+        model.terms = model.terms[:0].copy()
     blocks = range(len(cohort.whole_store.blocks)) if cohort.whole_store else [None]
     parts = score_parts(context.work, len(plan.pieces), blocks, sum(map(len, totals.names.values())) / plan.channels)
     holds_gil = any(file.holds_gil for file in cohort.files) and plan.work > WORK_WORTH_PROCESSES
@@ -179,7 +182,7 @@ def run(spec: Score, context: StepContext) -> Record:
         rows, recorded = np.flatnonzero(estimated), inputs.recorded_counts()
         counts = totals.counts[estimated[plan.rows]] if recorded is None else recorded[rows]
         facts = {"build": cohort.build, "people": len(cohort.samples), "simulated": cohort.simulated}
-        Reference.of_cohort(inputs.index.table.iloc[rows], counts, **facts).save(context.staging / "reference")
+        Reference.of_cohort(inputs.index.table, rows, counts, **facts).save(context.staging / "reference")
     notes = cohort.notes + [note for facts in described.values() for note in facts.get("notes", [])]
     notes += [note for id_, outcomes in totals.outcomes.items() for note in _notes_on_people(id_, outcomes, inputs)]
     return context.publish(

@@ -1,0 +1,37 @@
+"""What version 1 wrote must open in every later version. Nothing under ``formats`` is ever rewritten."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import cohortrisk
+from helpers import ROOT, close
+
+CALLS = [[0, 1, 2, np.nan], [2, 2, 1, 0]]
+DOSAGES = [[0.125, 1, 1.5, np.nan]]
+
+
+@pytest.fixture
+def v1(tmp_path):
+    return shutil.copytree(ROOT / "tests/formats/v1", tmp_path / "v1")
+
+
+def test_stores(v1):
+    close(cohortrisk.open_cohort(v1 / "calls.zarr").call_dosage, np.tile(CALLS, 13))
+    dosages = cohortrisk.open_cohort(v1 / "dosages.zarr")
+    close(dosages.call_dosage, DOSAGES)
+    close(dosages.call_heterozygous, [[0.125, 0.5, 0, np.nan]])
+
+
+def test_a_reference(v1):
+    # The reference's ALT frequency for the first variant is one half.
+    scores = cohortrisk.score(v1 / "calls.zarr", v1 / "weights.txt", reference=v1 / "run/reference", min_coverage=0.1)
+    close(scores["weights"][:4], [20, 21, 12, 1])
+
+
+def test_a_run(v1):
+    assert cohortrisk.status(v1 / "run")["state"] == "finished"
+    assert cohortrisk.inspect(v1 / "run")["models"]["weights"]["rows_used"] == 2
+    assert "finished" in cohortrisk.logs(v1 / "run")
+    assert "2 of 2" in cohortrisk.write_report(v1 / "run").read_text()
