@@ -52,17 +52,18 @@ def _read_inputs(command: Command) -> None:
 
 
 def in_turn(commands: Sequence[Command], outputs: Sequence[Path], repeats: int) -> list[Timing]:
-    """Median times, after a round that is not counted. A command's output is deleted before it runs."""
-    rounds = []
-    for _ in range(repeats + 1):
-        rounds.append([])
-        for command, output in zip(commands, outputs, strict=True):
-            shutil.rmtree(output, ignore_errors=True)
-            _read_inputs(command)
-            rounds[-1].append(run(command))
+    """Median times, after a run of the first command that fills its caches. Outputs are deleted before each run."""
+
+    def afresh(command: Command, output: Path) -> Timing:
+        shutil.rmtree(output, ignore_errors=True)
+        _read_inputs(command)
+        return run(command)
+
+    afresh(commands[0], outputs[0])
+    rounds = [list(map(afresh, commands, outputs)) for _ in range(repeats)]
     return [
         Timing(statistics.median(timing.seconds for timing in timings), max(timing.peak_mb for timing in timings))
-        for timings in zip(*rounds[1:], strict=True)
+        for timings in zip(*rounds, strict=True)
     ]
 
 

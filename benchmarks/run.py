@@ -258,28 +258,27 @@ class Benchmarks:
             timings[1],
         )
 
-    def workers(self) -> None:
-        prefix = self._cohort(self.people, self.variants)
-        step = {
-            "run": "score",
-            "inputs": str(self._store(prefix)),
-            "models": [f"{prefix}_{number}.txt" for number in range(16)],
+    def cluster(self) -> None:
+        prefix, (small, vcf) = self._cohort(self.people, self.variants), self._vcf(self.people, self.variants // 20)
+        steps = {
+            "store": {"run": "import", "sources": str(vcf)},
+            "scores": {"run": "score", "inputs": str(vcf), "models": f"{small}_0.txt"},
         }
         job, cluster, timings = self.folder / "job.yaml", self.folder / "cluster", []
-        job.write_text(json.dumps({"steps": {f"scores{number}": step for number in range(6)}}))
+        job.write_text(json.dumps({"steps": steps}))
         for workers in (1, 2):
             run([COHORTRISK, "cluster", "start", cluster, "--workers", workers])
             try:
-                command = [COHORTRISK, "submit", job, "--out", self.ours, "--cluster", cluster]
-                timings += in_turn([command], [self.ours], 1)
                 if workers == 2:
                     ours = [*self._score(self._store(prefix), prefix), "--cluster", cluster]
-                    self._against_plink(
-                        "1 score, from the store, on a running cluster of 2 (client's memory)", ours, prefix
-                    )
+                    self._against_plink("1 score, from the store, on a running cluster of 2", ours, prefix)
+                shutil.rmtree(self.ours, ignore_errors=True)
+                timings.append(
+                    Timing(run([COHORTRISK, "submit", job, "--out", self.ours, "--cluster", cluster]).seconds)
+                )
             finally:
                 run([COHORTRISK, "cluster", "stop", cluster])
-        report("a job of 6 x 16 scores on two one-thread workers", timings[1], "one worker", timings[0])
+        report("a job that imports and scores the VCF, on two one-thread workers", timings[1], "one worker", timings[0])
 
     def evaluate(self) -> None:
         people, random = 50 * self.people, np.random.default_rng(0)

@@ -192,6 +192,12 @@ def test_keep_and_remove_pick_people_from_files_and_stores_alike(tmp_path, cohor
         assert list(score(source, weights, keep=tmp_path / "list.txt")["sample_id"]) == ["p1", "p2"]
 
 
+def test_a_list_that_would_remove_nobody_by_mistake_is_refused(tmp_path, cohort, weights):
+    (tmp_path / "list.csv").write_text("p1,withdrew in May\n")
+    with pytest.raises(InputError, match="no header"):
+        score(cohort.bed(tmp_path / "c.bed"), weights, remove=tmp_path / "list.csv")
+
+
 def test_purge_leaves_no_trace_of_a_person(tmp_path, cohort):
     cohort.samples[7] = "withdrew-today"
     store = tmp_path / "store"

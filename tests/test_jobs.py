@@ -95,6 +95,15 @@ def test_the_whole_job_is_checked_before_any_work(biobank, tmp_path, old, new, m
     assert not (tmp_path / "run").exists()
 
 
+def test_a_job_leaves_files_that_are_not_its_own(tmp_path):
+    mine = tmp_path / "screening/yield.tsv"
+    mine.parent.mkdir()
+    mine.write_text("mine")
+    with pytest.raises(InputError, match=r"holds yield\.tsv"):
+        cohortrisk.submit(ROOT / "jobs/hla_paper_table_3.yaml", out=tmp_path)
+    assert mine.read_text() == "mine"
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(biobank, tmp_path):
     text = cli("submit", biobank, "--dry-run", cwd=tmp_path).stdout
     assert all(word in text for word in ("to read", "scratch", "worker memory", "67 variants of 299 people"))

@@ -108,8 +108,8 @@ def test_a_job_without_workers_says_so_and_goes_on_when_one_joins(slow_job, own_
     assert "another run" in cli("submit", slow_job.file, "--out", runs[0], code=2).stderr
     attached = background("submit", slow_job.file, "--out", runs[2], "--cluster", cluster)
     assert attached.stderr.readline() == "waiting for workers\n"
-    attached.send_signal(signal.SIGINT)
-    attached.wait(30)
+    cohortrisk.cancel(runs[2])
+    assert attached.wait(30) == 1
     background("cluster", "join", cluster)
     wait_for(lambda: state(runs[1]) == "finished", 120)
     assert state(runs[0]) == "running"
@@ -156,7 +156,8 @@ def test_a_full_disk_is_a_clear_error_and_resume_works_once_there_is_room(slow_j
     script = f"""
         mount -t tmpfs -o size={room} none disk
         "$0" submit "$1" --out disk/run; echo "exit $?" >&2
-        test ! -e disk/run/scores/scores.parquet && mount -o remount,size=50m disk && "$0" resume disk/run && cp -r disk/run run
+        test ! -e disk/run/scores/scores.parquet && mount -o remount,size=50m disk &&
+            "$0" resume disk/run && cp -r disk/run run
     """
     result = subprocess.run(
         [*private_mounts(), "sh", "-c", script, COMMAND, slow_job.file], cwd=tmp_path, capture_output=True, text=True

@@ -52,7 +52,8 @@ def table(report, name):
 
 
 def test_the_page_opens_offline_and_names_stay_text(run, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     sandbox = ["--no-sandbox"] * (os.geteuid() == 0)
     page = (run / "report/report.html").as_uri()
     dom = tool("chromium", *flags.split(), *sandbox, f"--user-data-dir={tmp_path}", "--dump-dom", page, timeout=120)
@@ -105,4 +106,6 @@ def test_a_hidden_count_cannot_be_had_from_the_other_parts():
 def test_a_report_on_scores_alone_and_on_nothing(panel, tmp_path):
     cohortrisk.score(panel.vcf(tmp_path / "c.vcf"), "t1d-grs2", out=tmp_path / "run")
     assert "67 of 67" in cohortrisk.write_report(tmp_path / "run").read_text()
+    cohortrisk.write_report(tmp_path / "run", min_count=21)
+    assert "--overwrite" in cli("report", tmp_path / "run", code=2).stderr
     assert "no finished score, evaluate or screen" in cli("report", tmp_path, code=2).stderr

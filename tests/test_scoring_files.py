@@ -13,7 +13,7 @@ import pytest
 import cohortrisk
 from cohortrisk import InputError, score
 from cohortrisk.models.panel import builtin_table
-from helpers import SHARED, Cohort, cli, close, shared, write_weights
+from helpers import SHARED, Cohort, cli, close, shared, tool, write_weights
 
 CLEAN = "rsID,effect_allele,other_allele,effect_weight\nrs1,A,G,0.125\nrs2,C,T,-1.5\nrs3,G,T,2e-3\n"
 TABS = CLEAN.replace(",", "\t")
@@ -74,7 +74,7 @@ def test_spreadsheets_parquet_and_gzip(three, tmp_path):
         (CLEAN.split("\n")[0].encode() + b"\n", "no rows"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(TABS.encode())[:-12], "cut short"),
-        (CLEAN[:-8].encode(), "line 4: has 3 cells where 4 are expected. The file looks cut short"),
+        (CLEAN[:-8].encode(), "line 4: has 2 cells where 4 are expected. The file looks cut short"),
         (b"#variants_number=9\n" + CLEAN[:-4].encode(), "line 5: the file ends here"),
         (CLEAN.replace("0.125", "0,125").encode(), "line 2: has 5 cells"),
         (CLEAN.replace("0.125", "").encode(), "line 2: has no weight"),
@@ -157,9 +157,12 @@ def test_every_catalog_file_scores_as_a_slow_twin_reads_it_or_is_refused(path, t
     assert scores.columns[1] == (path.name[:9] if path.name.startswith("PGS") else path.stem)
 
 
-def test_a_table_without_a_header_is_refused():
-    with pytest.raises(InputError, match="no header row"):
-        cohortrisk.inspect(shared("data/genotypes/dosage/minimac4_small.weights.csv"))
+def test_a_position_column_may_name_its_build():
+    model = shared("data/genotypes/dosage/minimac4_small.weights.csv")
+    vcf = model.with_name("minimac4_small.vcf")
+    assert cohortrisk.inspect(model)["builds"] == ["GRCh37"]
+    stated = tool("bcftools", "query", "-i", "POS=61795 || POS=63231 || POS=63244", "-f", "[%DS ]\n", vcf)
+    close(score(vcf, model)["minimac4_small"], np.loadtxt(stated.splitlines()).sum(axis=0))
 
 
 def test_the_mis_sorted_grs2_weights_are_refused_in_a_plain_table_too(tmp_path):

@@ -91,7 +91,8 @@ def slurm(daemon, tmp_path, monkeypatch):
     key.write_bytes(os.urandom(128))
     key.chmod(0o600)
     settings = f"""
-        ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={free_port()} SlurmdPort={free_port()} SlurmUser=root
+        ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={free_port()} SlurmdPort={free_port()}
+        SlurmUser=root
         AuthInfo=socket={tmp_path}/munge StateSaveLocation={tmp_path}/state SlurmdSpoolDir={tmp_path}/spool
         SlurmctldPidFile={tmp_path}/controller.pid SlurmdPidFile={tmp_path}/node.pid ProctrackType=proctrack/linuxproc
         TaskPlugin=task/none SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides

@@ -16,7 +16,7 @@ import pandas as pd
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs import submit as submission
-from cohortrisk.jobs.commands import analyse, make_spec, run_command
+from cohortrisk.jobs.commands import analyse, make_spec, report_on, run_command
 from cohortrisk.jobs.context import Listener, Record, read_record
 from cohortrisk.jobs.demo import run_demo
 from cohortrisk.jobs.job_file import load_job
@@ -109,9 +109,10 @@ def _analyse(kind: type[Evaluate | Screen], values: dict[str, Any]) -> Record:
         for name, table in values.items():
             if isinstance(table, pd.DataFrame):
                 values[name] = Path(temporary, name, "scores.parquet" if name != "labels" else "labels.parquet")
-                run = table.attrs.get("run", {})
+                described = table.attrs.get("run", {}).get("models", {})
+                models = {model: facts for model, facts in described.items() if model in table}
                 table = table.reset_index() if table.index.name else table
-                write_tables(values[name].with_suffix(""), [table], ["parquet"], {"models": run.get("models", {})})
+                write_tables(values[name].with_suffix(""), [table], ["parquet"], {"models": models})
         return analyse(make_spec(kind, values), cluster=cluster)
 
 
@@ -137,9 +138,7 @@ def screen(scores: Where | pd.DataFrame | None = None, *, population: int, risks
 
 def write_report(run: Where, *, out: Where | None = None, **options: Any) -> Path:
     """Write a run's report, in ``run/report`` unless told, and give the page's path."""
-    folder = files.locate(out or files.locate(run) / "report")
-    _run(Report, {"sources": run, "out": folder, **options})
-    return folder / "report.html"
+    return report_on(make_spec(Report, {"sources": run, "out": out, **options}))
 
 
 def demo(out: Where = "demo") -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The command line. Each command parses, calls one function and prints; heavy imports wait until then."""
 
 import gc
+import io
 import os
 import sys
 
@@ -11,13 +12,17 @@ def main() -> None:
     # Importing the scientific stack makes about a million objects, none of them garbage.
     gc.set_threshold(100_000, 50, 100)
     from cohortrisk.cli.app import app
+    from cohortrisk.cli.display import printable
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     try:
         app(prog_name="cohortrisk")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (CohortriskError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) or isinstance(error.__cause__ or error, PermissionError) else 1)
     finally:
         # Spares the interpreter a last walk over them all as it exits.

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 import typer
 
-from cohortrisk.cli.cohort_commands import run_step
 from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, with_options_of
 from cohortrisk.report import wording
@@ -63,9 +62,9 @@ def screen(spec: Screen, cluster: Cluster = None, json: Json = False) -> None:
 @with_options_of(Report, arguments=["sources"], required=["sources"])
 def report(spec: Report) -> None:
     """Write a run's results as one HTML page, in RUN/report unless told."""
-    out = spec.out or f"{spec.sources[0].rstrip('/')}/report"
-    run_step(spec.model_copy(update={"out": out}))
-    print(f"The report is {out}/report.html.")
+    from cohortrisk.jobs.commands import report_on
+
+    print(f"The report is {report_on(spec)}.")
 
 
 @app.command()

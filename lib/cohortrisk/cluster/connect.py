@@ -56,7 +56,7 @@ def connect(cluster: str) -> Iterator[Client]:
             client = Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, TypeError, RuntimeError) as error:
             raise UnreachableError(
-                f"{cluster}: cannot connect ({str(error).splitlines()[0]}). Check that the scheduler is running and, for "
+                f"{cluster}: cannot connect ({str(error).splitlines()[0]}). Check that the scheduler is up and, for "
                 "a tls:// address, that DASK_DISTRIBUTED__COMM__TLS__* names its certificate and key."
             ) from None
     try:

@@ -44,7 +44,7 @@ def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> di
     """At the sample's prevalence. A scale fitted to these people has slope 1 and intercept 0, so those are left out."""
     log_odds = scale.log_odds(scores, float(is_case.mean()))
     predicted = expit(log_odds)
-    # Bins hold equal shares of the predicted cases; with a rare disease, deciles of people would be nearly empty of them.
+    # Bins hold equal shares of the predicted cases; with a rare disease, most deciles of people would have none.
     ordered, of_cases = np.sort(predicted), np.sort(predicted[is_case])
     mass = np.append(0, np.cumsum(ordered))
     edges = ordered[np.searchsorted(mass[1:], mass[-1] * np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)]

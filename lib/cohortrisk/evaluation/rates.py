@@ -60,5 +60,5 @@ def threshold_metrics(
 
 
 def net_benefit(sensitivity: Any, false_rate: Any, prevalence: float, risk_threshold: np.ndarray) -> np.ndarray:
-    """Cases found for each person, less false positives weighed by the odds at the threshold (Vickers and Elkin 2006)."""
+    """Cases found per person, less false positives weighed by the threshold's odds (Vickers and Elkin 2006)."""
     return prevalence * sensitivity - (1 - prevalence) * false_rate * risk_threshold / (1 - risk_threshold)

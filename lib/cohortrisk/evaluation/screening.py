@@ -147,6 +147,7 @@ def check_consistent(row: dict[str, Any]) -> None:
     if found > flagged * (1 + 1e-9) or row["cases"] - found > (row["population"] - flagged) * (1 + 1e-9) + 1e-6:
         where = f" in {row['stratum']!r}" if row.get("stratum") else ""
         raise InputError(
-            f"At a risk of {row['risk']:g}{where}, the study implies {found:,.0f} of {row['cases']:,.0f} cases among the "
-            f"{flagged:,.0f} that the cohort flags, which cannot be. Check the risk, and that both are of one population."
+            f"At a risk of {row['risk']:g}{where}, the study implies {found:,.0f} of {row['cases']:,.0f} cases "
+            f"among the {flagged:,.0f} that the cohort flags, which cannot be. "
+            "Check the risk, and that both are of one population."
         )

@@ -155,7 +155,7 @@ def _sorted_by_group(study: Study, scores: np.ndarray) -> dict[str, np.ndarray]:
 def evaluate_model(
     study: Study, scores: np.ndarray, *, thresholds: list[float], prevalence: float | None, probability_at: float | None
 ) -> dict[str, Any]:
-    """People without a score are left out and counted. Tables are dictionaries of columns; there must be both classes."""
+    """People without a score are left out and counted. Tables are dictionaries of columns. Needs both classes."""
     usable = study.labelled & ~np.isnan(scores)
     own, is_case, groups = scores[usable], study.is_case[usable], _sorted_by_group(study, scores)
     cases, controls, spread = groups["cases"], groups["controls"], float(own.std(ddof=1))

@@ -8,14 +8,14 @@ from pydantic import BaseModel, ValidationError
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.jobs.context import Listener, Record
+from cohortrisk.jobs.context import Listener, Record, read_record
 from cohortrisk.jobs.ownership import is_claimed
 from cohortrisk.jobs.planning import step_module
 from cohortrisk.jobs.resolve import resolve_job
 from cohortrisk.jobs.run_folder import STATE_FOLDER
 from cohortrisk.jobs.submit import run_attached
 from cohortrisk.readers.spec_file import explain
-from cohortrisk.schemas.analysis import Evaluate, Screen
+from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 from cohortrisk.schemas.job import AnyStep, Job
 from cohortrisk.schemas.steps import Import
 from cohortrisk.store.root import check_destination
@@ -64,6 +64,21 @@ def run_command(
         # Zarr warns of anything in a store that is not its own.
         files.remove(out / STATE_FOLDER)
     return record
+
+
+def report_on(step: Report) -> Path:
+    """Write a report, by default in its run's folder, and give the page.
+
+    A report loses nothing by being drawn again, so an earlier one is replaced unless it hid more than this one would.
+    """
+    out = files.locate(step.out or files.locate(step.sources[0]) / "report")
+    changes: dict[str, Any] = {"out": str(out)}
+    if (earlier := read_record(out)) and earlier["step"] == step.run:
+        changes["overwrite"] = step.overwrite or earlier["options"]["min_count"] <= step.min_count
+        if step.title == Report.model_fields["title"].default:
+            changes["title"] = earlier["options"]["title"]
+    run_command(step.model_copy(update=changes))
+    return out / "report.html"
 
 
 def analyse(step: Evaluate | Screen, *, cluster: Any = None) -> Record:

@@ -105,15 +105,17 @@ class StepContext:
         files.make_folder(self.work)
 
     def reuse_or_begin(self, fingerprint: str, outputs: Sequence[str]) -> Record | None:
-        """The record of an identical finished step; otherwise begin, unless that would overwrite ``outputs`` unasked."""
+        """The record of an identical finished step; else begin, unless that would overwrite ``outputs`` unasked."""
         record = read_record(self.folder)
         same = record is not None and record["fingerprint"] == fingerprint
         if record and same and _sizes(self.folder, list(record["outputs"])) == record["outputs"]:
             self.status.state = "reused"
             return record
         present = sorted({RECORD, *outputs} & files.names_in(self.folder))
+        if record and record["step"] != self.status.kind:
+            raise InputError(f"{self.folder}: holds the results of a {record['step']} step. Name another folder.")
         resuming = (self.folder / WORK_FOLDER / fingerprint / "publishing").is_file()
-        if present and not (self.may_replace or resuming):
+        if present and not (self.spec.overwrite or resuming or (record and self.may_replace)):
             what = "has been changed since it was written" if same else "comes from other inputs, models or options"
             raise InputError(
                 f"{self.folder}: holds {', '.join(present)}, which {what}. Pass --overwrite or another --out."

@@ -124,7 +124,7 @@ class GenotypeInputs:
             variants = pd.concat([variants, nowhere.assign(copies=0, called=0)], ignore_index=True)
             self.records = np.append(self.records, np.zeros(1, self.records.dtype))
             self.records[["row", "file"]][-1] = assumed_row, ALL_REFERENCE
-        self.index = VariantIndex(variants, self.build, self._genome and self._genome.bases, assumed_row)
+        self.index = VariantIndex(variants, self.build, self._genome.bases if self._genome else None, assumed_row)
 
     @property
     def estimates_frequencies(self) -> bool:

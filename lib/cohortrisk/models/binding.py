@@ -21,8 +21,9 @@ def require_coverage(source: str, log: MatchLog, options: MatchOptions, *, of_ro
     weight, needed = 1 - log.lacking_share, options.min_coverage
     if not log.used.any() or min(weight, log.row_coverage if of_rows else 1) < needed - SUM_TOLERANCE:
         raise ModelRefusedError(
-            f"{source}: the genotypes match {log.used.sum():,} of its {len(log.used):,} rows ({log.row_coverage:.1%}) and "
-            f"{max(weight, 0):.1%} of its weight; {needed:.0%} of {'both' if of_rows else 'the weight'} is needed "
+            f"{source}: the genotypes match {log.used.sum():,} of its {len(log.used):,} rows "
+            f"({log.row_coverage:.1%}) and {max(weight, 0):.1%} of its weight; "
+            f"{needed:.0%} of {'both' if of_rows else 'the weight'} is needed "
             f"(--min-coverage). {log.shortfall()}",
             log,
         )

@@ -28,7 +28,7 @@ def fetch_scoring_file(pgs_id: str, build: str) -> Path:
     path, checksum_path = _cache() / name, _cache() / f"{name}.md5"
     if path.is_file() and checksum_path.is_file():
         with path.open("rb") as handle:
-            digest = hashlib.file_digest(handle, lambda: hashlib.md5(usedforsecurity=False))  # type: ignore[arg-type]
+            digest = hashlib.file_digest(handle, lambda: hashlib.md5(usedforsecurity=False))
         if digest.hexdigest() == checksum_path.read_text().strip():
             return path
     import http.client

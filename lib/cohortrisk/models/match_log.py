@@ -15,9 +15,9 @@ from cohortrisk.readers.variants import NO_SITE, chromosome_name, chromosome_of,
 _ROWS_AT_ONCE = 1 << 19
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
 _REMEDIES = {
-    Outcome.AMBIGUOUS_STRAND: "are A/T or C/G SNPs whose strand the others do not prove; pass --strand forward if it is",
+    Outcome.AMBIGUOUS_STRAND: "are A/T or C/G SNPs of unproved strand; if it is forward, pass --strand forward",
     Outcome.LOW_QUALITY: "are below --min-quality",
-    Outcome.UNKNOWN_REFERENCE_ALLELE: "lie where the file says only 'reference'; pass --fasta to say which allele that is",
+    Outcome.UNKNOWN_REFERENCE_ALLELE: "are only called 'reference'; pass --fasta to say which allele that is",
     Outcome.ALLELE_MISMATCH: "have other alleles in the genotypes; check the genome build and the allele columns",
 }
 
@@ -117,7 +117,7 @@ class MatchLog:
                 f"the wrong genome build. Use the file harmonised for {self.index.build}, or pass --chain."
             )
         if not self.query.placements:
-            return "The model has ids but no positions, and too few of those ids are in the genotypes. Use a harmonised file."
+            return "The model has only ids, and too few of them are in the genotypes. Use a harmonised file."
         chromosomes = chromosome_of(self.query.placements[0].sites[self.named_by])
         elsewhere = lacking & (chromosomes > 0) & ~np.isin(chromosomes, distinct(chromosome_of(self.index.sites)))
         if 2 * elsewhere.sum() > lacking.sum() and (self.used.any() or elsewhere.all()):

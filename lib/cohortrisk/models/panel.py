@@ -72,8 +72,9 @@ class PanelModel:
         if unsure[decided_by].any() and log.shares[log.used | unsure[decided_by]].sum() >= options.min_coverage:
             forward, reverse = matches.strand_evidence
             raise ModelRefusedError(
-                f"{self.id}: needs {unsure[decided_by].sum()} A/T or C/G SNPs, but the other SNPs do not prove the strand "
-                f"({forward} are forward, {reverse} reverse). If those SNPs are on the forward strand, pass --strand forward.",
+                f"{self.id}: needs {unsure[decided_by].sum()} A/T or C/G SNPs, but the others do not prove the "
+                f"strand ({forward} are forward, {reverse} reverse). "
+                "If those SNPs are on the forward strand, pass --strand forward.",
                 log,
             )
         require_coverage(self.id, log, options, of_rows=False)

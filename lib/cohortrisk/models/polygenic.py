@@ -43,7 +43,7 @@ def _refuse_missorted_grs2(source: ScoringFile) -> None:
     singles = ~source.interactions[source.factor_rows]
     weights, ids = source.weights[source.factor_rows], text_codes(source.ids)
     keys = [(ids, text_codes(tags["id"]))]
-    for _, sites in source.placements():
+    for _, sites in source.placements:
         keys += [(sites, 6 << 32 | tags[column].to_numpy()) for column in ("position_grch37", "position_grch38")]
     printed = np.zeros(len(tags), bool)
     for ours, theirs in keys:
@@ -94,7 +94,7 @@ class PolygenicScore:
             source.ids,
             source.effect_alleles(),
             source.other_alleles(),
-            [Placement(*placement) for placement in source.placements()],
+            [Placement(*placement) for placement in source.placements],
             np.full(len(source.ids), UNKNOWN, np.int8),
         )
         if options.chain:

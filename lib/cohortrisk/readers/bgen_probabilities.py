@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -18,7 +19,7 @@ def layout_1_probabilities(data: bytes, people: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _eight_bit_dosages(ploidy: np.ndarray, values: np.ndarray, scale: int, dosage: np.ndarray) -> int:
-    highest = 0
+    highest: Any = 0
     for person in range(len(ploidy)):
         none, one = np.int32(values[2 * person]), np.int32(values[2 * person + 1])
         highest = max(highest, none + one)

@@ -27,7 +27,7 @@ class Chain:
                     source, target, unfinished = int(cells[5]), int(cells[10]), True
                     codes = chromosome_code(cells[2]) << 32, chromosome_code(cells[7]) << 32
                 elif cells and not line.startswith("#"):
-                    size, source_gap, target_gap = map(int, cells if len(cells) == 3 else [*cells, 0, 0])
+                    size, source_gap, target_gap = map(int, cells if len(cells) == 3 else [*cells, "0", "0"])
                     header = headers[-1]
                     # Offsets count from 0, and on the reverse strand from the chromosome's far end.
                     first, step = (target + 1, 1) if header[9] == "+" else (int(header[8]) - target, -1)

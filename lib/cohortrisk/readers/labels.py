@@ -45,6 +45,8 @@ class PeopleTable:
             table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column"),
         )
         self.ids = ids = table.text(self.id_column)
+        if ids.empty:
+            raise InputError(f"{path}: has a header but no rows. Save or copy it again.")
         table.refuse(ids == "", lambda _: "has no sample id. Fill it in, or remove the row.")
         # Hashes settle the usual case in a tenth of the time; they ignore letter case, so a clash is checked.
         if len(distinct(text_codes(ids))) < len(ids):
@@ -68,13 +70,13 @@ class PeopleTable:
         stripped = padded[padded.str.lstrip("0").isin(self.ids[unmatched])] if len(padded) else padded
         if len(stripped):
             raise InputError(
-                f"{self.path}: has the id {stripped.iloc[0].lstrip('0')!r} where {source} has {stripped.iloc[0]!r}. A spreadsheet "
-                "may have dropped leading zeros; save the ids as text."
+                f"{self.path}: has the id {stripped.iloc[0].lstrip('0')!r} where {source} has {stripped.iloc[0]!r}. "
+                "A spreadsheet may have dropped leading zeros; save the ids as text."
             )
         if (rows < 0).all():
             raise InputError(
-                f"{self.path}: has no sample id in common with {source}. It has {listed(self.ids[:3])}; the scores have "
-                f"{listed(ids[:3])}. Spell the ids the same way."
+                f"{self.path}: has no sample id in common with {source}. It has {listed(self.ids[:3])}; "
+                f"the scores have {listed(ids[:3])}. Spell the ids the same way."
             )
         return rows
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from cohortrisk import files
+from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
 from cohortrisk.readers.table import column_key, is_text, read_table
 from cohortrisk.readers.variants import as_text
@@ -24,6 +25,10 @@ def read_sample_list(path: Path) -> pd.Series:
         }
         if not cells & set(SAMPLE_ID_COLUMNS):
             rows = [row for line in delimited.lines(path) if (row := line.strip().rstrip(",;"))]
+            if separated := next((row for row in rows if "," in row or ";" in row), None):
+                raise InputError(
+                    f"{path}: has several cells in {separated!r} and no header. Name the id column sample_id."
+                )
             plink = all(len(row.split()) > 1 for row in rows)
             # An id with a space in it cannot be told from FID IID, so both readings are listed.
             return as_text([row.strip('"') for row in rows] + [row.split()[1] for row in rows if plink])

@@ -39,7 +39,7 @@ def _recorded_facts(path: Path) -> dict[str, Any]:
 
 
 class Scores:
-    """``models`` maps each model to its scores, NaN where there is no result, and ``facts`` to what its run recorded."""
+    """``models`` has each model's scores, NaN where there is no result, and ``facts`` what its run recorded."""
 
     def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
         self.path = scores_file(where)

@@ -24,6 +24,9 @@ _WEIGHT = ("effect_weight", "weight", "beta", "coef", "log_or", "effect_size")
 _ID = ("rsid", "snp", "variant_id", "rs_id", "marker", "id")
 _CHROM = ("chr_name", "chr", "chrom", "chromosome")
 _POSITION = ("chr_position", "pos", "position", "bp", "base_pair_location")
+_POSITION_IN_BUILD = {
+    f"{name}_{build}": build for name in _POSITION[1:4] for build in ("hg19", "hg38", "grch37", "grch38")
+}
 _FREQUENCY = ("allelefrequency_effect", "effect_allele_frequency", "eaf", "coded_freq")
 _DOSAGE_WEIGHTS = ("dosage_0_weight", "dosage_1_weight", "dosage_2_weight")
 _OTHER_COLUMNS = ("variant_type", "inclusion_criteria", "score", "hm_rsid", "hm_chr", "hm_pos", "hm_inferotherallele")
@@ -41,7 +44,9 @@ class ScoringFile:
 
     def __init__(self, path: Path) -> None:
         self.table: Table = read_table(
-            path, expect=_EFFECT, keep=lambda key: key in _READ or key.startswith(("is_", _ANCESTRY_PREFIX))
+            path,
+            expect=_EFFECT,
+            keep=lambda key: key in _READ or key in _POSITION_IN_BUILD or key.startswith(("is_", _ANCESTRY_PREFIX)),
         )
         pairs = (re.match(r'"?#\s*([^=#]+?)\s*=\s*(.*?)[",;\s]*$', line) for line in self.table.preamble)
         self.metadata = {_METADATA_NAMES.get(key := column_key(pair[1]), key): pair[2] for pair in pairs if pair}
@@ -113,6 +118,11 @@ class ScoringFile:
             (names != names[0]) & ~names.str.fullmatch(r"[-+\d.,eE]*"),
             lambda row: f"starts another score, {names[row]!r}. Put each score in its own file.",
         )
+        nameless = (self.ids == "").to_numpy() & np.all([sites == NO_SITE for _, sites in self.placements], axis=0)
+        # Harmonising leaves a row that it could not place blank; that row is logged as absent.
+        if nameless.all() or (nameless.any() and not self.table.find("hm_pos")):
+            problem = "has neither an rsID nor a chromosome and position. Add one, or remove the row."
+            raise self.table.error(self.factor_rows[nameless.argmax()], problem)
 
     def values(self) -> np.ndarray:
         """What each row adds at 0, 1 and 2 copies of its effect allele."""
@@ -182,18 +192,17 @@ class ScoringFile:
     def other_alleles(self) -> pd.Series:
         return self._first_stated(_OTHER, ("hm_inferotherallele",))
 
+    @cached_property
     def placements(self) -> list[tuple[str | None, np.ndarray]]:
         """The factors' sites in the harmonised build and in the author's, as far as the file gives them."""
         found = []
+        for name, build in _POSITION_IN_BUILD.items():
+            if self.table.find(*_CHROM) and (column := self.table.find(name)):
+                found.append((build_named(build), site_keys(self._first_stated(_CHROM), self._positions(column))))
         for build, chrom, names in (("hmpos_build", ("hm_chr",), ("hm_pos",)), ("genome_build", _CHROM, _POSITION)):
             if self.table.find(*chrom) and (column := self.table.find(*names)):
                 sites = site_keys(self._first_stated(chrom), self._positions(column))
                 found.append((build_named(self.metadata.get(build, "")), sites))
-        nameless = (self.ids == "").to_numpy() & np.all([sites == NO_SITE for _, sites in found], axis=0)
-        # Harmonising leaves a row that it could not place blank; that row is logged as absent.
-        if nameless.all() or (nameless.any() and not self.table.find("hm_pos")):
-            problem = "has neither an rsID nor a chromosome and position. Add one, or remove the row."
-            raise self.table.error(self.factor_rows[nameless.argmax()], problem)
         return found
 
     def _positions(self, column: str) -> np.ndarray:

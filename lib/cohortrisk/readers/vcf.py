@@ -34,7 +34,7 @@ _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _USUAL_COMPRESSION = 20
 _BATCH_RECORDS = 200_000
-# In an indexed file a record's key is its position and its rank among the records there; otherwise its rank in the file.
+# With an index, a record's key is its position and its rank there; otherwise it is its rank in the file.
 _RANK_BITS = 20
 # Nearer than this, reading on is cheaper than a new search of the index.
 _NEARBY_BASES = 2_000

@@ -1,8 +1,8 @@
 """Keeping small counts of real people out of a report.
 
 Hiding a small count is not enough, since totals and rates give it back. So every count is rounded to a multiple of the
-minimum, those below it to zero, and every rate is worked out again from rounded counts. Parts of a whole are differences
-of rounded running totals: rounding each part by itself would let many tables together give the exact whole.
+minimum, those below it to zero, and every rate is worked out again from rounded counts. Parts of a whole are
+differences of rounded running totals: rounding each by itself would let many tables together give the exact whole.
 """
 
 from dataclasses import dataclass

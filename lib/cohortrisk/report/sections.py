@@ -147,8 +147,8 @@ def accuracy_section(suffix: str, record: Record, disclosure: Disclosure) -> Sec
         section.add_table(title, rows)
     if any(result["log_odds_line"] for result in scaled.values()):
         section.remarks.append(
-            "Raw scores were made probabilities by a logistic fit to these same people, so calibration shows only whether that "
-            "shape fits, and decision curves are slightly flattering."
+            "Raw scores were made probabilities by a logistic fit to these same people, so calibration shows only "
+            "whether that shape fits, and decision curves are slightly flattering."
         )
     if len(results) > len(drawn):
         section.remarks.append(f"Figures show the {len(drawn)} models of highest AUC.")

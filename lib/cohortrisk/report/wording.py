@@ -47,8 +47,9 @@ def _term(term: Result, name: str, digits: int) -> str:
 
 def headline(row: Result) -> str:
     return (
-        f"Of {count(row['population'])} people at a lifetime risk of {percent(row['risk'])}, {count(row['positives'])} are "
-        f"flagged, and {count(row['cases_detected'])} of {count(row['cases'])} future cases ({percent(row['coverage'])}) are found."
+        f"Of {count(row['population'])} people at a lifetime risk of {percent(row['risk'])}, "
+        f"{count(row['positives'])} are flagged, and {count(row['cases_detected'])} of {count(row['cases'])} "
+        f"future cases ({percent(row['coverage'])}) are found."
     )
 
 

@@ -63,6 +63,8 @@ class JoinedGenotypes:
             everyone = pd.concat(ids).drop_duplicates()
         self.samples = everyone[chosen_people(everyone, options)].reset_index(drop=True)
         self.left_out = withdrawn + len(everyone) - len(self.samples)
+        if options.keep or options.remove:
+            self.notes.append(f"Left out: {len(everyone) - len(self.samples):,} by --keep or --remove.")
         # For each file, its column for each of the cohort's people, or -1; None where they are the same.
         self.columns = [
             None if header.samples.equals(self.samples) else _columns(usable, self.samples)

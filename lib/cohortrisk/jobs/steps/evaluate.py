@@ -91,7 +91,7 @@ def compute(spec: Evaluate) -> Record:
     for name, result in results.items():
         if result["auc"] < 0.5:
             notes.append(
-                f"{name} is lower in cases than in controls. It has not been turned round; check the labels and alleles."
+                f"{name} is lower in cases than in controls. It was not turned round; check the labels and alleles."
             )
         if "auc_gain" not in result.get("adjusted", {"auc_gain": None}):
             notes.append(

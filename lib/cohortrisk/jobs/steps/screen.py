@@ -55,13 +55,12 @@ class _People:
 def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[str]:
     first, second = (scores.facts.get(model) for scores in (study, cohort))
     if not first or not second:
-        return [
-            "These tables do not record their variants: check that the study and the cohort were scored on the same ones."
-        ]
+        return ["These tables do not record their variants: check that study and cohort were scored on the same ones."]
     if any(first[key] != second[key] for key in ("fingerprint", "variant_set")):
         raise InputError(
-            f"{study.path} and {cohort.path}: were scored on different variants or weights of {model} ({first['rows_used']:,} "
-            f"and {second['rows_used']:,} rows), so one cut does not fit both. Score both on the variants that they share."
+            f"{study.path} and {cohort.path}: were scored on different variants or weights of {model} "
+            f"({first['rows_used']:,} and {second['rows_used']:,} rows), so one cut does not fit both. "
+            "Score both on the variants that they share."
         )
     return []
 
@@ -167,10 +166,11 @@ def _assumptions(spec: Screen, route: str, auc: float | None) -> list[str]:
         == "study",
         "The study's cases stand for future cases; the population cohort gives the flag rate, at every risk.": route
         == "study and cohort",
-        f"There are no labels. Cases found rest on assuming an AUC of {auc} in this population, with scores that some rescaling "
-        "makes normal with equal variance in cases and others; they have no interval.": route == "assumed AUC",
+        f"There are no labels. Cases found rest on assuming an AUC of {auc} in this population, with scores "
+        "that some rescaling makes normal with equal variance in cases and others. "
+        "They have no interval.": route == "assumed AUC",
         "Each stratum has the same risk and AUC.": spec.by and auc,
-        "Each stratum's share of cases is the study's, so the study must not have been sampled or matched by stratum.": spec.by
+        "A stratum's share of cases is the study's, which must not have been sampled or matched by it.": spec.by
         and not auc,
         "The second test's errors are independent of the genetic score.": spec.second_sensitivity is not None,
         "Intervals (95%) are for the expected numbers at this cut and risk; any one year's counts vary more.": route
