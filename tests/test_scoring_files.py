@@ -162,7 +162,8 @@ def test_a_position_column_may_name_its_build():
     vcf = model.with_name("minimac4_small.vcf")
     assert cohortrisk.inspect(model)["builds"] == ["GRCh37"]
     stated = tool("bcftools", "query", "-i", "POS=61795 || POS=63231 || POS=63244", "-f", "[%DS ]\n", vcf)
-    close(score(vcf, model)["minimac4_small"], np.loadtxt(stated.splitlines()).sum(axis=0))
+    # The second and third effect alleles are REF.
+    close(score(vcf, model)["minimac4_small"], [1, -1, -1] @ np.loadtxt(stated.splitlines()) + 4)
 
 
 def test_the_mis_sorted_grs2_weights_are_refused_in_a_plain_table_too(tmp_path):
