@@ -161,7 +161,7 @@ def test_a_position_column_may_name_its_build():
     model = shared("data/genotypes/dosage/minimac4_small.weights.csv")
     vcf = model.with_name("minimac4_small.vcf")
     assert cohortrisk.inspect(model)["builds"] == ["GRCh37"]
-    stated = tool("bcftools", "query", "-i", "POS=61795 || POS=63231 || POS=63244", "-f", "[%DS ]\n", vcf)
+    stated = tool("bcftools", "query", "-i", 'POS=61795 || POS=63231 || POS=63244 && ALT="C"', "-f", "[%DS ]\n", vcf)
     # The second and third effect alleles are REF.
     close(score(vcf, model)["minimac4_small"], [1, -1, -1] @ np.loadtxt(stated.splitlines()) + 4)
 

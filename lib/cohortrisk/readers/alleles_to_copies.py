@@ -41,11 +41,11 @@ def quiet(values: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _count(alleles: np.ndarray, ploidy: int, low: int, high: int, haploid: tuple[int, int], copies: np.ndarray) -> int:
+def _count(alleles: np.ndarray, low: int, high: int, haploid: tuple[int, int], copies: np.ndarray) -> int:
     highest = 0
     for person in range(len(alleles)):
         first = alleles[person, 0]
-        second = alleles[person, 1] if ploidy > 1 else NO_SECOND_ALLELE
+        second = alleles[person, 1] if alleles.shape[1] > 1 else NO_SECOND_ALLELE
         highest = max(highest, first, second)
         # Without branches, which genotypes would make unpredictable.
         one, other = np.int64((low <= first) & (first <= high)), np.int64((low <= second) & (second <= high))
@@ -72,14 +72,13 @@ def _copies_in_genotypes(alts: int, alt_index: int, ploidy: int) -> np.ndarray:
 class Record:
     """Per-person fields of a record with ``alts`` ALT alleles; any may be None.
 
-    ``alleles`` is (people, at least ``ploidy``), -1 where missing and -2 past a person's ploidy. ``dosages`` (DS) and
+    ``alleles`` is (people, ploidy), -1 where missing and -2 past a person's ploidy. ``dosages`` (DS) and
     ``probabilities`` (GP) are (people, values), NaN where missing.
     """
 
     people: int
     alts: int
     alleles: np.ndarray | None
-    ploidy: int
     dosages: np.ndarray | None = None
     probabilities: np.ndarray | None = None
     reference_depths: np.ndarray | None = None
@@ -89,10 +88,10 @@ class Record:
         copies = np.full(self.people, MISSING_CALL, np.uint8)
         if self.alleles is None:
             return copies
-        if self.ploidy > 2 and (self.alleles[:, 2] != NO_SECOND_ALLELE).any():
+        if self.alleles.shape[1] > 2 and (self.alleles[:, 2] != NO_SECOND_ALLELE).any():
             raise RecordError("a call has more than two alleles. Only haploid and diploid calls can be scored")
         low, high = (alt_index, alt_index) if alt_index > 0 else (1, self.alts)
-        highest = _count(self.alleles, self.ploidy, low, high, _haploid_line(alt_index, haploid_copies), copies)
+        highest = _count(self.alleles, low, high, _haploid_line(alt_index, haploid_copies), copies)
         if highest > self.alts:
             raise RecordError(f"a call names allele {highest}, but ALT lists {self.alts}. Correct the record")
         if self.reference_depths is not None:
@@ -120,7 +119,7 @@ class Record:
 
     def _haploid(self) -> np.ndarray:
         if self.alleles is not None:
-            single = self.alleles[:, 1] == NO_SECOND_ALLELE if self.ploidy > 1 else True
+            single = self.alleles[:, 1] == NO_SECOND_ALLELE if self.alleles.shape[1] > 1 else True
             stated = single & (self.alleles[:, 0] >= 0)
         else:
             stated = np.zeros(self.people, bool)

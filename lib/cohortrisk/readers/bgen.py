@@ -239,7 +239,7 @@ class BgenFile(RecordFile):
             if parsed.fill_quickly(block.denominator, block.dosage[row], one_copy):
                 return
             alts, probabilities = parsed.alleles - 1, parsed.probabilities()
-        self.fill(block, row, Record(block.people, alts, None, 0, probabilities=probabilities), alt_index)
+        self.fill(block, row, Record(block.people, alts, None, probabilities=probabilities), alt_index)
 
 
 def _connect(index: Path) -> sqlite3.Connection:

@@ -53,7 +53,9 @@ class GenotypeFile:
         return []
 
     def fingerprint(self) -> str:
-        return files.fingerprint([files.quick_fingerprint(path) for path in (self.path, *self.companions())])
+        """An index counts, since it changes how records are found and how work is split among parts."""
+        contents = [files.quick_fingerprint(path) for path in (self.path, *self.companions())]
+        return files.fingerprint(contents, self.indexed)
 
     def haploid_copies(self) -> int:
         return self.options.haploid_copies

@@ -202,8 +202,11 @@ def _read_spreadsheet(path: Path, keys: set[str], keep: Callable[[str], bool]) -
 
     try:
         with path.open("rb") as handle:
-            book = python_calamine.CalamineWorkbook.from_filelike(handle, load_merged_cells=False)
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            book = python_calamine.load_workbook(handle)
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
     except python_calamine.CalamineError as error:
         raise InputError(f"{path}: is not a readable spreadsheet ({error}). Save it again, or as CSV.") from None
     tables = {}

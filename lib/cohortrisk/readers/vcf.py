@@ -2,11 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cyvcf2
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
-from cohortrisk.readers.alleles_to_copies import REFERENCE_ONLY, Record, encoding_of, quiet
+from cohortrisk.readers.alleles_to_copies import NO_SECOND_ALLELE, REFERENCE_ONLY, Record, encoding_of, quiet
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, Header
@@ -40,6 +40,17 @@ _RANK_BITS = 20
 _NEARBY_BASES = 2_000
 
 Keyed = Iterator[tuple[int, Any]]
+
+
+class _Site(NamedTuple):
+    chrom: str
+    position: int
+    ids: str
+    ref: str
+    alt: str
+    record: int
+    span: int
+    quality: float
 
 
 class VcfFile(RecordFile):
@@ -151,43 +162,30 @@ class VcfFile(RecordFile):
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
         source = self._open(genotypes=False)
-        return keep_wanted(self._tables(source, self._keyed(source)), sites)
+        return keep_wanted(_tables(starmap(_describer(source), self._keyed(source))), sites)
 
     def variants_at(self, sites: Sites) -> pd.DataFrame:
-        if not self.indexed:
-            return self.variants(sites)
-        source = self._open(genotypes=False)
-        return keep_wanted(self._tables(source, self._search(source, sites)), sites)
+        return keep_wanted(_tables(self._search(sites)), sites) if self.indexed else self.variants(sites)
 
-    def _search(self, source: cyvcf2.VCF, sites: Sites) -> Keyed:
+    def _search(self, sites: Sites) -> Iterator[_Site]:
+        source = self._open(genotypes=False)
+        describe = _describer(source)
+
+        def overlapping(chrom: str, first: int, last: int = LARGEST_POSITION) -> Iterator[_Site]:
+            return starmap(describe, self._region(source, chrom, first, last))
+
         usual = [prefix + chromosome_name(code) for code in range(1, 27) for prefix in ("", "chr") if code != 25]
         for chrom in dict.fromkeys([*source.seqnames, *usual]):
-            found = dict(islice(self._region(source, chrom, 1), 1))
-            if found:
-                for first, last in sites.runs(chrom, _NEARBY_BASES):
-                    records = list(self._region(source, chrom, first, last + 1))
-                    found |= {key: record for key, record in records if first <= record.POS}
-                    for start in {record.POS for _, record in records if first > record.POS}:
-                        here = self._region(source, chrom, start, start)
-                        found |= {key: record for key, record in here if start == record.POS}
-                # A search ends in silence at a damaged block, but the file then stays unreadable.
-                if not list(islice(self._region(source, chrom, 1), 1)):
-                    raise InputError(f"{self.path}: is damaged on chromosome {chrom}. Copy or download it again.")
-            yield from sorted(found.items())
-
-    def _tables(self, source: cyvcf2.VCF, records: Keyed) -> Iterator[pd.DataFrame]:
-        declared = set(re.findall(r"^##INFO=<ID=(\w+)", source.raw_header, re.MULTILINE))
-        quality_field = next((name for name in QUALITY_FIELDS if name in declared), None)
-
-        def describe(key: int, record: Any) -> tuple[Any, ...]:
-            alts = ",".join(record.ALT)
-            span = record.end - record.start if alts in REFERENCE_ONLY and record.INFO.get("END") else 0
-            quality = _lowest(record.INFO.get(quality_field)) if quality_field else np.nan
-            return record.CHROM, record.POS, record.ID or "", record.REF, alts, key, span, quality
-
-        while batch := [describe(*keyed) for keyed in islice(records, _BATCH_RECORDS)]:
-            names = ("chrom", "position", "ids", "ref", "alt", "record", "span", "quality")
-            yield variant_table(**dict(zip(names, zip(*batch, strict=True), strict=True)))
+            found = {site.record: site for site in islice(overlapping(chrom, 1), 1)}
+            for first, last in sites.runs(chrom, _NEARBY_BASES) if found else ():
+                near = list(overlapping(chrom, first, last + 1))
+                found |= {site.record: site for site in near if site.position >= first}
+                for start in {site.position for site in near if site.position < first}:
+                    found |= {site.record: site for site in overlapping(chrom, start, start) if site.position == start}
+            # A search ends in silence at a damaged block, but the file then stays unreadable.
+            if found and not list(islice(overlapping(chrom, 1), 1)):
+                raise InputError(f"{self.path}: is damaged on chromosome {chrom}. Copy or download it again.")
+            yield from (found[key] for key in sorted(found))
 
     def _find(self, chrom: str, key: int) -> Any:
         at_chrom, at_key = self._cursor_at
@@ -209,7 +207,8 @@ class VcfFile(RecordFile):
     def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> tuple[str, Record]:
         record = self._find(chrom, key)
         place, fields = f"{chrom}:{record.POS}", record.FORMAT
-        alleles = record.genotype.array() if "GT" in fields else None
+        # BCF's own coding, (allele + 1) * 2 + phased, is five times as quick to get as cyvcf2's array of alleles.
+        alleles = np.maximum((record.format("GT", int) >> 1) - 1, NO_SECOND_ALLELE) if "GT" in fields else None
         depths = record.format("DP")[:, 0] if "DP" in fields and ",".join(record.ALT) in REFERENCE_ONLY else None
         numbers = {}
         for name in ("DS", "GP") if not encoding.hard_calls else ():
@@ -218,8 +217,26 @@ class VcfFile(RecordFile):
                 if values is None or values.dtype.kind != "f":
                     raise InputError(f"{self.path}: {name} is not declared as Float. Correct its ##FORMAT line.")
                 numbers[name] = quiet(values)
-        ploidy = 0 if alleles is None else alleles.shape[1] - 1
-        return place, Record(people, len(record.ALT), alleles, ploidy, numbers.get("DS"), numbers.get("GP"), depths)
+        return place, Record(people, len(record.ALT), alleles, numbers.get("DS"), numbers.get("GP"), depths)
+
+
+def _describer(source: cyvcf2.VCF) -> Callable[[int, Any], _Site]:
+    """Records are described at once, since a BCF's hold everyone's genotypes."""
+    declared = set(re.findall(r"^##INFO=<ID=(\w+)", source.raw_header, re.MULTILINE))
+    quality_field = next((name for name in QUALITY_FIELDS if name in declared), None)
+
+    def describe(key: int, record: Any) -> _Site:
+        alts = ",".join(record.ALT)
+        span = record.end - record.start if alts in REFERENCE_ONLY and record.INFO.get("END") else 0
+        quality = _lowest(record.INFO.get(quality_field)) if quality_field else np.nan
+        return _Site(record.CHROM, record.POS, record.ID or "", record.REF, alts, key, span, quality)
+
+    return describe
+
+
+def _tables(found: Iterator[_Site]) -> Iterator[pd.DataFrame]:
+    while batch := list(islice(found, _BATCH_RECORDS)):
+        yield variant_table(**dict(zip(_Site._fields, zip(*batch, strict=True), strict=True)))
 
 
 def _lowest(quality: Any) -> float:

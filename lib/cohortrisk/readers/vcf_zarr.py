@@ -110,11 +110,8 @@ class VcfZarrFile(RecordFile):
                 self._hold(key, encoding)
         values = {name: array[key - self._held_rows.start] for name, array in self._held.items()}
         alts = list(filter(None, values["alleles"][1:].tolist()))
-        alleles = values["GT"].astype(np.int16) if "GT" in values else None
+        alleles = values["GT"].astype(np.int32) if "GT" in values else None
         dosages = quiet(values["DS"]).reshape(people, -1)[:, : len(alts)] if "DS" in values else None
         probabilities = quiet(values["GP"]) if "GP" in values else None
         depths = values.get("DP") if ",".join(alts) in REFERENCE_ONLY else None
-        ploidy = 0 if alleles is None else alleles.shape[1]
-        return f"{chrom}:{values['position']}", Record(
-            people, len(alts), alleles, ploidy, dosages, probabilities, depths
-        )
+        return f"{chrom}:{values['position']}", Record(people, len(alts), alleles, dosages, probabilities, depths)
