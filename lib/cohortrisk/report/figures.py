@@ -53,8 +53,12 @@ def _label(text: Any) -> str:
     return " " * text.startswith("_") + (text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "...")
 
 
+def _percent(value: float, _position: Any) -> str:
+    return f"{100 * value:g}%"
+
+
 def _log_percent(axis: Any) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+    axis.set_major_formatter(FuncFormatter(_percent))
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -94,7 +98,7 @@ def densities(table: pd.DataFrame) -> bytes:
             table.assign(score=(table["from"] + table["to"]) / 2), "group", "score", "share", drawstyle="steps-mid"
         )
         drawing.axes.set_ylim(bottom=0)
-        drawing.axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        drawing.axes.yaxis.set_major_formatter(FuncFormatter(_percent))
     return drawing.svg
 
 

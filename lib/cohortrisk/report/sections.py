@@ -50,7 +50,8 @@ def screening_section(suffix: str, record: Record, disclosure: Disclosure) -> Se
     if not rows:
         return Section(section.title, remarks=[_TOO_FEW])
     first = rows[0]
-    section.answer = [wording.headline(first)]
+    section.answer = [f"The test is {record['model']}."] if "model" in record else []
+    section.answer.append(wording.headline(first))
     if first["cases_detected"]:
         section.answer.append(
             f"About 1 in {wording.count(first['number_needed_to_follow'])} of those flagged will become a case."
@@ -128,7 +129,13 @@ def accuracy_section(suffix: str, record: Record, disclosure: Disclosure) -> Sec
     auc = wording.with_interval(wording.fixed, best["auc"], best["auc_low"], best["auc_high"])
     section.answer = [f"{model} ranks a case above a control {wording.percent(best['auc'])} of the time: AUC {auc}."]
     for model, result in drawn.items():
-        section.add_figure(f"Scores of {model} by group", density_tables(result["densities"]), figures.densities)
+        # Cases and controls within each value of --by would be too many lines for one figure.
+        panels: dict[str, list[pd.DataFrame]] = {"by group": [], "in cases": [], "in controls": []}
+        for group, table in zip(result["densities"]["counts"], density_tables(result["densities"]), strict=True):
+            within = group.startswith(("cases, ", "controls, "))
+            panels[f"in {group.split(',')[0]}" if within else "by group"].append(table)
+        for panel, tables in panels.items():
+            section.add_figure(f"Scores of {model} {panel}", tables, figures.densities)
     curves, at = (
         [_curve_table(*pair) for pair in drawn.items()],
         f"at a prevalence of {wording.percent(best['prevalence'])}",
