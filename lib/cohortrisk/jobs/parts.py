@@ -16,6 +16,7 @@ from cohortrisk import files
 from cohortrisk.cluster.compute import Graph
 from cohortrisk.errors import CohortriskError
 from cohortrisk.jobs.run_folder import CancelMarker
+from cohortrisk.store.joined import JoinedGenotypes
 from cohortrisk.version import __version__
 
 Arrays = dict[str, np.ndarray]
@@ -24,7 +25,7 @@ Arrays = dict[str, np.ndarray]
 _SMALLEST_TASK, _LARGEST_TASK = 64 << 20, 2 << 30
 _TASKS_TO_BALANCE, MOST_TASKS = 24, 30_000
 # Starting processes takes about a second.
-WORK_WORTH_PROCESSES = 10 << 30
+_WORK_WORTH_PROCESSES = 10 << 30
 _MERGED_AT_ONCE = 8
 
 
@@ -99,6 +100,11 @@ def build_graph(stage: str, parts: Sequence[Part], cancel: CancelMarker) -> tupl
 def task_count(work: float) -> int:
     """Enough tasks to keep cores evenly busy, each long enough to hide the scheduler. It depends on no cluster."""
     return int(np.clip(max(min(work / _SMALLEST_TASK, _TASKS_TO_BALANCE), work / _LARGEST_TASK), 1, MOST_TASKS))
+
+
+def worth_processes(cohort: JoinedGenotypes, work: float) -> bool:
+    """Whether readers hold the GIL for long enough to repay starting processes."""
+    return work > _WORK_WORTH_PROCESSES and any(file.holds_gil for file in cohort.files)
 
 
 def split_rows(rows: int, pieces: int, allowed: np.ndarray | None = None) -> list[range]:

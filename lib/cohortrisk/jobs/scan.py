@@ -54,14 +54,15 @@ def scan_variants(
         files.save_array(wanted / "keys.npy", sites.keys)
         files.save_array(wanted / "ids.npy", sites.ids)
         del each, sites
-    options = ReadOptions(**cohort.options.model_dump(include=set(ReadOptions.model_fields)))
     slow_bytes = sum(file.path.stat().st_size for file in cohort.files if file.holds_gil and file.path.is_file())
 
     def scan(*, by_position: bool) -> list[pd.DataFrame]:
         parts = []
         for number, file in enumerate(cohort.files):
             path = context.work / "variants" / f"{number}{'-by-position' * (by_position and file.indexed)}.arrow"
-            parts.append(Part(path, [partial(_scan_file, file.path, options, wanted, by_position)], save=_save_table))
+            parts.append(
+                Part(path, [partial(_scan_file, file.path, cohort.options, wanted, by_position)], save=_save_table)
+            )
         context.run_parts("listing variants", parts, holds_gil=slow_bytes > _BYTES_WORTH_PROCESSES)
         return [_load_table(part.path) for part in parts]
 

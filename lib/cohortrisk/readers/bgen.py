@@ -50,7 +50,6 @@ class _Variant(NamedTuple):
     id: str
     alleles: list[str]
     offset: int
-    data_start: int
     end: int
 
 
@@ -162,7 +161,7 @@ class BgenFile(RecordFile):
         alleles = [_text(handle, "<I") for _ in range(2 if layout == 1 else _number(handle, "<H"))]
         size = 6 * people if layout == 1 and not compression else _number(handle, "<I")
         id_ = variant_id if rsid in ("", ".") else rsid
-        return _Variant(chrom, position, id_, alleles or [""], offset, handle.tell(), handle.tell() + size)
+        return _Variant(chrom, position, id_, alleles or [""], offset, handle.tell() + size)
 
     def _data(self, handle: IO[bytes], offset: int) -> tuple[_Variant, bytes]:
         _, _, people, compression, layout, _ = self._preamble
@@ -182,7 +181,7 @@ class BgenFile(RecordFile):
     def _table(self, variants: Iterable[_Variant], sites: Sites | None) -> pd.DataFrame:
         def batches(remaining: Iterator[_Variant]) -> Iterator[pd.DataFrame]:
             while batch := list(islice(remaining, _BATCH_RECORDS)):
-                chrom, position, ids, alleles, offsets, _, _ = zip(*batch, strict=True)
+                chrom, position, ids, alleles, offsets, _ = zip(*batch, strict=True)
                 ref, alt = [each[0] for each in alleles], [",".join(each[1:]) for each in alleles]
                 yield variant_table(chrom=chrom, position=position, ids=ids, ref=ref, alt=alt, record=offsets)
 

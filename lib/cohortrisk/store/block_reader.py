@@ -41,7 +41,7 @@ def save_layout(cohort: JoinedGenotypes, folder: Path, *, probabilities: bool) -
                 "reordered": columns is not None,
             }
         )
-    options = cohort.options.model_dump(include=set(ReadOptions.model_fields))
+    options = cohort.options.model_dump()
     layout = {"options": options, "people": len(cohort.samples), "encoding": wanted(cohort.encoding), "files": members}
     files.write_json(folder / "layout.json", layout)
 

@@ -43,7 +43,8 @@ class JoinedGenotypes:
     """The headers of a cohort's files, checked against each other. Reads no variants."""
 
     def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
-        self.options = options
+        # A step is a ReadOptions with more fields, which tasks and the fingerprint have no use for.
+        self.options = ReadOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
         self.files = [open_genotypes(path, options) for path in genotype_paths(names)]
         self.headers = [file.header() for file in self.files]
         self.notes = list(dict.fromkeys(note for header in self.headers for note in header.notes))
@@ -97,7 +98,7 @@ class JoinedGenotypes:
             files.content_fingerprint(files.locate(name)) if name else None
             for name in (self.options.keep, self.options.remove)
         ]
-        options = self.options.model_dump(include=set(ReadOptions.model_fields) - {"keep", "remove", "sample"})
+        options = self.options.model_dump(exclude={"keep", "remove", "sample"})
         return files.fingerprint([file.fingerprint() for file in self.files], options, lists)
 
     def join_variants(self, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -11,7 +11,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import require_models
-from cohortrisk.jobs.parts import WORK_WORTH_PROCESSES, Arrays, Part, load_arrays, task_count
+from cohortrisk.jobs.parts import Arrays, Part, load_arrays, task_count, worth_processes
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.scan import scan_variants
@@ -118,7 +118,7 @@ def run(spec: Import, context: StepContext) -> Record:
         )
         for task in tasks
     ]
-    holds_gil = any(file.holds_gil for file in cohort.files) and shape.work(len(variants)) > WORK_WORTH_PROCESSES
+    holds_gil = worth_processes(cohort, shape.work(len(variants)))
     context.run_parts("importing", parts, holds_gil=holds_gil)
 
     context.stage("committing")

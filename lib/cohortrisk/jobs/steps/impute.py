@@ -12,7 +12,7 @@ from cohortrisk.errors import InputError
 from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs, describe_cohort, require_models
-from cohortrisk.jobs.parts import WORK_WORTH_PROCESSES, Arrays, Part, load_arrays, split_rows, task_count
+from cohortrisk.jobs.parts import Arrays, Part, load_arrays, split_rows, task_count, worth_processes
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
@@ -110,9 +110,7 @@ def run(spec: Impute, context: StepContext) -> Record:
                 overwrite=True,
             )
     parts = [Part(work / "filled" / f"{n}.npz", [partial(_fill_piece, work, n)]) for n in range(len(pieces))]
-    context.run_parts(
-        "imputing", parts, holds_gil=any(f.holds_gil for f in cohort.files) and amount > WORK_WORTH_PROCESSES
-    )
+    context.run_parts("imputing", parts, holds_gil=worth_processes(cohort, amount))
 
     results = [load_arrays(part.path) for part in parts]
     used = np.concatenate([result["frequencies"] for result in results])

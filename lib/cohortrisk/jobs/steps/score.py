@@ -14,7 +14,7 @@ from cohortrisk.genetics.scorer import pass_cost
 from cohortrisk.genetics.terms import TERM
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs, describe_cohort, load_models, require_models
-from cohortrisk.jobs.parts import WORK_WORTH_PROCESSES, Part, load_arrays
+from cohortrisk.jobs.parts import Part, load_arrays, worth_processes
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.score_plan import ScorePlan, merge_sums, piece_count, score_parts
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
@@ -165,7 +165,7 @@ def run(spec: Score, context: StepContext) -> Record:
         model.terms = model.terms[:0].copy()
     blocks = range(len(cohort.whole_store.blocks)) if cohort.whole_store else [None]
     parts = score_parts(context.work, len(plan.pieces), blocks, sum(map(len, totals.names.values())) / plan.channels)
-    holds_gil = any(file.holds_gil for file in cohort.files) and plan.work > WORK_WORTH_PROCESSES
+    holds_gil = worth_processes(cohort, plan.work)
     context.run_parts("scoring", [part for block in parts for part in block], holds_gil=holds_gil)
 
     context.stage("writing")
