@@ -135,9 +135,7 @@ def test_the_memory_estimate_bounds_a_measured_peak(tmp_path):
 def test_a_plan_for_a_whole_biobank_is_small(tmp_path):
     shape = Shape(500_000, 10_000_000, Encoding(), blocks=31, stored_bytes=1_250_000_000_000)
     estimate = estimate_from_sizes(shape, [10_000_000] * 100)
-    parts = score_parts(
-        tmp_path / "scores/.work" / ("f" * 20), estimate.tasks // 31, range(31), columns_per_channel=1.5
-    )
+    parts = score_parts(tmp_path / "scores/.work" / ("f" * 20), estimate.tasks // 31, range(31), count=8)
     graph, _ = build_graph("scoring", [part for block in parts for part in block], RunFolder(tmp_path).cancel)
     assert 1_000 < len(graph) < 50_000 and len(cloudpickle.dumps(graph)) < 10_000_000
     assert estimate.read == shape.stored_bytes and estimate.worker_memory < 2e9

@@ -119,11 +119,15 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: is damaged ({error}). Restore it from a copy, or make it again.") from None
 
 
-def save_array(path: Path, array: np.ndarray) -> None:
+def save_array(path: Path, array: np.ndarray, *more: np.ndarray) -> None:
+    """``more`` goes on from the end of a one-dimensional array."""
+    header = np.lib.format.header_data_from_array_1_0(array)
+    header |= {"shape": (len(array) + sum(map(len, more)),)} if more else {}
     # np.save writes to a real file through C, which loses the reason for a failure such as a full disk.
     with atomic(path) as handle:
-        np.lib.format.write_array_header_2_0(handle, np.lib.format.header_data_from_array_1_0(array))
-        handle.write(array.ravel(order="A").view(np.uint8).data)
+        np.lib.format.write_array_header_2_0(handle, header)
+        for each in (array, *more):
+            handle.write(each.ravel(order="A").view(np.uint8).data)
 
 
 def load_array(path: Path) -> np.ndarray:

@@ -10,7 +10,7 @@ from cohortrisk.errors import CohortriskError, InputError
 
 def main() -> None:
     # Importing the scientific stack makes about a million objects, none of them garbage.
-    gc.set_threshold(100_000, 50, 100)
+    gc.set_threshold(2_000_000, 50, 100)
     from cohortrisk.cli.app import app
     from cohortrisk.cli.display import printable
 

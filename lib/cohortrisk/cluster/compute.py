@@ -18,6 +18,9 @@ class Watcher(Protocol):
 
 
 class Compute(Protocol):
+    # How many this process may use for work of its own; None for one on each core.
+    threads: int | None
+
     def check(self, paths: list[Path], watcher: Watcher) -> None:
         """Raise if a worker has another version of cohortrisk, or cannot see one of ``paths``."""
 
@@ -25,21 +28,26 @@ class Compute(Protocol):
         """Compute ``keys``, telling the watcher of each as it finishes. Raises the first error of any task."""
 
 
+def thread_count(compute: Compute) -> int:
+    import dask.system
+
+    return compute.threads or dask.system.CPU_COUNT
+
+
 class LocalCompute:
     """Dask's local scheduler, on threads or, for readers that hold the GIL, on processes. It opens no port."""
 
     def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads
+        self.threads = threads
 
     def check(self, paths: list[Path], watcher: Watcher) -> None:
         pass
 
     def run(self, graph: Graph, keys: list[str], watcher: Watcher, *, holds_gil: bool) -> None:
         import dask.local
-        import dask.system
         import threadpoolctl
 
-        workers = min(self._threads or dask.system.CPU_COUNT, len(graph))
+        workers = min(thread_count(self), len(graph))
         pool: Executor
         if holds_gil and workers > 1:
             import loky

@@ -55,6 +55,8 @@ def check_workers(client: Client, paths: list[Path]) -> None:
 
 
 class DistributedCompute:
+    threads: int | None = None
+
     def __init__(self, client: Client, priority: int = 0) -> None:
         self.client, self._priority = client, priority
 

@@ -1,24 +1,19 @@
-"""Alleles as integer codes: trimming, complements, and the index of a cohort's variants."""
+"""Alleles as integer codes: trimming, and the index of a cohort's variants."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numba import njit
 
+from cohortrisk.readers.packing import read_only
 from cohortrisk.readers.text_codes import text_codes
+from cohortrisk.readers.text_columns import byte_lengths
 from cohortrisk.readers.variants import NO_SITE, POOLED, as_text
 
 INSERTION, DELETION = ord("I"), ord("D")
-_NOT_A_BASE = -1
-_COMPLEMENT = np.full(256, _NOT_A_BASE)
-_COMPLEMENT[[0, *b"ACGT"]] = [0, *b"TGCA"]
-
-
-def complement(codes: np.ndarray) -> np.ndarray:
-    """The other strand's base. A blank stays blank; a longer allele gets a code that matches nothing."""
-    return np.where((codes >= 0) & (codes < 256), _COMPLEMENT[codes & 255], _NOT_A_BASE)
 
 
 def trimmed(first: str, second: str) -> tuple[int, str, str]:
@@ -31,8 +26,7 @@ def trimmed(first: str, second: str) -> tuple[int, str, str]:
     return moved, first, second
 
 
-@dataclass(frozen=True)
-class AllelePairs:
+class AllelePairs(NamedTuple):
     """Two alleles for each of some ``rows``, whose position is ``shift`` bases on from the row's own."""
 
     rows: np.ndarray
@@ -44,30 +38,37 @@ class AllelePairs:
 
     @staticmethod
     def of(rows: np.ndarray, first: pd.Series, second: pd.Series, shift: np.ndarray | None = None) -> "AllelePairs":
-        codes = text_codes(first), text_codes(second)
-        lengths = first.str.len().to_numpy(), second.str.len().to_numpy()
-        longer = (np.sign(lengths[0] - lengths[1]) * (np.minimum(*lengths) > 0)).astype(np.int8)
+        codes, lengths = (text_codes(first), text_codes(second)), (byte_lengths(first), byte_lengths(second))
+        longer = np.sign(lengths[0] - lengths[1]).astype(np.int8) * (np.minimum(*lengths) > 0)
         longer[(codes[0] == INSERTION) & (codes[1] == DELETION)] = 1
         longer[(codes[0] == DELETION) & (codes[1] == INSERTION)] = -1
-        return AllelePairs(rows, *codes, longer, np.zeros(len(rows), np.int32) if shift is None else shift)
+        shift = np.zeros(len(rows), np.int32) if shift is None else shift
+        return AllelePairs(rows.astype(np.int32, copy=False), *codes, longer, shift)
 
     @staticmethod
     def spellings(rows: np.ndarray, first: pd.Series, second: pd.Series) -> "AllelePairs":
         """Each pair as written, then trimmed where that differs."""
         written = AllelePairs.of(rows, first, second)
-        padded = np.flatnonzero((first.str.len() > 1) & (second.str.len() > 1))
+        padded = np.flatnonzero((byte_lengths(first) > 1) & (byte_lengths(second) > 1))
         if not len(padded):
             return written
         moved, ones, others = zip(*map(trimmed, first.iloc[padded], second.iloc[padded]), strict=True)
         return written.joined(AllelePairs.of(rows[padded], as_text(ones), as_text(others), np.array(moved, np.int32)))
 
     def joined(self, other: "AllelePairs") -> "AllelePairs":
-        return AllelePairs(
-            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return AllelePairs(*map(np.concatenate, zip(self, other, strict=True)))
 
     def take(self, index: np.ndarray) -> "AllelePairs":
-        return AllelePairs(*(values[index] for values in vars(self).values()))
+        return AllelePairs(*(values[index] for values in self))
+
+    def of_each(self, values: np.ndarray) -> np.ndarray:
+        """A value for each pair, from one for each row."""
+        one_each = len(self.rows) == len(values) and (self.rows[1:] > self.rows[:-1]).all()
+        return values if one_each else values[self.rows]
+
+    def sites(self, of_rows: np.ndarray) -> np.ndarray:
+        sites = self.of_each(of_rows)
+        return np.where(sites == NO_SITE, NO_SITE, sites + self.shift) if self.shift.any() else sites
 
     @property
     def lettered(self) -> np.ndarray:
@@ -75,22 +76,51 @@ class AllelePairs:
         return (self.longer != 0) & (self.first + self.second == INSERTION + DELETION)
 
 
+class Candidates(NamedTuple):
+    """Each of the pairs ``asked`` has the same key as the pairs ``offered[start:stop]``."""
+
+    asked: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    offered: np.ndarray
+
+
+def _in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted keys, and their places."""
+    if (keys[1:] >= keys[:-1]).all():
+        return keys, np.arange(len(keys), dtype=np.int32)
+    order = np.argsort(keys, kind="stable")
+    return keys[order], order.astype(np.int32)
+
+
+@njit(cache=True, nogil=True)
+def _runs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of ``wanted`` starts and stops among ``keys``. Both are sorted, so a search goes on from the last."""
+    starts, stops, start = np.empty(len(wanted), np.int32), np.empty(len(wanted), np.int32), 0
+    for number, key in enumerate(wanted):
+        step = 1
+        while start < len(keys) and keys[start] < key:
+            leaps = start + step < len(keys) and keys[start + step] < key
+            start, step = (start + step, 2 * step) if leaps else (start + 1, 1)
+        stop = start
+        while stop < len(keys) and keys[stop] == key:
+            stop += 1
+        starts[number], stops[number] = start, stop
+    return starts, stops
+
+
 class SortedKeys:
     """Finds every place where each of some keys occurs."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        self._order = np.argsort(keys, kind="stable")
-        self._keys = keys[self._order]
+        self._keys, self._order = _in_order(keys)
 
-    def pairs(self, wanted: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Indices into ``wanted`` and into the keys."""
-        asked = np.flatnonzero(usable)
-        # Searching in order keeps the binary searches in cache.
-        asked = asked[np.argsort(wanted[asked], kind="stable")]
-        starts = np.searchsorted(self._keys, wanted[asked], "left")
-        counts = np.searchsorted(self._keys, wanted[asked], "right") - starts
-        offsets = np.repeat(starts - np.cumsum(counts) + counts, counts)
-        return np.repeat(asked, counts), self._order[offsets + np.arange(len(offsets))]
+    def candidates(self, wanted: np.ndarray, usable: np.ndarray) -> Candidates:
+        keys, asked = _in_order(wanted if usable.all() else wanted[usable])
+        if len(keys) < len(wanted):
+            asked = np.flatnonzero(usable).astype(np.int32)[asked]
+        starts, stops = _runs(read_only(self._keys), read_only(keys))
+        return Candidates(asked, starts, stops, self._order)
 
 
 class VariantIndex:
@@ -123,9 +153,8 @@ class VariantIndex:
 
     @cached_property
     def by_site(self) -> SortedKeys:
-        sites = self.sites[self.alleles.rows]
-        return SortedKeys(np.where(sites == NO_SITE, NO_SITE, sites + self.alleles.shift))
+        return SortedKeys(self.alleles.sites(self.sites))
 
     @cached_property
     def by_id(self) -> SortedKeys:
-        return SortedKeys(self.ids[self.alleles.rows])
+        return SortedKeys(self.alleles.of_each(self.ids))

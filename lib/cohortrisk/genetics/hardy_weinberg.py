@@ -30,7 +30,7 @@ def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     """
     weights = np.maximum(np.abs(values[:, 1] - values[:, 0]), np.abs(values[:, 2] - values[:, 1])) ** 2
     known = ~np.isnan(frequency)
-    some, frequency = values[known].T, frequency[known]
+    some, frequency = values.T[:, known], frequency[known]
     weights[known] = np.maximum(expectation(some**2, frequency) - expectation(some, frequency) ** 2, 0)
     return weights
 

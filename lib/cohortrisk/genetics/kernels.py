@@ -12,35 +12,48 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from cohortrisk.genetics.hardy_weinberg import NOBODY_CALLED, expectation
-from cohortrisk.readers.packing import MISSING_DOSAGE
+from cohortrisk.genetics.terms import FROM_COHORT
+from cohortrisk.readers.packing import MISSING_DOSAGE, popcount
 
 STRIP_WIDTHS = (2, 8, 16)
 _TABLES_AT_ONCE = 8
+# Rows without a missing call fall into few cache sets, so each table starts a little further on than it need.
+_TABLE = 256 + 21
 _CALL_TILE = 32_768
 _DOSAGE_TILE = 4_096
-_MISSING_TILE = 512
+_MISSING_TILE = 256
 _CACHE_LINE = 64
 _LOW_BITS = np.uint64(0x5555555555555555)
 
 
-@intrinsic
-def _add_table_rows(_context: Any, sums: Any, person: Any, tables: Any, rows: Any, lanes: Any) -> Any:
-    """``sums[person] += tables[rows].sum(axis=0)`` in vectors of ``len(lanes)``; numba's loops would stay scalar."""
+def _sum_of_rows(*, onto_target: bool) -> Any:
+    """``target[row] = tables[rows].sum(axis=0)``, or ``+=``, in vectors of ``len(lanes)``.
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), lanes.count)
+    numba's own loops would stay scalar.
+    """
 
-        def row_of(argument: int, index: Any) -> Any:
-            data = context.make_array(signature.args[argument])(context, builder, args[argument]).data
-            return builder.gep(builder.bitcast(data, vector.as_pointer()), [index])
+    def typed(_context: Any, target: Any, row: Any, tables: Any, rows: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            vector = ir.VectorType(ir.DoubleType(), lanes.count)
 
-        values = [builder.load(row_of(2, builder.extract_value(args[3], n)), align=8) for n in range(rows.count)]
-        while len(values) > 1:
-            values = [builder.fadd(left, right) for left, right in zip(values[::2], values[1::2], strict=True)]
-        target = row_of(0, args[1])
-        builder.store(builder.fadd(builder.load(target, align=8), values[0]), target, align=8)
+            def row_of(argument: int, index: Any) -> Any:
+                data = context.make_array(signature.args[argument])(context, builder, args[argument]).data
+                return builder.gep(builder.bitcast(data, vector.as_pointer()), [index])
 
-    return types.void(sums, person, tables, rows, lanes), generate
+            values = [builder.load(row_of(2, builder.extract_value(args[3], n)), align=8) for n in range(rows.count)]
+            while len(values) > 1:
+                values = [builder.fadd(left, right) for left, right in zip(values[::2], values[1::2], strict=True)]
+            place = row_of(0, args[1])
+            builder.store(
+                builder.fadd(builder.load(place, align=8), values[0]) if onto_target else values[0], place, align=8
+            )
+
+        return types.void(target, row, tables, rows, lanes), generate
+
+    return intrinsic(typed)
+
+
+_add_table_rows, _set_to_table_rows = _sum_of_rows(onto_target=True), _sum_of_rows(onto_target=False)
 
 
 @njit(cache=True, nogil=True)
@@ -53,7 +66,7 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _fill(term: Any, frequency: float) -> float:
-    if not term.fill_from_cohort:
+    if term.fill != FROM_COHORT:
         return term.fill
     return 0.0 if frequency == NOBODY_CALLED else expectation(term.values, frequency)
 
@@ -70,15 +83,16 @@ def spread_terms(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The terms in ``spans`` as (groups, variant, code, channel) for one strip, and the groups that have any.
 
-    ``lane_of`` gives each channel's place in the strip, or -1.
+    A span is where one model's terms start and stop, and its first channel. ``lane_of`` gives each channel's place in
+    the strip, or -1.
     """
     groups = slots.max() // 4 + 1
     values, used = np.zeros((groups, 4, 4, width)), np.zeros(groups, np.bool_)
     for span in range(len(spans)):
         for index in range(spans[span, 0], spans[span, 1]):
             term = terms[index]
-            group, place = divmod(slots[term.row - first_row], 4)
-            lane, lacking_lane = lane_of[term.channel], lane_of[term.lacking]
+            group, place = slots[term.row - first_row] >> 2, slots[term.row - first_row] & 3
+            lane, lacking_lane = lane_of[spans[span, 2] + term.channel], lane_of[spans[span, 2] + term.lacking]
             if lane >= 0:
                 used[group] = True
                 for copies in range(3):
@@ -94,12 +108,12 @@ def spread_terms(
 def add_calls(packed: np.ndarray, values: np.ndarray, groups: np.ndarray, sums: np.ndarray, lanes: Any) -> None:
     """Add the output of ``spread_terms`` to ``sums`` of shape (people, width). ``lanes`` is a tuple of that length."""
     width = len(lanes)
-    tables, halves = aligned_zeros(_TABLES_AT_ONCE * 256, width), aligned_zeros(32, width)
+    tables, halves = aligned_zeros(_TABLES_AT_ONCE * _TABLE, width), aligned_zeros(32, width)
     last = len(groups) - 1
     for start in range(0, len(sums), _CALL_TILE):
         tile = sums[start : start + _CALL_TILE]
         for first in range(0, len(groups), _TABLES_AT_ONCE):
-            tables[:] = 0
+            tables[_TABLE * (len(groups) - first) :] = 0
             for table in range(min(_TABLES_AT_ONCE, len(groups) - first)):
                 four = values[groups[first + table]]
                 for half in range(32):
@@ -107,21 +121,21 @@ def add_calls(packed: np.ndarray, values: np.ndarray, groups: np.ndarray, sums: 
                     for lane in range(width):
                         halves[half, lane] = four[pair, low, lane] + four[pair + 1, high, lane]
                 for byte in range(256):
-                    _add_table_rows(tables, 256 * table + byte, halves, (byte & 15, 16 + (byte >> 4)), lanes)
+                    _set_to_table_rows(tables, _TABLE * table + byte, halves, (byte & 15, 16 + (byte >> 4)), lanes)
             a, b = packed[groups[first]][start:], packed[groups[min(first + 1, last)]][start:]
             c, d = packed[groups[min(first + 2, last)]][start:], packed[groups[min(first + 3, last)]][start:]
             e, f = packed[groups[min(first + 4, last)]][start:], packed[groups[min(first + 5, last)]][start:]
             g, h = packed[groups[min(first + 6, last)]][start:], packed[groups[min(first + 7, last)]][start:]
-            for p in range(len(tile)):
+            for p in range(np.uint64(len(tile))):
                 rows = (
                     np.int64(a[p]),
-                    b[p] + 256,
-                    c[p] + 512,
-                    d[p] + 768,
-                    e[p] + 1024,
-                    f[p] + 1280,
-                    g[p] + 1536,
-                    h[p] + 1792,
+                    b[p] + _TABLE,
+                    c[p] + 2 * _TABLE,
+                    d[p] + 3 * _TABLE,
+                    e[p] + 4 * _TABLE,
+                    f[p] + 5 * _TABLE,
+                    g[p] + 6 * _TABLE,
+                    h[p] + 7 * _TABLE,
                 )
                 _add_table_rows(tile, p, tables, rows, lanes)
 
@@ -134,23 +148,42 @@ def _trailing_zeros(_context: Any, _word: Any) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def add_missing_calls(packed: np.ndarray, values: np.ndarray, groups: np.ndarray, sums: np.ndarray, lanes: Any) -> None:
-    """As ``add_calls``, for a strip that only missing calls add to. It visits those alone: for when they are few."""
-    table, one = values.reshape(-1, len(lanes)), np.uint64(1)
+def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | None:
+    """The person and the slot of each missing call, with people in tiles that fit the cache; None if over ``most``."""
+    words, one, total = packed.view(np.uint64), np.uint64(1), 0
+    width = (people + 7) // 8
+    for group in range(len(words)):
+        for place in range(width):
+            total += popcount(words[group, place] & words[group, place] >> one & _LOW_BITS)
+    if total > most:
+        return None
+    calls, done = np.empty((total, 2), np.int32), 0
     found, places = np.empty(_MISSING_TILE + 1, np.uint64), np.empty(_MISSING_TILE + 1, np.int64)
-    all_words = (len(sums) + 7) // 8
-    for start in range(0, all_words, _MISSING_TILE):
-        for group in groups:
-            words, count = packed[group].view(np.uint64)[start : min(start + _MISSING_TILE, all_words)], 0
+    for start in range(0, width, _MISSING_TILE):
+        for group in range(len(words)):
+            some, count = words[group, start : min(start + _MISSING_TILE, width)], 0
             # Gathered first without a branch, which would be mispredicted at every missing call.
-            for place in range(len(words)):
-                found[count], places[count] = words[place] & words[place] >> one & _LOW_BITS, start + place
+            for place in range(len(some)):
+                found[count], places[count] = some[place] & some[place] >> one & _LOW_BITS, start + place
                 count += found[count] != 0
             for hit in range(count):
                 bits = found[hit]
                 while bits:
                     bit, bits = np.int64(_trailing_zeros(bits)), bits & (bits - one)
-                    _add_table_rows(sums, 8 * places[hit] + (bit >> 3), table, (16 * group + 2 * (bit & 7) + 3,), lanes)
+                    calls[done, 0], calls[done, 1] = 8 * places[hit] + (bit >> 3), 4 * group + (bit >> 1 & 3)
+                    done += 1
+    return calls
+
+
+@njit(cache=True, nogil=True)
+def add_missing_calls(calls: np.ndarray, values: np.ndarray, sums: np.ndarray, lanes: Any) -> None:
+    """As ``add_calls``, for a strip that only ``missing_calls`` add to."""
+    table = aligned_zeros(4 * len(values), len(lanes))
+    for slot in range(len(table)):
+        for lane in range(len(lanes)):
+            table[slot, lane] = values[slot >> 2, slot & 3, 3, lane]
+    for call in range(len(calls)):
+        _add_table_rows(sums, np.int64(calls[call, 0]), table, (np.int64(calls[call, 1]),), lanes)
 
 
 @njit(cache=True, nogil=True)
@@ -170,7 +203,7 @@ def add_dosages(
         for span in range(len(spans)):
             for index in range(spans[span, 0], spans[span, 1]):
                 term = terms[index]
-                row, out = term.row - first_row, sums[term.channel][start:stop]
+                row, out = term.row - first_row, sums[spans[span, 2] + term.channel][start:stop]
                 copies, one_copy = dosage[row][start:stop], heterozygous[row][start:stop]
                 none, fill = term.values[0], _fill(term, frequencies[row])
                 slope = (term.values[2] - none) / (2 * denominator)
@@ -182,7 +215,7 @@ def add_dosages(
                     for p in range(len(out)):
                         out[p] += none + slope * copies[p]
                     continue
-                lacking, weight = sums[term.lacking][start:stop], term.weight
+                lacking, weight = sums[spans[span, 2] + term.lacking][start:stop], term.weight
                 for p in range(len(out)):
                     out[p] += fill if copies[p] == MISSING_DOSAGE else none + slope * copies[p] + bend * one_copy[p]
                 for p in range(len(out)):

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import DELETION, INSERTION, VariantIndex, complement
-from cohortrisk.genetics.query import UNKNOWN, Matches, Outcome, Placement, Query
+from cohortrisk.genetics.allele_fit import BOTH_FIT, EFFECT_FITS, SAME_ID, SAME_REF, Best, Records, find_best
+from cohortrisk.genetics.alleles import Candidates, VariantIndex
+from cohortrisk.genetics.query import UNKNOWN, CodedQuery, Matches, Outcome, Placement, Query
 from cohortrisk.genetics.reference_sites import effect_is_reference, reference_rows
+from cohortrisk.readers.packing import read_only
 from cohortrisk.readers.text_codes import BLANK
 from cohortrisk.readers.variants import NO_SITE
 from cohortrisk.schemas.options import MatchOptions
@@ -16,39 +18,16 @@ from cohortrisk.schemas.options import MatchOptions
 FEWEST_SNPS_FOR_PROOF = 10
 MOST_DISSENT = 0.01
 
-# How well a record's alleles fit a row's.
-_NO_FIT, _RECORD_NAMES_ONE, _EFFECT_FITS_INDEL, _EFFECT_FITS, _BOTH_FIT = range(5)
-_PAIRS_AT_ONCE = 1 << 20
-
-
-@dataclass
-class _Best:
-    """The best record for each row of a query, on one strand."""
-
-    score: np.ndarray
-    row: np.ndarray
-    effect_is_alt: np.ndarray
-    tied: np.ndarray
-    is_indel: np.ndarray
-
-    @staticmethod
-    def nothing(size: int) -> "_Best":
-        return _Best(np.zeros(size, np.int8), np.full(size, -1), *(np.zeros(size, bool) for _ in range(3)))
-
-    @property
-    def fit(self) -> np.ndarray:
-        return self.score >> 2
-
-    def replace(self, where: np.ndarray, other: "_Best") -> None:
-        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
-            np.copyto(mine, theirs, where=where)
-
 
 @dataclass
 class _Search:
-    forward: _Best
-    reverse: _Best
+    forward: Best
+    reverse: Best
     has_record: np.ndarray
+
+    @staticmethod
+    def nothing(size: int) -> "_Search":
+        return _Search(Best.nothing(size), Best.nothing(size), np.zeros(size, bool))
 
     @property
     def found(self) -> np.ndarray:
@@ -60,89 +39,32 @@ class _Search:
         self.has_record |= where & other.has_record
 
 
-def _search(query: Query, index: VariantIndex, asked: np.ndarray, offered: np.ndarray) -> _Search:
-    """Compare pairs of the query's and the index's allele spellings."""
-    search = _Search(_Best.nothing(len(query)), _Best.nothing(len(query)), np.zeros(len(query), bool))
-    rows = query.alleles.rows[asked]
-    search.has_record[rows] = True
-    # In batches, to bound the temporary arrays; all pairs of one row stay together.
-    batches = rows // _PAIRS_AT_ONCE
-    for batch in range(-(-len(query) // _PAIRS_AT_ONCE)):
-        some = batches == batch
-        _compare(query, index, asked[some], offered[some], search.forward, flip=False)
-        _compare(query, index, asked[some], offered[some], search.reverse, flip=True)
+def _search(query: CodedQuery, index: VariantIndex, candidates: Candidates) -> _Search:
+    search = _Search.nothing(len(query.ids))
+    search.has_record[query.alleles.rows[candidates.asked[candidates.starts < candidates.stops]]] = True
+    records = Records(index.alleles, index.ids, read_only(index.sites), read_only(index.alt_index))
+    find_best(query, records, candidates, False, search.forward)
+    find_best(query, records, candidates, True, search.reverse)
     return search
 
 
-def _compare(
-    query: Query, index: VariantIndex, asked: np.ndarray, offered: np.ndarray, best: _Best, flip: bool
-) -> None:
-    ours, theirs = query.alleles.take(asked), index.alleles.take(offered)
-    effect, other, ref, alt = ours.first, ours.second, theirs.first, theirs.second
-    is_indel = (ours.longer != 0) | (theirs.longer != 0)
-    if flip:
-        effect, other = (np.where(is_indel, -1, complement(codes)) for codes in (effect, other))
-    elif (lettered := (ours.lettered | theirs.lettered) & (ours.longer != 0) & (theirs.longer != 0)).any():
-        effect, other, ref, alt = (
-            np.where(lettered, np.where(longer > 0, INSERTION, DELETION), codes)
-            for codes, longer in (
-                (effect, ours.longer),
-                (other, -ours.longer),
-                (ref, theirs.longer),
-                (alt, -theirs.longer),
-            )
-        )
-    stated_ref = query.effect_is_ref[ours.rows]
-    fit = np.zeros(len(asked), np.int8)
-    effect_is_alt = (effect == alt) | ((alt == BLANK) & (effect != ref))
-
-    # A record that names one allele fits an indel only if that cannot be the base that both alleles start with.
-    lone = ref + alt
-    lone_is_effect = lone == effect
-    sure = (ours.longer == 0) | (lone_is_effect == (ours.longer > 0)) | (stated_ref == lone_is_effect)
-    names_one = ((ref == BLANK) != (alt == BLANK)) & (lone_is_effect | (lone == other)) & sure
-    fit[names_one & (effect != -1)] = _RECORD_NAMES_ONE
-
-    whole = (ref != BLANK) & (alt != BLANK)
-    effect_alone = whole & (other == BLANK) & ((effect == alt) | (effect == ref))
-    fit[effect_alone] = np.where(is_indel[effect_alone], _EFFECT_FITS_INDEL, _EFFECT_FITS)
-    other_is_an_alt = np.zeros(len(query.alleles.rows), bool)
-    other_is_an_alt[asked[whole & (other == alt) & ~is_indel]] = True
-    fit[whole & (effect == alt) & other_is_an_alt[asked] & ~is_indel] = _BOTH_FIT
-    fit[whole & (((effect == alt) & (other == ref)) | ((effect == ref) & (other == alt)))] = _BOTH_FIT
-
-    kept = np.flatnonzero(fit)
-    rows, record, effect_is_alt = ours.rows[kept], theirs.rows[kept], effect_is_alt[kept]
-    same_id = (query.id_codes[rows] == index.ids[record]) & (query.id_codes[rows] != BLANK)
-    score = (fit[kept] << 2 | same_id << 1 | (stated_ref[kept] == ~effect_is_alt)).astype(np.int8)
-    # Copies of REF in a record with several ALT alleles come from the row that pools them.
-    record -= np.where(effect_is_alt, 0, index.alt_index[record])
-    # Repeats of a record are one variant, but an insertion and a deletion can be spelled as each other's swap.
-    identity = np.where(is_indel, 3 * ref + alt, ref + alt)[kept] + index.sites[record] + theirs.shift[kept]
-    np.maximum.at(best.score, rows, score)
-    top = np.flatnonzero(score == best.score[rows])
-    top = top[np.argsort(-record[top], kind="stable")]
-    best.row[rows[top]], best.effect_is_alt[rows[top]] = record[top], effect_is_alt[top]
-    best.is_indel[rows[top]] = is_indel[kept[top]]
-    chosen = np.zeros(len(query), np.int64)
-    chosen[rows[top]] = identity[top]
-    best.tied[rows[top][(identity[top] != chosen[rows[top]]) & (record[top] != best.row[rows[top]])]] = True
+def _search_placement(query: CodedQuery, index: VariantIndex, placement: Placement) -> _Search:
+    sites = query.alleles.sites(placement.sites)
+    return _search(query, index, index.by_site.candidates(sites, sites != NO_SITE))
 
 
-def _search_placement(query: Query, index: VariantIndex, placement: Placement) -> _Search:
-    sites = query.allele_sites(placement)
-    return _search(query, index, *index.by_site.pairs(sites, sites != NO_SITE))
+def _search_ids(query: CodedQuery, index: VariantIndex, rows: np.ndarray) -> _Search:
+    ids = query.alleles.of_each(query.ids)
+    return _search(query, index, index.by_id.candidates(ids, (ids != BLANK) & query.alleles.of_each(rows)))
 
 
-def _search_ids(query: Query, index: VariantIndex, rows: np.ndarray) -> _Search:
-    ids = query.id_codes[query.alleles.rows]
-    return _search(query, index, *index.by_id.pairs(ids, (ids != BLANK) & rows[query.alleles.rows]))
+def _nowhere(query: Query) -> Placement:
+    return Placement(None, np.broadcast_to(NO_SITE, len(query)))
 
 
-def _best_placement(query: Query, index: VariantIndex) -> tuple[Placement, _Search]:
+def _best_placement(query: Query, coded: CodedQuery, index: VariantIndex) -> tuple[Placement, _Search]:
     """The build whose positions fit best. Positions of a build that the cohort is known not to have are never used."""
-    best = Placement(None, np.full(len(query), NO_SITE))
-    search, hits = _search_placement(query, index, best), -1
+    best, search, hits = _nowhere(query), None, -1
 
     def allowed(placement: Placement) -> bool:
         return None in (placement.build, index.build) or placement.build == index.build
@@ -150,7 +72,7 @@ def _best_placement(query: Query, index: VariantIndex) -> tuple[Placement, _Sear
     for placement in sorted(query.placements, key=lambda placement: not allowed(placement)):
         if 2 * hits > len(query):
             break
-        trial = _search_placement(query, index, placement)
+        trial = _search_placement(coded, index, placement)
         found = int(trial.found.sum())
         if allowed(placement) and found > hits:
             best, search, hits = placement, trial, found
@@ -159,19 +81,20 @@ def _best_placement(query: Query, index: VariantIndex) -> tuple[Placement, _Sear
                 f"its genome build is given as {index.build}, but {found:,} of the model's {len(query):,} variants are "
                 f"at their {placement.build} positions. Correct the build, in --build or in the scoring file."
             )
-    return best, search
+    return best, search or _Search.nothing(len(query))
 
 
 def _locate(query: Query, index: VariantIndex) -> tuple[Placement, _Search, np.ndarray]:
-    placement, search = _best_placement(query, index)
+    coded = query.coded()
+    placement, search = _best_placement(query, coded, index)
     rest, hits = ~search.found, search.found.sum()
-    if not (rest & (query.id_codes != BLANK)).any() or (query.curated and 2 * hits >= len(query)):
+    if not (rest & (coded.ids != BLANK)).any() or (query.curated and 2 * hits >= len(query)):
         return placement, search, np.zeros(len(query), bool)
-    named = _search_ids(query, index, rest)
+    named = _search_ids(coded, index, rest)
     if (named.found & (placement.sites != NO_SITE)).sum() > hits:
         # Most ids lie elsewhere, so the positions are of another build and any that fit do so by chance.
-        named = _search_ids(query, index, np.ones(len(query), bool))
-        return Placement(None, np.full(len(query), NO_SITE)), named, named.found
+        named = _search_ids(coded, index, np.ones(len(query), bool))
+        return _nowhere(query), named, named.found
     search.replace(rest, named)
     return placement, search, rest & named.found
 
@@ -191,8 +114,8 @@ def match(query: Query, index: VariantIndex, options: MatchOptions) -> Matches:
     placement, search, by_id = _locate(query, index)
     forward, reverse = search.forward, search.reverse
     evidence = (
-        int(((forward.fit >= _EFFECT_FITS) & (reverse.fit < forward.fit) & ~forward.is_indel).sum()),
-        int(((reverse.fit >= _EFFECT_FITS) & (forward.fit < reverse.fit)).sum()),
+        int(((forward.fit >= EFFECT_FITS) & (reverse.fit < forward.fit) & ~forward.is_indel).sum()),
+        int(((reverse.fit >= EFFECT_FITS) & (forward.fit < reverse.fit)).sum()),
     )
     strand = _proved_strand(*evidence)
     if options.strand == "forward":
@@ -204,20 +127,20 @@ def match(query: Query, index: VariantIndex, options: MatchOptions) -> Matches:
     best = forward
     best.replace(flipped, reverse)
 
-    outcome = np.where(search.found, Outcome.MATCHED, Outcome.ABSENT).astype(np.int8)
+    outcome = np.full(len(query), Outcome.ABSENT, np.int8)
+    outcome[search.found] = Outcome.MATCHED
     outcome[~search.found & search.has_record] = Outcome.ALLELE_MISMATCH
     if strand == "forward":
         # With no other allele to confirm it, an effect allele that fits only when flipped may be a third allele.
-        outcome[flipped & (best.fit == _EFFECT_FITS)] = Outcome.ALLELE_MISMATCH
+        outcome[flipped & (best.fit == EFFECT_FITS)] = Outcome.ALLELE_MISMATCH
     outcome[_other_indels(query, best)] = Outcome.ALLELE_MISMATCH
     outcome[best.tied] = Outcome.AMBIGUOUS_RECORD
     _match_reference_sites(query, index, placement, search, outcome)
     ambiguous = "auto" if query.curated else options.ambiguous
     if ambiguous == "drop" or (ambiguous == "auto" and strand == "unproved"):
         outcome[either & (outcome == Outcome.MATCHED)] = Outcome.AMBIGUOUS_STRAND
-    matched = np.flatnonzero(outcome == Outcome.MATCHED)
-    quality = index.table["quality"].to_numpy()[best.row[matched]]
-    outcome[matched[quality < np.float32(options.min_quality)]] = Outcome.LOW_QUALITY
+    if (poor := index.table["quality"].to_numpy() < np.float32(options.min_quality)).any():
+        outcome[(outcome == Outcome.MATCHED) & poor[best.row]] = Outcome.LOW_QUALITY
     if query.shared is not None:
         outcome[(outcome <= Outcome.ASSUMED_REFERENCE) & ~query.shared] = Outcome.NOT_SHARED
     used = outcome <= Outcome.ASSUMED_REFERENCE
@@ -225,12 +148,12 @@ def match(query: Query, index: VariantIndex, options: MatchOptions) -> Matches:
     return Matches(row, outcome, best.effect_is_alt, flipped & used, by_id & used, placement, strand, evidence)
 
 
-def _other_indels(query: Query, best: _Best) -> np.ndarray:
+def _other_indels(query: Query, best: Best) -> np.ndarray:
     """Where the SNPs show that the cohort's REF is the genome's, a swapped indel is another variant."""
-    known = (query.effect_is_ref != UNKNOWN) & (best.fit == _BOTH_FIT)
-    swapped = known & (best.score & 1 == 0)
+    known = (query.effect_is_ref != UNKNOWN) & (best.fit == BOTH_FIT)
+    swapped = known & (best.score & SAME_REF == 0)
     trusted = (known & ~best.is_indel).sum() >= FEWEST_SNPS_FOR_PROOF and not (swapped & ~best.is_indel).any()
-    return swapped & (best.score & 2 == 0) & trusted
+    return swapped & (best.score & SAME_ID == 0) & trusted
 
 
 def _match_reference_sites(

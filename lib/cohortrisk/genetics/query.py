@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk.genetics.alleles import AllelePairs
+from cohortrisk.readers.packing import read_only
 from cohortrisk.readers.text_codes import BLANK, text_codes
+from cohortrisk.readers.text_columns import contains
 from cohortrisk.readers.variants import NO_SITE, Sites, any_between, as_text, distinct
 
 UNKNOWN = -1
@@ -20,6 +22,14 @@ class Placement:
 
     build: str | None
     sites: np.ndarray
+
+
+class CodedQuery(NamedTuple):
+    """A query as numbers. ``alleles.first`` is the effect allele, and a row may have several pairs."""
+
+    alleles: AllelePairs
+    ids: np.ndarray
+    effect_is_ref: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -41,27 +51,21 @@ class Query:
     def __len__(self) -> int:
         return len(self.ids)
 
-    @cached_property
-    def id_codes(self) -> np.ndarray:
-        return text_codes(self.ids)
-
-    @cached_property
-    def alleles(self) -> AllelePairs:
-        """``first`` is the effect allele. A row may have several pairs."""
-        rows, effect, other = np.arange(len(self)), self.effect, self.other
-        several = other.str.contains("/", regex=False).to_numpy()
+    def coded(self) -> CodedQuery:
+        """Made when it is needed and not kept, since it is a third of the memory that a model takes."""
+        rows, effect, other = np.arange(len(self), dtype=np.int32), self.effect, self.other
+        several = contains(other, "/")
         if several.any():
             each = other[several].str.split("/").explode()
             rows = np.append(rows[~several], each.index)
             effect, other = effect.iloc[rows], as_text(pd.concat([other[~several], each.astype("str")]))
-        return AllelePairs.spellings(rows, effect, other)
-
-    def allele_sites(self, placement: Placement) -> np.ndarray:
-        sites = placement.sites[self.alleles.rows]
-        return np.where(sites == NO_SITE, NO_SITE, sites + self.alleles.shift)
+        return CodedQuery(
+            AllelePairs.spellings(rows, effect, other), text_codes(self.ids), read_only(self.effect_is_ref)
+        )
 
     def sites(self) -> Sites:
-        return Sites.of([self.allele_sites(placement) for placement in self.placements], [self.id_codes])
+        coded = self.coded()
+        return Sites.of([coded.alleles.sites(placement.sites) for placement in self.placements], [coded.ids])
 
     def settled_by(self, found: pd.DataFrame) -> bool:
         """Whether a search by position has found all that a search by id as well would lead the matcher to use."""
@@ -71,10 +75,11 @@ class Query:
             here = any_between(sites, placement.sites, placement.sites) & (placement.sites != NO_SITE)
             if here.sum() >= present.sum():
                 placed, present = placement.sites != NO_SITE, here
-        named = self.id_codes != BLANK
+        ids = text_codes(self.ids)
+        named = ids != BLANK
         if present.sum() * 2 < len(self):
             return not named.any()
-        ids_seen = np.isin(self.id_codes, text_codes(found["id"])) & named
+        ids_seen = np.isin(ids, text_codes(found["id"])) & named
         return self.curated or not ids_seen.any() or not (named & ~(ids_seen & placed)).any()
 
 

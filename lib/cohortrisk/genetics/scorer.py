@@ -1,6 +1,7 @@
 """The one scorer: every model's terms, added up over blocks of genotypes in one pass."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property
 from itertools import chain, pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from cohortrisk.genetics import kernels
 from cohortrisk.genetics.terms import is_additive
 from cohortrisk.readers.blocks import Block, CallBlock
-from cohortrisk.readers.packing import padded
+from cohortrisk.readers.packing import padded, read_only
 
 # The time to pass over a variant with a strip of each width, relative to the narrowest.
 _STRIP_COST = dict(zip(kernels.STRIP_WIDTHS, (1, 2, 4), strict=True))
@@ -37,7 +38,7 @@ def arrange_panels(rows: Sequence[np.ndarray], channels: Sequence[int], total_ro
     covered, width = np.zeros(0, bool), 0
     for model in sorted(range(len(rows)), key=lambda model: -len(rows[model])):
         own = np.zeros(-(-total_rows // 4), bool)
-        own[rows[model] // 4] = True
+        own[rows[model] >> 2] = True
         if panels and width + channels[model] - (members := len(panels[-1])) - 1 <= _WIDEST:
             apart = covered.sum() * pass_cost(width, members) + own.sum() * pass_cost(channels[model])
             # A wider strip pays off only as later models fill it, so it may cost a little more at first.
@@ -60,64 +61,63 @@ class _Strip:
         self.sums = kernels.aligned_zeros(padded(people), self.width)
 
 
-def _few_are_missing(packed: np.ndarray) -> bool:
-    sample = packed[:: 1 + len(packed) // 4, :4096]
-    return np.bitwise_count(sample & sample >> 1 & 0x55).mean() / 4 < _FEW_MISSING
-
-
 class Scorer:
     """Running sums for some people over consecutive windows of rows.
 
-    ``terms`` holds each model's terms in row order, one model after another, divided at ``model_starts``. Channels are
-    numbered through all models, and ``panels`` gives each panel's first model and first channel, then the totals.
+    ``terms`` holds each model's terms in row order, one model after another, divided at ``model_starts``. The sums of
+    all models are divided likewise at ``channel_starts``, and the models into panels at ``panel_starts``.
     """
 
     def __init__(
         self,
         terms: np.ndarray,
         model_starts: Sequence[int],
-        panels: Sequence[Sequence[int]],
+        channel_starts: Sequence[int],
+        panel_starts: Sequence[int],
         windows: np.ndarray,
         people: int,
     ) -> None:
-        self._terms, self._windows, self._panels = terms, windows, panels
-        self._additive = is_additive(terms)
-        rows = terms["row"]
-        bounds = np.array(
-            [start + np.searchsorted(rows[start:stop], windows) for start, stop in pairwise(model_starts)]
-        )
-        self._spans = np.ascontiguousarray(np.stack([bounds.T[:-1], bounds.T[1:]], axis=2))
-        self._sums = np.zeros((panels[-1][1], people))
-        self._strips: dict[int, list[_Strip]] = {}
-        self._lacking = [terms["lacking"][start] for start, stop in pairwise(model_starts) if start < stop]
+        self._terms, self._windows = terms, windows
+        self._channel_starts, self._panels = channel_starts, list(pairwise(panel_starts))
+        rows, windows = terms["row"], windows.astype(np.int32)
+        bounds = np.array([start + rows[start:stop].searchsorted(windows) for start, stop in pairwise(model_starts)]).T
+        channels = np.broadcast_to(channel_starts[:-1], bounds[1:].shape)
+        self._spans = np.ascontiguousarray(np.stack([bounds[:-1], bounds[1:], channels], axis=2))
+        self._sums = np.zeros((channel_starts[-1], people))
+        self._strips: dict[tuple[int, int], list[_Strip]] = {}
+
+    @cached_property
+    def _additive(self) -> bool:
+        return is_additive(self._terms)
 
     def add(self, window: int, block: Block, frequencies: np.ndarray) -> None:
         """``frequencies`` are those of ALT for the block's rows, for terms that fill from the cohort."""
-        spans, first_row, frequencies = self._spans[window], self._windows[window], frequencies.copy()
+        spans, first_row, frequencies = self._spans[window], int(self._windows[window]), frequencies.copy()
         if not isinstance(block, CallBlock):
-            dosage = _read_only(block.dosage)
-            one_copy = dosage if self._additive else _read_only(block.heterozygous_or_interpolated())
+            dosage = read_only(block.dosage)
+            one_copy = dosage if self._additive else read_only(block.heterozygous_or_interpolated())
             kernels.add_dosages(
                 dosage, one_copy, block.denominator, self._terms, spans, first_row, frequencies, self._sums
             )
             return
-        packed = _read_only(block.packed)
-        for panel, ((first_model, _), (next_model, _)) in enumerate(pairwise(self._panels)):
-            some = spans[first_model:next_model]
+        packed = read_only(block.packed[: block.slots.max() // 4 + 1])
+        missing = cache(lambda: kernels.missing_calls(packed, block.people, int(_FEW_MISSING * 4 * packed.size)))
+        for panel in self._panels:
+            some = spans[slice(*panel)]
             for strip in self._strips_of(panel) if (some[:, 0] < some[:, 1]).any() else ():
                 values, groups = kernels.spread_terms(
                     self._terms, some, first_row, block.slots, frequencies, strip.lane_of, strip.width
                 )
-                add = (
-                    kernels.add_missing_calls if strip.only_missing and _few_are_missing(packed) else kernels.add_calls
-                )
-                add(packed, values, groups, strip.sums[: block.people], (0,) * strip.width)
+                if strip.only_missing and missing() is not None:
+                    kernels.add_missing_calls(missing(), values, strip.sums, (0,) * strip.width)
+                else:
+                    kernels.add_calls(packed, values, groups, strip.sums[: block.people], (0,) * strip.width)
 
-    def _strips_of(self, panel: int) -> list[_Strip]:
+    def _strips_of(self, panel: tuple[int, int]) -> list[_Strip]:
         if panel not in self._strips:
-            (first_model, first), (next_model, end) = self._panels[panel : panel + 2]
-            channels, models = np.arange(first, end), next_model - first_model
-            apart = np.isin(channels, self._lacking) & (pass_cost(len(channels), models) < _table_cost(len(channels)))
+            *lacking, end = self._channel_starts[panel[0] : panel[1] + 1]
+            channels = np.arange(lacking[0], end)
+            apart = np.isin(channels, lacking) & (pass_cost(len(channels), len(lacking)) < _table_cost(len(channels)))
             self._strips[panel] = [
                 _Strip(chosen[start : start + _WIDEST], *self._sums.shape, only_missing=only_missing)
                 for chosen, only_missing in ((channels[~apart], False), (channels[apart], True))
@@ -130,10 +130,3 @@ class Scorer:
         for strip in chain.from_iterable(self._strips.values()):
             self._sums[strip.channels] = strip.sums[: self._sums.shape[1], : len(strip.channels)].T
         return self._sums
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """numba would compile each kernel a second time for writable arrays."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

@@ -1,7 +1,7 @@
 """Terms: the one form in which every model reaches the scoring kernel.
 
 A term gives what one variant adds to one running sum, its channel, at 0, 1 and 2 copies of ALT and when the call is
-missing. A missing call also adds the term's ``weight`` to the model's ``lacking`` channel.
+missing. A missing call also adds the term's ``weight`` to its ``lacking`` channel. Each model numbers its own channels.
 """
 
 from typing import Any
@@ -15,14 +15,15 @@ TERM = np.dtype(
         ("values", np.float64, (3,)),
         ("fill", np.float64),
         ("weight", np.float64),
-        ("row", np.int64),
-        ("channel", np.int32),
-        ("lacking", np.int32),
-        ("fill_from_cohort", np.bool_),
+        ("row", np.int32),
+        ("channel", np.uint16),
+        ("lacking", np.uint16),
     ],
     align=True,
 )
 
+# As a fill: the expectation at the frequency that the cohort, or its reference, gives.
+FROM_COHORT = np.inf
 COPIES = np.array([0.0, 1.0, 2.0])
 
 
@@ -43,18 +44,18 @@ def make_terms(
     values = np.broadcast_to(values, (len(rows), 3))
     terms = np.zeros(len(rows), TERM)
     terms["row"], terms["channel"], terms["weight"] = rows, channel, weight
-    terms["values"] = values
-    np.copyto(terms["values"], values[:, ::-1], where=~effect_is_alt[:, None])
-    terms["fill"] = np.nan
-    if frequency is not None:
-        known = ~np.isnan(frequency)
-        terms["fill"][known], terms["fill_from_cohort"] = expectation(values[known].T, frequency[known]), ~known
+    none, one, two = values.T
+    for copies, if_alt, if_ref in ((0, none, two), (1, one, one), (2, two, none)):
+        terms["values"][:, copies] = np.where(effect_is_alt, if_alt, if_ref)
+    terms["fill"] = np.nan if frequency is None else FROM_COHORT
+    if frequency is not None and (known := ~np.isnan(frequency)).any():
+        terms["fill"][known] = expectation(values.T[:, known], frequency[known])
     return terms
 
 
 def fill_from_cohort(terms: np.ndarray, has_frequency: np.ndarray) -> None:
     """Let the frequencies given for the cohort's rows come before the model's own, in terms that fill at all."""
-    terms["fill_from_cohort"] |= ~np.isnan(terms["fill"]) & has_frequency[terms["row"]]
+    terms["fill"][~np.isnan(terms["fill"]) & has_frequency[terms["row"]]] = FROM_COHORT
 
 
 def in_row_order(*groups: np.ndarray) -> np.ndarray:

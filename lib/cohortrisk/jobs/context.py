@@ -1,14 +1,15 @@
 """What a running step is given: somewhere to work, a way to run parts, and a way to publish."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cohortrisk import files
-from cohortrisk.cluster.compute import Compute
+from cohortrisk.cluster.compute import Compute, thread_count
 from cohortrisk.errors import CohortriskError, InputError
 from cohortrisk.jobs.ownership import owning
 from cohortrisk.jobs.parts import Part, build_graph
@@ -20,6 +21,8 @@ from cohortrisk.version import __version__
 RECORD = "run.json"
 WORK_FOLDER = ".work"
 _STATUS_SECONDS = 0.5
+# More would only wait for the GIL, and the driver often runs on a login node.
+_MOST_THREADS = 4
 
 Listener = Callable[[RunStatus], None]
 Record = dict[str, Any]
@@ -145,6 +148,15 @@ class StepContext:
                 raise CohortriskError(
                     f"{parts[0].path.parent}: a worker wrote {min(unseen)} where it cannot be seen from here."
                 )
+
+    @contextmanager
+    def threads(self) -> Iterator[Executor]:
+        """For work whose results the driver itself must hold. What has not begun is dropped at the block's end."""
+        pool = ThreadPoolExecutor(min(thread_count(self.compute), _MOST_THREADS))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def record(self, facts: Record) -> Record:
         """The step's ``run.json``, but for the list of its outputs."""

@@ -1,10 +1,10 @@
 """The cohort, models and reference of a step that reads genotypes, loaded and bound to each other."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,6 @@ from cohortrisk.store.groups import GENOTYPES
 from cohortrisk.store.joined import JoinedGenotypes
 from cohortrisk.version import __version__
 
-Queries = TypeVar("Queries", Model, Panel)
 # Covered by the content of what they name, or without effect on the result.
 NOT_IN_FINGERPRINT = {
     "out",
@@ -47,15 +46,22 @@ NOT_IN_FINGERPRINT = {
 }
 
 
-def load_models(names: list[str], options: ModelOptions) -> tuple[list[AnyModel], dict[str, str]]:
-    """The models that load, and for each name that does not, why."""
+def _model_or_refusal(options: ModelOptions, name: str) -> AnyModel | str:
+    try:
+        return load_model(name, options)
+    except InputError as error:
+        return str(error)
+
+
+def load_models(
+    names: list[str], options: ModelOptions, each: Callable[..., Iterable[Any]] = map
+) -> tuple[list[AnyModel], dict[str, str]]:
+    """The models that load, and for each name that does not, why. ``each`` may be an executor's ``map``."""
     models: dict[str, AnyModel] = {}
-    refused = {}
-    for name in dict.fromkeys(names):
-        try:
-            model = load_model(name, options)
-        except InputError as error:
-            refused[name] = str(error)
+    names, refused = list(dict.fromkeys(names)), {}
+    for name, model in zip(names, each(partial(_model_or_refusal, options), names), strict=True):
+        if isinstance(model, str):
+            refused[name] = model
             continue
         if models.setdefault(model.id, model).fingerprint != model.fingerprint:
             raise InputError(
@@ -82,7 +88,7 @@ def wanted_genotypes(models: Sequence[AnyModel], available: bool) -> list[Model 
     return [part for model in needing if (part := genotype_part(model))]
 
 
-def limited_to(part: Queries, shared: np.ndarray | None) -> Queries:
+def limited_to(part: Model | Panel, shared: np.ndarray | None) -> Model | Panel:
     """A model or panel that uses only the ``shared`` rows of its query."""
     if shared is None:
         return part

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.query import Matches, Outcome, Query
+from cohortrisk.readers.text_columns import cells_at
 from cohortrisk.readers.variants import NO_SITE, chromosome_name, chromosome_of, distinct, position_of
 
 _ROWS_AT_ONCE = 1 << 19
@@ -30,14 +32,14 @@ class MatchLog:
     query: Query
     matches: Matches
     index: VariantIndex
-    lines: np.ndarray
+    lines: np.ndarray | pd.Index
     shares: np.ndarray
     outcome: np.ndarray
     # The query row that names the model's row, and the one that was looked at in its place, such as a proxy.
     named_by: np.ndarray
     decided_by: np.ndarray
 
-    @property
+    @cached_property
     def used(self) -> np.ndarray:
         return self.outcome <= Outcome.ASSUMED_REFERENCE
 
@@ -63,11 +65,11 @@ class MatchLog:
         rows = np.where(used, matches.row[decided], -1)
         table = {
             "line": self.lines[some],
-            "id": self.query.ids.array.take(named),
+            "id": cells_at(self.query.ids, named),
             "chrom": names.array.take(codes),
             "position": pd.arrays.IntegerArray(position_of(sites), sites == NO_SITE),
-            "effect_allele": self.query.effect.array.take(named),
-            "other_allele": self.query.other.array.take(named),
+            "effect_allele": cells_at(self.query.effect, named),
+            "other_allele": cells_at(self.query.other, named),
             "weight_share": self.shares[some],
             "outcome": pd.Categorical.from_codes(self.outcome[some], _OUTCOME_NAMES),
             "used": used,
@@ -77,7 +79,7 @@ class MatchLog:
             "cohort_position": pd.arrays.IntegerArray(self.index.table["position"].to_numpy()[rows], rows < 0),
         }
         for column in ("id", "ref", "alt"):
-            table[f"cohort_{column}"] = self.index.table[column].array.take(rows, allow_fill=True)
+            table[f"cohort_{column}"] = cells_at(self.index.table[column], rows)
         return pd.DataFrame(table, copy=False)
 
     def summary(self) -> dict[str, Any]:

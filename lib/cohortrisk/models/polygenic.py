@@ -88,7 +88,7 @@ class PolygenicScore:
         self.id = source.metadata.get("pgs_id") or _name_without_extensions(path)
         self.fingerprint = files.fingerprint(files.content_fingerprint(path), options.ancestry)
         self._values, self._frequencies = source.values(), source.frequencies(options.ancestry)
-        self._lines, self._factor_rows = source.table.frame.index.to_numpy(), source.factor_rows
+        self._lines, self._factor_rows = source.table.frame.index, source.factor_rows
         self._interactions, self._metadata, self._notes = source.interactions, source.metadata, source.notes
         self.query = Query(
             source.ids,
@@ -125,6 +125,9 @@ class PolygenicScore:
     def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
         """Rows that say again, for the same allele of the same variant, what an earlier row said."""
         rows = np.where(self._interactions, -1, matches.row[first_factor])
+        used = rows[rows >= 0]
+        if (used[1:] > used[:-1]).all():
+            return np.zeros(0, np.int64)
         shared = np.flatnonzero((rows >= 0) & (np.bincount(rows + 1)[rows + 1] > 1))
         keys = np.column_stack([rows[shared], matches.effect_is_alt[first_factor][shared], self._values[shared]])
         return shared[pd.DataFrame(keys).duplicated().to_numpy()]
@@ -132,7 +135,7 @@ class PolygenicScore:
     def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundScore":
         matches = match_model(str(self.path), self.query, index, options)
         factor_rows = self._factor_rows
-        first_factor = np.flatnonzero(np.diff(factor_rows, prepend=-1))
+        first_factor = np.flatnonzero(np.diff(factor_rows, prepend=np.int32(-1))).astype(np.int32)
         decided_by = first_factor.copy()
         decided_by[factor_rows[~matches.used]] = np.flatnonzero(~matches.used)
         outcome = matches.outcome[decided_by]
@@ -143,7 +146,8 @@ class PolygenicScore:
         )
         require_coverage(str(self.path), log, options, of_rows=True)
 
-        plain = np.flatnonzero(log.used & ~self._interactions)
+        # A slice, where it can be, spares a copy of every column.
+        plain = slice(None) if (each := log.used & ~self._interactions).all() else np.flatnonzero(each)
         sums = make_terms(
             matches.row[first_factor[plain]],
             matches.effect_is_alt[first_factor[plain]],
@@ -167,7 +171,7 @@ class PolygenicScore:
             for row, start, size in zip(rows, starts, sizes, strict=True)
         ]
         terms = in_row_order(sums, copies) if len(copies) else in_row_order(sums)
-        decimals = DECIMALS - min(int(np.floor(np.log10(np.abs(self._values).max()))), 0)
+        decimals = DECIMALS - min(int(np.floor(np.log10(max(self._values.max(), -self._values.min())))), 0)
         channels = _FIRST_FACTOR_CHANNEL + len(factors)
         return BoundScore(terms, channels, log, log.lacking_share, products, options.min_coverage, decimals)
 

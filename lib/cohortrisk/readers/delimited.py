@@ -14,6 +14,7 @@ import pyarrow.csv
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.readers.text_columns import any_holds
 
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
@@ -92,7 +93,7 @@ def _regular_batches(
         for batch in reader:
             frame = batch.to_pandas(use_threads=False).set_axis(list(columns), axis=1)
             # An unclosed quote swallows the lines after it into one cell.
-            if any(frame[column].str.contains("\n", regex=False).any() for column in columns):
+            if any(any_holds(frame[column], "\n") for column in columns):
                 raise pa.ArrowInvalid("a cell holds several lines")
             yield frame
 

@@ -18,8 +18,15 @@ def padded(people: int) -> int:
     return -(-people // 8) * 8
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """numba would compile a routine once for writable arrays, and again for each other kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 @intrinsic
-def _popcount(_context: Any, _word: Any) -> Any:
+def popcount(_context: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
 
 
@@ -98,9 +105,9 @@ def count_calls(packed: np.ndarray) -> np.ndarray:
             low = high = both = 0
             for index in range(len(words)):
                 low_bits, high_bits = words[index] & mask, words[index] >> np.uint64(1) & mask
-                low += _popcount(low_bits)
-                high += _popcount(high_bits)
-                both += _popcount(low_bits & high_bits)
+                low += popcount(low_bits)
+                high += popcount(high_bits)
+                both += popcount(low_bits & high_bits)
             counts[4 * group + place, 0] = low + 2 * high - 3 * both
             counts[4 * group + place, 1] = both
     return counts

@@ -12,6 +12,7 @@ from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
 from cohortrisk.readers.builds import build_named
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, read_table
+from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
 from cohortrisk.readers.variants import LARGEST_POSITION, NO_SITE, site_keys
 
 FACTOR_SEPARATOR = "_x_"
@@ -33,6 +34,7 @@ _OTHER_COLUMNS = ("variant_type", "inclusion_criteria", "score", "hm_rsid", "hm_
 _READ = {*_EFFECT, *_OTHER, *_WEIGHT, *_ID, *_CHROM, *_POSITION, *_FREQUENCY, *_DOSAGE_WEIGHTS, *_OTHER_COLUMNS}
 _ANCESTRY_PREFIX = "allelefrequency_effect_"
 _PLAIN_VARIANT_TYPES = ["", "snp", "snv", "indel", "insertion", "deletion", "mnp", "variant"]
+_BLANKS = ["NaN", *(spell(blank) for blank in (*NO_VALUE, "nr") for spell in (str.lower, str.upper, str.title))]
 _METADATA_NAMES = {"original_genome_build": "genome_build", "number_of_variants": "variants_number"}
 
 
@@ -63,11 +65,10 @@ class ScoringFile:
             self.notes.append(f"{path.name} declares {int(declared):,} variants and has {self.rows:,}.")
 
     def _text(self, *names: str) -> pd.Series:
-        column = self.table.find(*names)
-        text = self.table.text(column)
-        blanks = [spelling for blank in (*NO_VALUE, "nr") for spelling in (blank, blank.upper(), blank.title())]
-        blank = column is not None and text.isin([*blanks, "NaN"])
-        return text.mask(blank, "") if np.any(blank) else text
+        text = self.table.text(self.table.find(*names))
+        short = byte_lengths(text).min() <= max(map(len, _BLANKS))
+        # Every spelling of a blank has one of these characters.
+        return text.mask(text.isin(_BLANKS), "") if short and any_holds(text, "nN.") else text
 
     def _flag(self, name: str) -> np.ndarray:
         if self.table.find(name) is None:
@@ -98,9 +99,10 @@ class ScoringFile:
         """Raise for the first row whose meaning genotypes do not settle."""
         effect, kind, criteria = self._text(*_EFFECT), self._text("variant_type"), self._text("inclusion_criteria")
         remedy = "Remove such rows or, for a type 1 diabetes score, use --model t1d-grs2 or t1d-grs1."
-        self.table.refuse(effect == "", lambda _: "has no effect allele. Fill it in or remove the row.")
+        typed = self.table.find("variant_type") is not None and ~kind.str.lower().isin(_PLAIN_VARIANT_TYPES)
+        self.table.refuse(byte_lengths(effect) == 0, lambda _: "has no effect allele. Fill it in or remove the row.")
         self.table.refuse(
-            self._flag("is_haplotype") | self._flag("is_diplotype") | ~kind.str.lower().isin(_PLAIN_VARIANT_TYPES),
+            self._flag("is_haplotype") | self._flag("is_diplotype") | typed,
             lambda row: (
                 f"{effect[row]!r} is a haplotype, diplotype or typed allele, which the file does not say how "
                 f"to call from genotypes. {remedy}"
@@ -108,16 +110,17 @@ class ScoringFile:
         )
         self.table.refuse(criteria != "", lambda row: f"counts only on a condition ({criteria[row]!r}). {remedy}")
         self.table.refuse(
-            effect.str.contains(FACTOR_SEPARATOR, regex=False) != self.interactions,
+            contains(effect, FACTOR_SEPARATOR) != self.interactions,
             lambda row: f"is_interaction does not agree with the effect allele {effect[row]!r}. Correct one of them.",
         )
         if self.interactions.sum() > MOST_INTERACTIONS:
             raise InputError(f"{self.table.path}: has over {MOST_INTERACTIONS:,} interaction rows, which is the limit.")
-        names = self._text("score")
-        self.table.refuse(
-            (names != names[0]) & ~names.str.fullmatch(r"[-+\d.,eE]*"),
-            lambda row: f"starts another score, {names[row]!r}. Put each score in its own file.",
-        )
+        if self.table.find("score"):
+            names = self._text("score")
+            self.table.refuse(
+                (names != names[0]) & ~names.str.fullmatch(r"[-+\d.,eE]*"),
+                lambda row: f"starts another score, {names[row]!r}. Put each score in its own file.",
+            )
         nameless = (self.ids == "").to_numpy() & np.all([sites == NO_SITE for _, sites in self.placements], axis=0)
         # Harmonising leaves a row that it could not place blank; that row is logged as absent.
         if nameless.all() or (nameless.any() and not self.table.find("hm_pos")):
@@ -126,20 +129,25 @@ class ScoringFile:
 
     def values(self) -> np.ndarray:
         """What each row adds at 0, 1 and 2 copies of its effect allele."""
-        values, stated = np.empty((self.rows, 3)), np.zeros(self.rows, np.int8)
-        for copies, name in enumerate(_DOSAGE_WEIGHTS):
-            values[:, copies] = self.table.numbers(self.table.find(name))
-            stated += ~np.isnan(values[:, copies])
         dominant, recessive, weights = self._flag("is_dominant"), self._flag("is_recessive"), self.weights
-        self.table.refuse(stated % 3 != 0, lambda _: "has only some of its three dosage weights. Give all or none.")
+        # Each number of copies lies in one run, since arithmetic along rows of three is slow.
+        values = np.array([[0.0], [1.0], [2.0]]) * weights
+        values[2, dominant | recessive], values[1, recessive] = weights[dominant | recessive], 0
+        stated = np.zeros(self.rows, np.int8)
+        for copies, name in enumerate(_DOSAGE_WEIGHTS):
+            if column := self.table.find(name):
+                given = self.table.numbers(column)
+                np.copyto(values[copies], given, where=~np.isnan(given))
+                stated += ~np.isnan(given)
+        self.table.refuse(
+            (stated == 1) | (stated == 2), lambda _: "has only some of its three dosage weights. Give all or none."
+        )
         self.table.refuse((stated == 0) & np.isnan(weights), lambda _: "has no weight. Fill it in or remove the row.")
         self.table.refuse(
-            np.sum([stated > 0, dominant, recessive, self.interactions], axis=0) > 1,
+            np.sum([stated > 0, dominant, recessive, self.interactions], axis=0, dtype=np.int8) > 1,
             lambda _: "is more than one of dominant, recessive, per-dosage and an interaction. Keep one.",
         )
-        for copies, steps in enumerate((0, ~recessive, 2 - (dominant | recessive))):
-            np.copyto(values[:, copies], weights * steps, where=stated == 0)
-        return values
+        return values.T
 
     def frequencies(self, ancestry: str | None) -> np.ndarray:
         """The effect allele's frequency for each row, or NaN."""
@@ -152,7 +160,7 @@ class ScoringFile:
         frequency = self.table.numbers(column)
         outside = (frequency < 0) | (frequency > 1)
         self.table.refuse(outside, lambda row: f"{column} is {frequency[row]:g}. Give a frequency from 0 to 1.")
-        return np.where(self.interactions, np.nan, frequency)
+        return np.where(self.interactions, np.nan, frequency) if self.interactions.any() else frequency
 
     @cached_property
     def factor_rows(self) -> np.ndarray:
@@ -163,7 +171,7 @@ class ScoringFile:
             self.table.refuse(
                 counts > MOST_FACTORS, lambda _: f"joins over {MOST_FACTORS} variants, which is the limit."
             )
-        return np.repeat(np.arange(self.rows), counts)
+        return np.repeat(np.arange(self.rows, dtype=np.int32), counts)
 
     def _by_factor(self, text: pd.Series) -> pd.Series:
         if len(self.factor_rows) == self.rows:

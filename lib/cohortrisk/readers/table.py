@@ -20,6 +20,7 @@ import pyarrow.parquet
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
+from cohortrisk.readers.text_columns import any_holds, byte_lengths, stripped
 
 HEADER_SEARCH_LINES = 1000
 MOST_COLUMNS = 100_000
@@ -96,14 +97,14 @@ class Table:
                 values = pd.Series(pa.array(values, from_pandas=True).cast(pa.large_string()), dtype="str")
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 raise InputError(f"{self.path}: {column} holds neither text nor numbers. Leave it out.") from None
-        values = values.fillna("").str.strip()
+        values = stripped(values.fillna("") if values.hasnans else values)
         # Our own exports put an apostrophe before text that a spreadsheet would take for a formula.
-        return values.str.replace(r"^'('*[=+@-])", r"\1", regex=True) if values.str.startswith("'").any() else values
+        return values.str.replace(r"^'('*[=+@-])", r"\1", regex=True) if any_holds(values, "'") else values
 
     def numbers(self, column: str | None, *, whole: bool = False) -> np.ndarray:
         """A column as float64, NaN where it has no value. Anything else that is not a finite number is refused."""
         if column is None:
-            return np.full(len(self.frame), np.nan)
+            return np.broadcast_to(np.nan, len(self.frame))
         if pd.api.types.is_numeric_dtype(self.frame[column]):
             values = self.frame[column].to_numpy(np.float64, na_value=np.nan)
         else:
@@ -116,7 +117,7 @@ class Table:
 
     def _parse(self, column: str, whole: bool) -> np.ndarray:
         original = self.text(column)
-        text = original.mask(original == "")
+        text = original if byte_lengths(original).all() else original.mask(original == "")
         try:
             return _to_floats(text, np.int64 if whole else np.float64)
         except pa.ArrowInvalid:
@@ -194,7 +195,7 @@ def _batches(path: Path, expect: Expected, keep: Keep, *, whole: bool) -> Iterat
 def _without_empty_rows(table: Table) -> Table:
     filled = np.zeros(len(table.frame), bool)
     for _, values in table.frame.items():
-        filled |= (values.str.strip() != "").to_numpy()
+        filled |= byte_lengths(stripped(values)) > 0
         if filled.all():
             return table
     return replace(table, frame=table.frame[filled])
@@ -206,20 +207,34 @@ def _kept_columns(path: Path, header: list[str], keep: Keep) -> list[int]:
     return [number for number, name in enumerate(header) if name and keep(column_key(name))]
 
 
+def _find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
+    """Its line, delimiter and cells.
+
+    A title in words can hold a column's name, so a header with real separators wins over an earlier one without.
+    """
+    in_words = None
+    for number, line in enumerate(head):
+        if (re.match(r'"?(##|# |#\w+=)', line) and "\t" not in line.strip()) or len(line) >= 1 << 22:
+            continue
+        found = [
+            (delimiter == delimited.WHITESPACE or len(cells) == 1, -len(cells), delimiter, cells)
+            for delimiter in _DELIMITERS
+            if delimiter in line or delimiter == "\t"
+            if (cells := delimited.split(line, delimiter)) and is_header(cells)
+        ]
+        if found:
+            unseparated, _, delimiter, cells = min(found)
+            if not unseparated:
+                return number, delimiter, cells
+            in_words = in_words or (number, delimiter, cells)
+    return in_words
+
+
 def _read_text(path: Path, is_header: Callable[[list[str]], bool], keep: Keep) -> Iterator[Table]:
     head = list(islice(delimited.lines(path), HEADER_SEARCH_LINES))
-    found = [
-        (delimiter == delimited.WHITESPACE or len(cells) == 1, number, -len(cells), delimiter, cells)
-        for number, line in enumerate(head)
-        if not re.match(r'"?(##|# |#\w+=)', line) or "\t" in line.strip()
-        for delimiter in _DELIMITERS
-        if (delimiter in line or delimiter == "\t") and len(line) < 1 << 22
-        if (cells := delimited.split(line, delimiter)) and is_header(cells)
-    ]
-    if not found:
+    if not (found := _find_header(head, is_header)):
         return
-    # A title in words can hold a column's name, so a header with real separators wins over an earlier one without.
-    _, number, _, delimiter, cells = min(found)
+    number, delimiter, cells = found
     header = [cell.strip() for cell in cells]
     columns = _kept_columns(path, header, keep)
     parts = delimited.batches(path, delimiter=delimiter, skip=number + 1, width=len(header), columns=columns)

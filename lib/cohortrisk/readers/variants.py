@@ -27,6 +27,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.readers.text_codes import BLANK, text_codes
+from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
 
 POOLED = -1
 NO_SITE = -1
@@ -79,14 +80,17 @@ def variant_table(
 ) -> pd.DataFrame:
     """The table for a file's records, whose ``alt`` may list several alleles."""
     chrom, ids, position = as_text(chrom), as_text(ids), np.asarray(position, np.int64)
-    ref, alt = (allele.mask(allele.isin(_NO_ALLELE), "") for allele in (as_text(ref), as_text(alt)))
-    if ids.str.contains(";", regex=False).any():
+    ref, alt = (
+        allele.mask(allele.isin(_NO_ALLELE), "") if any_holds(allele, ".0<") else allele
+        for allele in (as_text(ref), as_text(alt))
+    )
+    if any_holds(ids, ";"):
         ids = ids.str.replace(r"^(?:[^;]*;)*?(rs\d+)(?:;.*)?$", r"\1", regex=True)
     table = pd.DataFrame(
         {
             "chrom": chrom,
             "position": position,
-            "id": ids.mask(ids == ".", ""),
+            "id": ids.mask(ids == ".", "") if any_holds(ids, ".") else ids,
             "ref": ref,
             "alt": alt,
             "site": site_keys(chrom, position),
@@ -96,7 +100,7 @@ def variant_table(
             "record": np.asarray(record, np.int64),
         }
     )
-    several = table[alt.str.contains(",", regex=False)]
+    several = table[contains(alt, ",")]
     if several.empty:
         return table
     each = several.assign(alt=several["alt"].str.split(",")).explode("alt").astype({"alt": "str"})
@@ -159,7 +163,7 @@ class Sites:
     def wants(self, table: pd.DataFrame) -> np.ndarray:
         """Rows that may be a wanted variant. Trimming moves an indel along its REF; arrays name it one base on."""
         site = table["site"].to_numpy()
-        reach = np.maximum(table["ref"].str.len().to_numpy(), table["span"].to_numpy())
+        reach = np.maximum(byte_lengths(table["ref"]), table["span"].to_numpy())
         wanted = any_between(self.keys, site - 1, site + np.maximum(reach - 1, 0))
         if len(self.ids) and not wanted.all():
             ids = text_codes(table["id"])[~wanted]

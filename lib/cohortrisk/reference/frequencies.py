@@ -16,6 +16,7 @@ from cohortrisk.genetics.hardy_weinberg import estimated_frequencies
 from cohortrisk.genetics.matching import match
 from cohortrisk.genetics.query import UNKNOWN, Matches, Placement, Query
 from cohortrisk.readers.table import read_table
+from cohortrisk.readers.text_columns import byte_lengths, cells_at
 from cohortrisk.readers.variants import NO_SITE, POOLED, site_keys
 from cohortrisk.reference.components import Components, component_columns
 from cohortrisk.reference.summaries import Summaries
@@ -73,16 +74,19 @@ class Reference:
     @staticmethod
     def of_cohort(variants: pd.DataFrame, rows: np.ndarray, counts: np.ndarray, **facts: Any) -> "Reference":
         """From rows of a cohort's variant table, and their ALT copies and people called."""
-        variants = variants[["chrom", "position", "id", "ref", "alt", "alt_index"]].iloc[rows].reset_index(drop=True)
+        chrom, ids, ref, alt = (pd.Series(cells_at(variants[name], rows)) for name in ("chrom", "id", "ref", "alt"))
         copies, called = counts.T
         # A pooled row has no one ALT to name, and a variant that nobody carries may have none at all.
-        by_ref = (variants["alt_index"] == POOLED) | (variants["alt"] == "")
-        table = variants[["chrom", "position", "id"]].assign(
-            allele=variants["alt"].mask(by_ref, variants["ref"]),
-            other_allele=variants["ref"].mask(by_ref, ""),
-            copies=np.where(by_ref, 2 * called - copies, copies),
-            called=called.astype(np.int64),
-        )
+        by_ref = (variants["alt_index"].to_numpy()[rows] == POOLED) | (byte_lengths(alt) == 0)
+        if by_ref.any():
+            alt, ref, copies = (
+                alt.mask(by_ref, ref),
+                ref.mask(by_ref, ""),
+                np.where(by_ref, 2 * called - copies, copies),
+            )
+        columns = {"chrom": chrom, "position": variants["position"].to_numpy()[rows], "id": ids}
+        columns |= {"allele": alt, "other_allele": ref, "copies": copies, "called": called.astype(np.int64)}
+        table = pd.DataFrame(columns, copy=False)
         return Reference({"format_version": RUN_VERSION, "origin": "run", **facts}, table)
 
     @staticmethod

@@ -53,11 +53,13 @@ def write_tables(
                 if parquet is None:
                     # Dictionaries cost time and save nothing on numbers and ids that are all different.
                     repeated = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+                    rising = [field.name for field in table.schema if field.type == pa.int64()]
                     parquet = stack.enter_context(
                         pyarrow.parquet.ParquetWriter(
                             handles["parquet"],
                             table.schema,
                             use_dictionary=repeated,
+                            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
                             store_schema=False,
                             write_statistics=False,
                         )

@@ -19,6 +19,8 @@ from cohortrisk.store.joined import JoinedGenotypes
 # In place of a file's number, for a row in which everyone has the reference allele.
 ALL_REFERENCE = -1
 _BLOCK_BYTES = 4 << 20
+# With few people it is the variants' weights, not their genotypes, that would fill the cache.
+_BLOCK_ROWS = 1 << 14
 # The kernel takes 32 hard-called variants at a time, however many people there are.
 _CALLS_STEP, _DOSAGE_STEP = 32, 4
 
@@ -69,7 +71,7 @@ class BlockReader:
         # Files decode everyone, even if few are kept.
         widest = self.people if self._people_block is not None else max(self.people, self._members[0]["people"])
         least = _CALLS_STEP if self.encoding.hard_calls else _DOSAGE_STEP
-        step = least * max(1, int(_BLOCK_BYTES / (widest * self.encoding.bytes_per_genotype) / least))
+        step = least * max(1, int(min(_BLOCK_BYTES / (widest * self.encoding.bytes_per_genotype), _BLOCK_ROWS) / least))
         first, end = records["row"][0], records["row"][-1] + 1
         return np.append(np.arange(first, end, step), end)
 
@@ -141,10 +143,10 @@ class BlockReader:
 
 def records_for(records: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The records of the sorted ``rows``, which are numbered again from 0."""
-    renumbered = np.full(records["row"][-1] + 1, -1)
-    renumbered[rows] = np.arange(len(rows))
+    renumbered = np.full(records["row"][-1] + 1, -1, np.int32)
+    renumbered[rows] = np.arange(len(rows), dtype=np.int32)
     new_rows = renumbered[records["row"]]
-    chosen = records[new_rows >= 0]
+    chosen = records.compress(new_rows >= 0)
     chosen["row"] = new_rows[new_rows >= 0]
     return chosen
 

@@ -13,6 +13,7 @@ from numcodecs import VLenUTF8
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.readers.packing import read_only
 from cohortrisk.schemas.variables import Variable
 
 FIRST_ROW = np.zeros(1, np.int64)
@@ -35,9 +36,7 @@ def _multilinear_hashes(words: np.ndarray) -> np.ndarray:
 
 def checksums(rows: np.ndarray) -> np.ndarray:
     """One for each row, so that a sparse score verifies only the rows that it reads. They catch accidents only."""
-    words = np.ascontiguousarray(rows).view(np.uint32)
-    words.flags.writeable = False
-    return _multilinear_hashes(words)
+    return _multilinear_hashes(read_only(rows).view(np.uint32))
 
 
 def _padded_to_words(content: np.ndarray) -> np.ndarray:

@@ -110,10 +110,11 @@ class JoinedGenotypes:
         A record has the fields ``row``, ``file``, ``chrom``, ``record``, ``alt_index`` and ``swapped``.
         """
         every = pd.concat(tables, ignore_index=True)
-        file = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-        own = np.arange(len(every))
+        file = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
         if len(tables) == 1 or not _share_a_site(tables):
-            return every, _records(every, own, own, file, np.zeros(len(every), bool))
+            return every, _records(
+                every, slice(None), np.arange(len(every), dtype=np.int32), file, np.zeros(len(every), bool)
+            )
         source, leader, swapped = self._same_variants(every, file)
         leaders = distinct(leader)
         chromosome = pd.factorize(every["chrom"])[0][leaders]
@@ -194,14 +195,14 @@ def _columns(ids: pd.Series, samples: pd.Series) -> np.ndarray:
 
 
 def _records(
-    every: pd.DataFrame, source: np.ndarray, row: np.ndarray, file: np.ndarray, swapped: np.ndarray
+    every: pd.DataFrame, source: np.ndarray | slice, row: np.ndarray, file: np.ndarray, swapped: np.ndarray
 ) -> np.ndarray:
     which, names = pd.factorize(every["chrom"])
     chrom = np.array([name.encode() for name in names] or [b""])[which]
     fields = {
-        "row": row,
+        "row": row.astype(np.int32, copy=False),
         "record": every["record"].to_numpy()[source],
-        "file": file.astype(np.int32),
+        "file": file,
         "alt_index": every["alt_index"].to_numpy()[source],
         "swapped": swapped,
         "chrom": chrom[source],

@@ -15,6 +15,7 @@ from cohortrisk.jobs.genotype_inputs import (
     NOT_IN_FINGERPRINT,
     GenotypeInputs,
     describe_cohort,
+    genotype_part,
     limited_to,
     wanted_genotypes,
 )
@@ -24,6 +25,7 @@ from cohortrisk.jobs.scoring.sums import SumScoring
 from cohortrisk.jobs.store_inputs import find_group, has_genotypes
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.panel import FoundPanel
 from cohortrisk.models.protocol import BoundModel, ModelRefusedError, column_name
 from cohortrisk.models.registry import AnyModel
 from cohortrisk.readers.labels import rows_among
@@ -34,13 +36,6 @@ from cohortrisk.store.groups import GENOTYPES, StoreGroup
 from cohortrisk.version import __version__
 
 REFUSED_LOG = "refused_match_log"
-
-
-def log_tables(logs: dict[str, MatchLog], simulated: bool) -> Iterator[pd.DataFrame]:
-    for number, log in enumerate(logs.values()):
-        for table in log.tables():
-            table.insert(0, "model", pd.Categorical.from_codes(np.full(len(table), number), list(logs)))
-            yield table.assign(simulated=True) if simulated else table
 
 
 def _input_summary(log: pd.DataFrame) -> dict[str, Any]:
@@ -114,23 +109,23 @@ class Scoring:
         if inputs and not inputs.scanned:
             inputs.scan(context, also=[inputs.reference.query()] if inputs.reference and not inputs.models else ())
         context.stage("matching")
-        for model in self.models:
-            try:
-                shared = self.shared.get(model.id, self.centiles.shared_rows(model))
-                if isinstance(model, BlockModel):
-                    self.blocks.append(self._bind_block_model(model, shared))
-                elif inputs:
-                    found = limited_to(model, shared).bind(inputs.index, self.spec)
-                    self._accept(model, None, found.log)
-                    bound[model.id] = found
-            except ModelRefusedError as error:
-                self.refused[model.id] = " ".join([str(error), *(inputs.cohort.notes if inputs else [])])
-                if error.log:
-                    refused_logs[model.id] = error.log
-                    self.refused[model.id] += f" Every row's outcome is in {context.folder / REFUSED_LOG}.tsv."
+        with context.threads() as pool:
+            searches = [pool.submit(self._found, model) for model in self.models]
+            for model, search in zip(self.models, searches, strict=True):
+                try:
+                    if isinstance(model, BlockModel):
+                        self.blocks.append(self._bind_block_model(model, search.result()))
+                    else:
+                        self._accept(model, None, search.result().log)
+                        bound[model.id] = search.result()
+                except ModelRefusedError as error:
+                    self.refused[model.id] = " ".join([str(error), *(inputs.cohort.notes if inputs else [])])
+                    if error.log:
+                        refused_logs[model.id] = error.log
+                        self.refused[model.id] += f" Every row's outcome is in {context.folder / REFUSED_LOG}.tsv."
         files.remove(context.folder / f"{REFUSED_LOG}.tsv")
         if refused_logs:
-            write_tables(context.folder / REFUSED_LOG, log_tables(refused_logs, self.simulated), ["tsv"])
+            write_tables(context.folder / REFUSED_LOG, self.log_tables(refused_logs), ["tsv"])
         self.models = [model for model in self.models if model.id not in self.refused]
         if not self.models:
             context.discard_work()
@@ -138,6 +133,11 @@ class Scoring:
         projection = self.centiles.projection(inputs) if inputs else None
         self.sums = SumScoring(inputs, bound, projection) if inputs and (bound or projection) else None
         _require_distinct(self.sums.columns if self.sums else [])
+
+    def _found(self, model: AnyModel) -> Any:
+        """The model, or its panel, bound to the genotypes; None if it does without them."""
+        shared, part = self.shared.get(model.id, self.centiles.shared_rows(model)), genotype_part(model)
+        return limited_to(part, shared).bind(self.genotypes.index, self.spec) if part and self.genotypes else None
 
     def _accept(self, model: AnyModel, checked: pd.DataFrame | None, log: MatchLog | None) -> None:
         facts = model.describe() | {"fingerprint": model.fingerprint}
@@ -149,10 +149,9 @@ class Scoring:
         if log:
             self.match_logs[model.id] = log
 
-    def _bind_block_model(self, model: BlockModel, shared: np.ndarray | None) -> BlockScoring:
+    def _bind_block_model(self, model: BlockModel, found: FoundPanel | None) -> BlockScoring:
         group, inputs = self.groups.get(model.group), self.genotypes
         checked = model.check(group, self.spec) if group else None
-        found = limited_to(model.panel, shared).bind(inputs.index, self.spec) if model.panel and inputs else None
         self._accept(model, checked, found.log if found else None)
         return BlockScoring(model, self.spec, group, inputs, found)
 
@@ -163,13 +162,23 @@ class Scoring:
     def described(self) -> dict[str, Record]:
         return {id_: dict(facts) for id_, facts in self._described.items()}
 
+    def marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(simulated=True) if self.simulated else table
+
+    def log_tables(self, logs: dict[str, MatchLog]) -> Iterator[pd.DataFrame]:
+        models = pd.CategoricalDtype(list(logs))
+        for number, log in enumerate(logs.values()):
+            for table in log.tables():
+                table.insert(0, "model", pd.Categorical.from_codes(np.full(len(table), number), dtype=models))
+                yield self.marked(table)
+
     def tables(self) -> Iterator[pd.DataFrame]:
         """The rows of ``scores.parquet``, in pieces."""
         for table in [self._joined()] if self.blocks or not self.sums else self.sums.tables():
             self._people += len(table)
             table = self.centiles.extended(table)
             _require_distinct(list(table.columns[1:]))
-            yield table.assign(simulated=True) if self.simulated else table
+            yield self.marked(table)
 
     def _joined(self) -> pd.DataFrame:
         """Everyone whom any model reads. Someone whom one does not read gets an outcome such as ``no_hla``."""

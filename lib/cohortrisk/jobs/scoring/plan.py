@@ -1,6 +1,7 @@
 """Scoring as tasks: the plan that they read, and what each does."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -11,7 +12,7 @@ import numpy as np
 from cohortrisk import files
 from cohortrisk.genetics.hardy_weinberg import estimated_frequencies
 from cohortrisk.genetics.scorer import Scorer, arrange_panels, pass_cost
-from cohortrisk.genetics.terms import TERM, is_additive
+from cohortrisk.genetics.terms import FROM_COHORT, is_additive
 from cohortrisk.jobs.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
@@ -21,6 +22,8 @@ from cohortrisk.store.joined import JoinedGenotypes
 
 # Parts on disk are to stay within ten times the result.
 _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
+# Writing and reading a byte of sums is about six units of work, and should be under a thirtieth of making it.
+_WORK_PER_SAVED_BYTE = 180
 
 
 def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: CancelMarker) -> Arrays:
@@ -30,7 +33,8 @@ def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: Cance
     )
     reader = BlockReader(plan, people_block)
     windows = reader.windows(records)
-    scorer, counts = Scorer(terms, starts.tolist(), facts["panels"], windows, reader.people), [np.zeros((0, 2))]
+    scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["panel_starts"], windows, reader.people)
+    counts = [np.zeros((0, 2))]
     for window, block in enumerate(reader.blocks(records)):
         cancel.check()
         if facts["count"]:
@@ -54,9 +58,8 @@ def piece_count(shape: Shape, rows: int, passes: float, tasks: int | None) -> in
     return min(-(-(tasks or task_count(shape.work(rows, passes))) // shape.blocks), -(-rows // 4))
 
 
-def score_parts(work: Path, pieces: int, blocks: Sequence[int | None], columns_per_channel: float) -> list[list[Part]]:
-    """For each block of people, the parts whose sums add up to its totals."""
-    count = int(np.clip(_PARTS_TO_RESULT * columns_per_channel, 1, min(_MOST_PARTS, pieces)))
+def score_parts(work: Path, pieces: int, blocks: Sequence[int | None], count: int) -> list[list[Part]]:
+    """For each block of people, the ``count`` parts whose sums add up to its totals."""
     plan = work / "plan"
     return [
         [
@@ -73,7 +76,10 @@ def score_parts(work: Path, pieces: int, blocks: Sequence[int | None], columns_p
 
 @dataclass
 class ScorePlan:
-    """The cohort ``rows`` that any model uses, and where each model's channels lie among all."""
+    """The cohort ``rows`` that any model uses, and where each model's channels lie among all.
+
+    The models' terms are numbered again, by their places among those rows.
+    """
 
     cohort: JoinedGenotypes
     models: list[Summed]
@@ -84,19 +90,20 @@ class ScorePlan:
         used = np.zeros(self.records["row"][-1] + 1, bool)
         self.fills_from_cohort = used.copy()
         for model in self.models:
-            used[model.terms["row"]] = True
-            self.fills_from_cohort[model.terms["row"][model.terms["fill_from_cohort"]]] = True
+            rows = model.terms["row"].astype(np.intp)
+            used[rows] = self.fills_from_cohort[rows[model.terms["fill"] == FROM_COHORT]] = True
         self.rows = np.flatnonzero(used)
-        self.records = records_for(self.records, self.rows)
-        renumbered = np.cumsum(used) - 1
-        self._model_rows = [renumbered[model.terms["row"]] for model in self.models]
+        if not used.all():
+            self.records, renumbered = records_for(self.records, self.rows), np.cumsum(used, dtype=np.int32) - 1
+            for model in self.models:
+                model.terms["row"] = renumbered[model.terms["row"]]
+        self._model_rows = [model.terms["row"].copy() for model in self.models]
         channels = [model.channels for model in self.models]
         panels = arrange_panels(self._model_rows, channels, len(self.rows))
         self._order = [number for panel in panels for number in panel]
-        firsts = list(accumulate((channels[number] for number in self._order), initial=0))
-        self.first_channels = dict(zip(self._order, firsts, strict=False))
-        self.channels = firsts[-1]
-        self._panels = [(start, firsts[start]) for start in accumulate(map(len, panels), initial=0)]
+        self._channel_starts = list(accumulate((channels[number] for number in self._order), initial=0))
+        self._panel_starts = list(accumulate(map(len, panels), initial=0))
+        self.first_channels = dict(zip(self._order, self._channel_starts, strict=False))
         passes = sum(
             pass_cost(sum(channels[number] for number in panel), len(panel))
             * len(self._model_rows[panel[0]])
@@ -108,31 +115,32 @@ class ScorePlan:
         pieces = piece_count(shape, len(self.rows), passes, self.tasks)
         self.pieces = split_rows(len(self.rows), pieces, allowed_cuts(self.cohort, self.records))
 
-    def save(self, folder: Path, frequencies: np.ndarray | None) -> None:
+    def part_count(self, columns: int) -> int:
+        """How many parts each block of people keeps its finished work in, for a result of so many columns."""
+        channels = self._channel_starts[-1]
+        worthwhile = self.tasks or self.work / (_WORK_PER_SAVED_BYTE * 8 * channels * len(self.cohort.samples))
+        return max(int(min(_PARTS_TO_RESULT * columns / channels, worthwhile, _MOST_PARTS, len(self.pieces))), 1)
+
+    def save(self, folder: Path, frequencies: np.ndarray | None, pool: Executor) -> None:
         """``frequencies`` are for the cohort's rows; without them, tasks count alleles as they read."""
-        save_layout(self.cohort, folder, probabilities=not all(is_additive(model.terms) for model in self.models))
-        edges = [*(piece.start for piece in self.pieces), len(self.rows)]
+        wants_probabilities = self.cohort.encoding.probabilities and not all(is_additive(m.terms) for m in self.models)
+        save_layout(self.cohort, folder, probabilities=wants_probabilities)
+        edges = np.array([*(piece.start for piece in self.pieces), len(self.rows)], np.int32)
         record_edges = np.searchsorted(self.records["row"], edges)
         term_edges = [np.searchsorted(rows, edges) for rows in self._model_rows]
-        for number, piece in enumerate(self.pieces):
-            starts = np.cumsum([0, *(np.diff(term_edges[model][number : number + 2])[0] for model in self._order)])
-            terms = np.empty(starts[-1], TERM)
-            for position, model in enumerate(self._order):
-                source, target = (
-                    slice(*term_edges[model][number : number + 2]),
-                    terms[starts[position] : starts[position + 1]],
-                )
-                # As bytes, since numpy copies structures one field at a time.
-                target.view(np.uint8)[:] = self.models[model].terms[source].view(np.uint8)
-                target["row"] = self._model_rows[model][source]
-                target["channel"] += self.first_channels[model]
-                target["lacking"] += self.first_channels[model]
+
+        def save_piece(number: int) -> None:
+            terms = [self.models[model].terms[slice(*term_edges[model][number : number + 2])] for model in self._order]
+            rows = self.rows[edges[number] : edges[number + 1]]
             arrays = {
-                "records": self.records[record_edges[number] : record_edges[number + 1]],
+                "records": [self.records[record_edges[number] : record_edges[number + 1]]],
                 "terms": terms,
-                "starts": starts,
-                "frequencies": np.zeros(0) if frequencies is None else frequencies[self.rows[piece.start : piece.stop]],
+                "starts": [np.cumsum([0, *map(len, terms)])],
+                "frequencies": [np.zeros(0) if frequencies is None else frequencies[rows]],
             }
-            for name, array in arrays.items():
-                files.save_array(folder / f"{number}.{name}.npy", array)
-        files.write_json(folder / "plan.json", {"panels": self._panels, "count": frequencies is None})
+            for name, runs in arrays.items():
+                files.save_array(folder / f"{number}.{name}.npy", *runs)
+
+        list(pool.map(save_piece, range(len(self.pieces))))
+        starts = {"channel_starts": self._channel_starts, "panel_starts": self._panel_starts}
+        files.write_json(folder / "plan.json", starts | {"count": frequencies is None})

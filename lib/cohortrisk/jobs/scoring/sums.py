@@ -47,12 +47,13 @@ class SumScoring:
         self._plan = plan = ScorePlan(cohort, summed, inputs.records, inputs.spec.tasks)
         if frequencies is None:
             frequencies = inputs.frequencies() if plan.fills_from_cohort.any() else np.zeros(len(index.table))
-        plan.save(context.work / "plan", frequencies)
+        with context.threads() as pool:
+            plan.save(context.work / "plan", frequencies, pool)
         for model in summed:
             # The plan on disk has them now, and a genome-wide model's are hundreds of megabytes.
             model.terms = model.terms[:0].copy()
         blocks = range(len(cohort.whole_store.blocks)) if cohort.whole_store else [None]
-        self._parts = score_parts(context.work, len(plan.pieces), blocks, len(self.columns) / plan.channels)
+        self._parts = score_parts(context.work, len(plan.pieces), blocks, plan.part_count(len(self.columns)))
         every = [part for block in self._parts for part in block]
         context.run_parts("scoring", every, holds_gil=worth_processes(cohort, plan.work))
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import pandas as pd
 
 from cohortrisk import files
+from cohortrisk.cluster.compute import thread_count
 from cohortrisk.genetics.scorer import pass_cost
 from cohortrisk.genetics.terms import TERM
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import load_models, require_models, wanted_genotypes
 from cohortrisk.jobs.planning import Upstream
-from cohortrisk.jobs.scoring.joined import Scoring, log_tables
+from cohortrisk.jobs.scoring.joined import Scoring
 from cohortrisk.jobs.scoring.plan import piece_count
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.models.block_model import BlockModel
@@ -64,31 +65,39 @@ def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None =
     )
 
 
-def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:
-    marked = {"simulated": True} if scoring.simulated else {}
-    if scoring.match_logs:
-        write_tables(context.staging / "match_log", log_tables(scoring.match_logs, scoring.simulated), formats)
-    if scoring.input_logs:
-        log = pd.concat(scoring.input_logs, names=["model"]).reset_index("model")
-        write_tables(context.staging / "input_log", [log.assign(**marked)], formats)
+def _write_scores(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:
+    metadata = {"simulated": scoring.simulated, "only_simulated": scoring.only_simulated, "models": scoring.described()}
+    write_tables(context.staging / "scores", scoring.tables(), formats, metadata)
+    if scoring.sums:
+        scoring.sums.save_frequencies(context.staging / "reference")
     for each in scoring.blocks:
         for name, table in (each.model.further_tables(each.group, each.scores) if each.group else {}).items():
-            write_tables(context.staging / f"{each.model.id}_{name}", [table.assign(**marked)], formats)
+            write_tables(context.staging / f"{each.model.id}_{name}", [scoring.marked(table)], formats)
+
+
+def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:
+    if scoring.match_logs:
+        write_tables(context.staging / "match_log", scoring.log_tables(scoring.match_logs), formats)
+    if scoring.input_logs:
+        log = pd.concat(scoring.input_logs, names=["model"]).reset_index("model")
+        write_tables(context.staging / "input_log", [scoring.marked(log)], formats)
 
 
 def run(spec: Score, context: StepContext) -> Record:
     context.stage("reading models")
-    scoring = Scoring(spec, *load_models(spec.models, spec))
+    with context.threads() as pool:
+        scoring = Scoring(spec, *load_models(spec.models, spec, pool.map))
     if record := context.reuse_or_begin(scoring.fingerprint(), OUTPUTS):
         return record
     scoring.bind(context)
-    scoring.compute(context)
-
-    context.stage("writing")
-    formats, metadata = {"parquet", spec.format}, {"simulated": scoring.simulated, "models": scoring.described()}
-    metadata["only_simulated"] = scoring.only_simulated
-    write_tables(context.staging / "scores", scoring.tables(), formats, metadata)
-    _write_logs(scoring, context, formats)
-    if scoring.sums:
-        scoring.sums.save_frequencies(context.staging / "reference")
+    formats = {"parquet", spec.format}
+    with context.threads() as pool:
+        # The logs are known already, so they are written while the tasks run, unless one thread is all that is allowed.
+        logs = pool.submit(_write_logs, scoring, context, formats)
+        if thread_count(context.compute) == 1:
+            logs.result()
+        scoring.compute(context)
+        context.stage("writing")
+        _write_scores(scoring, context, formats)
+        logs.result()
     return context.publish(scoring.facts() | {"reference": scoring.reference and scoring.reference.card})
