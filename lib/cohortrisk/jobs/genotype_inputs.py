@@ -161,6 +161,9 @@ class GenotypeInputs:
         queries = [] if also is None else [*(model.query for model in self.models), *also]
         # The reference's strand is proved by all its variants, whichever models are scored.
         queries += [self.reference.query()] if self.reference and queries else []
+        # Where the models ask for as many rows as half of a store, sifting it would cost more than it saves.
+        if self.cohort.whole_store and 2 * sum(map(len, queries)) >= self.cohort.whole_store.manifest.rows:
+            queries = []
         # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
         pa.default_memory_pool().release_unused()
         variants, self.records = scan_variants(self.cohort, queries or None, context)

@@ -15,7 +15,14 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.panel import FoundPanel
 from cohortrisk.readers.blocks import to_copies
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, records_for, save_layout
+from cohortrisk.store.block_reader import (
+    BlockReader,
+    allowed_cuts,
+    load_records,
+    records_for,
+    save_layout,
+    save_records,
+)
 
 _PASSES_TO_UNPACK = 16
 _PEOPLE_AT_ONCE = 1 << 12
@@ -23,7 +30,7 @@ _PEOPLE_AT_ONCE = 1 << 12
 
 def _read_piece(folder: Path, piece: int, cancel: CancelMarker) -> list[np.ndarray]:
     reader, dosages = BlockReader(folder), []
-    for block in reader.blocks(files.load_array(folder / f"{piece}.records.npy")):
+    for block in reader.blocks(load_records(folder, piece)):
         cancel.check()
         dosages.append(block.as_dosages(reader.encoding.denominator).dosage[:, : reader.people])
     return dosages
@@ -43,9 +50,7 @@ class PanelCalls:
         records, work = records_for(inputs.records, rows), Shape.of(cohort).work(len(rows), _PASSES_TO_UNPACK)
         pieces = split_rows(len(rows), task_count(work), allowed_cuts(cohort, records))
         save_layout(cohort, self.folder, probabilities=False)
-        for number, piece in enumerate(pieces):
-            first, end = np.searchsorted(records["row"], [piece.start, piece.stop])
-            files.save_array(self.folder / f"{number}.records.npy", records[first:end])
+        save_records(self.folder, records, [piece.start for piece in pieces])
         plan = {
             "widths": list(map(len, pieces)),
             "denominator": cohort.encoding.denominator,

@@ -43,9 +43,6 @@ def scan_variants(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The cohort's variants that the queries could use, or all of them, and their records."""
     wanted, searched = None, [False] * len(cohort.files)
-    # Where many models ask for more rows than a store has, sifting its variants would cost more than it saves.
-    if cohort.whole_store and sum(map(len, queries or ())) >= cohort.whole_store.manifest.rows:
-        queries = None
     if queries is not None:
         each, wanted = [query.sites() for query in queries], context.work / "wanted"
         sites = each[0] if len(each) == 1 else Sites.of([one.keys for one in each], [one.ids for one in each])

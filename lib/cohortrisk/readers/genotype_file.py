@@ -32,6 +32,8 @@ class GenotypeFile:
     # The work to decode a byte of genotypes, where 1 is a byte that is already in our layout.
     cost: float = 1
     holds_gil: bool = False
+    # Whether its sample ids are known to be distinct, and to name nobody who has withdrawn.
+    ids_are_checked: bool = False
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path

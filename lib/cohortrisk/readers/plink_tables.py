@@ -1,12 +1,14 @@
 """The text files beside PLINK genotypes: .fam and .psam for people, .bim and .pvar for variants."""
 
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
 from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
@@ -14,6 +16,7 @@ from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, GenotypeFile, Header
 from cohortrisk.readers.packing import MISSING_DOSAGE
 from cohortrisk.readers.table import Table
+from cohortrisk.readers.text_columns import byte_lengths
 from cohortrisk.readers.variants import LARGEST_POSITION, POOLED, QUALITY_FIELDS, variant_table
 
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]
@@ -38,10 +41,25 @@ def _batches(path: Path, defaults: list[str], needed: list[str], optional: Colle
         raise InputError(f"{path}, line {skip + 1}: has no {absent[0]} column. It is not as PLINK writes it.")
     columns = [number for number, name in enumerate(names) if name in (*needed, *optional)]
     for batch in delimited.batches(path, delimiter=delimiter, skip=skip, width=len(cells), columns=columns):
-        blank = batch == ""
-        table = Table(path, batch.set_axis([names[c] for c in columns], axis=1)[~blank.all(axis=1)], delimiter=" ")
-        table.refuse((table.frame[needed] == "").any(axis=1), lambda _: "a cell is empty. Copy the file again.")
-        yield table
+        table = Table(path, batch.set_axis([names[c] for c in columns], axis=1), delimiter=" ")
+        filled = {name: byte_lengths(cells) > 0 for name, cells in table.frame.items()}
+        is_row = np.any(list(filled.values()), axis=0)
+        is_whole = np.all([filled[name] for name in needed], axis=0)
+        table.refuse(is_row & ~is_whole, lambda _: "a cell is empty. Copy the file again.")
+        yield table if is_row.all() else replace(table, frame=table.frame[is_row])
+
+
+@dataclass(frozen=True)
+class _SampleFile:
+    content: str
+    path: Path = field(compare=False)
+
+
+@lru_cache(maxsize=1)
+def _read_people(file: _SampleFile) -> pd.DataFrame:
+    """Remembered by content, since every chromosome's file usually has the same people."""
+    tables = _batches(file.path, _FAM_COLUMNS, ["IID"], ["FID", "SEX"])
+    return pd.concat([table.frame for table in tables], ignore_index=True)
 
 
 class PlinkFile(GenotypeFile):
@@ -69,8 +87,7 @@ class PlinkFile(GenotypeFile):
 
     @cached_property
     def people(self) -> pd.DataFrame:
-        tables = _batches(self.sample_path, _FAM_COLUMNS, ["IID"], ["FID", "SEX"])
-        return pd.concat([table.frame for table in tables], ignore_index=True)
+        return _read_people(_SampleFile(files.content_fingerprint(self.sample_path), self.sample_path))
 
     def pedigree(self) -> pd.DataFrame:
         """``FID``, ``IID``, ``PAT`` and ``MAT``, as far as the file has them."""

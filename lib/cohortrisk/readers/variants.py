@@ -135,7 +135,8 @@ def any_between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.nd
     if not len(ordered):
         return np.zeros(len(low), bool)
     # Searching in order keeps the binary searches in cache.
-    order, places = np.argsort(low), np.empty(len(low), np.int64)
+    order = slice(None) if (low[1:] >= low[:-1]).all() else np.argsort(low)
+    places = np.empty(len(low), np.int64)
     places[order] = np.searchsorted(ordered, low[order])
     return (places < len(ordered)) & (ordered.take(places, mode="clip") <= high)
 

@@ -1,6 +1,6 @@
 """Reading planned records from a cohort's files, in blocks that fit the processor's cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from cohortrisk import files
 from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
-from cohortrisk.readers.packing import MISSING_DOSAGE, pick_people
+from cohortrisk.readers.packing import MISSING_DOSAGE, padded, pick_people
 from cohortrisk.schemas.options import ReadOptions
 from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.inputs import open_genotypes
@@ -80,11 +80,36 @@ class BlockReader:
         for start, stop in pairwise(np.searchsorted(records["row"], self.windows(records))):
             some = records[start:stop]
             rows = int(some["row"][-1] - some["row"][0] + 1)
-            one_file = (some["file"] == some["file"][0]).all() and some["file"][0] != ALL_REFERENCE
-            if rows == len(some) and one_file and not some["swapped"].any():
-                yield self._read(some)
-            else:
-                yield self._combine(some, rows)
+            each_has_one = rows == len(some) and not some["swapped"].any() and some["file"].min() != ALL_REFERENCE
+            yield self._stack(some) if each_has_one else self._combine(some, rows)
+
+    def _by_file(self, records: np.ndarray) -> Iterator[tuple[np.ndarray, Block]]:
+        """For each file, its records in the file's order and their genotypes."""
+        for file in np.setdiff1d(records["file"], ALL_REFERENCE):
+            some = records[records["file"] == file]
+            some = some[np.lexsort((some["alt_index"], some["record"]))]
+            yield some, self._read(some)
+
+    def _stack(self, records: np.ndarray) -> Block:
+        """Rows that each come whole from one file, as where one chromosome's ends and the next begins."""
+        if (records["file"] == records["file"][0]).all():
+            return self._read(records)
+        each, blocks = zip(*self._by_file(records), strict=True)
+        order = np.argsort(np.concatenate([some["row"] for some in each]))
+        if self.encoding.hard_calls:
+            firsts = 4 * np.cumsum([0, *(len(block.packed) for block in blocks)])
+            slots = np.concatenate([block.slots + first for block, first in zip(blocks, firsts, strict=False)])
+            packed = np.concatenate([block.packed[:, : padded(self.people)] for block in blocks])
+            return CallBlock(packed, slots[order], self.people)
+
+        def stacked(parts: Iterable[np.ndarray]) -> np.ndarray:
+            return np.concatenate([part[:, : self.people] for part in parts])[order]
+
+        one_copy = (block.heterozygous_or_interpolated() for block in blocks)
+        heterozygous = stacked(one_copy) if self.encoding.probabilities else None
+        return DosageBlock(
+            stacked(block.dosage for block in blocks), self.encoding.denominator, self.people, heterozygous
+        )
 
     def _read(self, records: np.ndarray) -> Block:
         """Records of one file, for the cohort's people and in its encoding."""
@@ -117,10 +142,8 @@ class BlockReader:
         lowest[assumed] = 0
         if heterozygous is not None:
             heterozygous[assumed] = 0
-        for file in np.setdiff1d(records["file"], ALL_REFERENCE):
-            some = records[records["file"] == file]
-            some = some[np.lexsort((some["alt_index"], some["record"]))]
-            block = self._read(some).as_dosages(denominator)
+        for some, read in self._by_file(records):
+            block = read.as_dosages(denominator)
             one_copy = block.heterozygous_or_interpolated() if heterozygous is not None else block.dosage
             for index, row in enumerate(some["row"] - records["row"][0]):
                 dosage = block.dosage[index, : self.people]
@@ -149,6 +172,16 @@ def records_for(records: np.ndarray, rows: np.ndarray) -> np.ndarray:
     chosen = records.compress(new_rows >= 0)
     chosen["row"] = new_rows[new_rows >= 0]
     return chosen
+
+
+def save_records(folder: Path, records: np.ndarray, starts: Sequence[int]) -> None:
+    """A file for each piece, whose rows run from its start to the next. ``load_records`` reads one."""
+    for number, (first, end) in enumerate(pairwise([*np.searchsorted(records["row"], starts), len(records)])):
+        files.save_array(folder / f"{number}.records.npy", records[first:end])
+
+
+def load_records(folder: Path, piece: int) -> np.ndarray:
+    return files.load_array(folder / f"{piece}.records.npy")
 
 
 def allowed_cuts(cohort: JoinedGenotypes, records: np.ndarray) -> np.ndarray:

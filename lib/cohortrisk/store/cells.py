@@ -40,7 +40,7 @@ def _write_whole(group: Path, variable: Variable, values: np.ndarray) -> list[An
     return [variable.dtype, len(values), *chunks.write_column_chunk(group, variable, 0, values, chunk)]
 
 
-def _read_whole(group: Path, name: str, entry: list[Any]) -> np.ndarray:
+def _read_whole(group: Path, name: str, entry: list[Any]) -> chunks.Values:
     dtype, length, size, checksum = entry
     return chunks.read_column_chunk(group, Variable(name, (), dtype, ""), 0, (size, checksum))[:length]
 

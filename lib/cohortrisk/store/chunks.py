@@ -3,11 +3,13 @@
 Zarr would read a lost chunk as fill values, which look like genotypes, so every read goes through ``fetch``.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numba import njit
 from numcodecs import VLenUTF8
 
@@ -17,6 +19,8 @@ from cohortrisk.readers.packing import read_only
 from cohortrisk.schemas.variables import Variable
 
 FIRST_ROW = np.zeros(1, np.int64)
+# A numpy array of numbers, or pandas' array of text.
+Values = Any
 
 
 @njit(cache=True, nogil=True)
@@ -104,7 +108,36 @@ def write_column_chunk(group: Path, variable: Variable, index: int, values: np.n
     return len(content), int(checksums(_padded_to_words(content[None]))[0])
 
 
-def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[int, int]) -> np.ndarray:
+@njit(cache=True, nogil=True)
+def _split_texts(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow's bounds and bytes from Zarr's ``vlen-utf8``: a count, then each text after its length, in four bytes.
+
+    numcodecs would make a Python object of each text, which takes ten times as long and holds the GIL.
+    """
+
+    def number_at(place: int) -> int:
+        return content[place] | content[place + 1] << 8 | content[place + 2] << 16 | content[place + 3] << 24
+
+    count = number_at(0)
+    bounds, letters = np.zeros(count + 1, np.int64), np.empty(len(content) - 4 * (count + 1), np.uint8)
+    done, place = 0, 4
+    for row in range(count):
+        length = number_at(place)
+        for index in range(length):
+            letters[np.uint64(done + index)] = content[np.uint64(place + 4 + index)]
+        done, place = done + length, place + 4 + length
+        bounds[row + 1] = done
+    return bounds, letters
+
+
+def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[int, int]) -> Values:
     """One chunk that ``write_column`` wrote, padding included."""
     content = fetch(chunk_path(group, variable, index), (1, entry[0]), FIRST_ROW, entry[1:])[0]
-    return VLenUTF8().decode(content) if variable.dtype == "str" else content.view(variable.dtype)
+    if variable.dtype != "str":
+        return content.view(variable.dtype)
+    bounds, letters = _split_texts(content)
+    return pd.array(pa.LargeStringArray.from_buffers(len(bounds) - 1, *map(pa.py_buffer, (bounds, letters))), "str")
+
+
+def joined(parts: Sequence[Values]) -> Values:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(map(pd.Series, parts)).array

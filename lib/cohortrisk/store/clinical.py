@@ -67,7 +67,7 @@ class ClinicalGroup(StoreGroup):
 
     def values(self, name: str, rows: range | None = None) -> np.ndarray:
         """A column as it is stored: text, or float64 with NaN where missing."""
-        return self.column(self._arrays[name], rows)
+        return np.asarray(self.column(self._arrays[name], rows))
 
     def matrix(self, names: Sequence[str], rows: range | None = None) -> np.ndarray:
         """Numbers of shape (people, names); NaN throughout for a column that the group lacks."""
@@ -100,7 +100,7 @@ class ClinicalGroup(StoreGroup):
         import dask.array as da
         import xarray as xr
 
-        variables: dict[str, Any] = {SAMPLE_ID.name: (SAMPLE_ID.dims, self.column(SAMPLE_ID.name))}
+        variables: dict[str, Any] = {SAMPLE_ID.name: (SAMPLE_ID.dims, self.sample_ids().to_numpy())}
         token = self.fingerprint()
         for name in (*self.variables, *self.others):
             values = da.map_blocks(

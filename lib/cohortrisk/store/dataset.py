@@ -18,7 +18,7 @@ _GENOTYPES_PER_CHUNK = 1 << 24
 
 
 def _column_chunk(store: GenotypeStore, variable: Variable, block_id: tuple[int]) -> np.ndarray:
-    return store.column_chunk(variable, block_id[0])
+    return np.asarray(store.column_chunk(variable, block_id[0]))
 
 
 def _call_chunk(store: GenotypeStore, variable: Variable, rows: np.ndarray, block: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def genotype_dataset(path: Path) -> xr.Dataset:
     store = GenotypeStore(path, ReadOptions())
     manifest, token = store.manifest, store.fingerprint()
     shown = store.column(VARIANT_VARIABLES["alt_index"]) != POOLED
-    arrays = {SAMPLE_ID: store.column(SAMPLE_ID)}
+    arrays = {SAMPLE_ID: np.asarray(store.column(SAMPLE_ID))}
     for variable in VARIANT_VARIABLES.values():
         dtype = object if variable.dtype == "str" else variable.dtype
         column = da.map_blocks(

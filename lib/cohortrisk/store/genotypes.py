@@ -82,6 +82,8 @@ def people_blocks(people: int, per_chunk: int) -> list[range]:
 class GenotypeStore(GenotypeFile):
     """A record is a row of the store. Unlike a file, a store can be read for one block of people."""
 
+    ids_are_checked = True
+
     @cached_property
     def manifest(self) -> Manifest:
         return Manifest(**read_manifest(self.path, GROUP))
@@ -97,15 +99,15 @@ class GenotypeStore(GenotypeFile):
     def fingerprint(self) -> str:
         return files.fingerprint(self.manifest.columns, self.manifest.segment_checksums)
 
-    def column_chunk(self, variable: Variable, index: int) -> np.ndarray:
+    def column_chunk(self, variable: Variable, index: int) -> chunks.Values:
         manifest = self.manifest
         values = chunks.read_column_chunk(self.path / GROUP, variable, index, manifest.columns[variable.name][index])
         length = manifest.people if variable == SAMPLE_ID else manifest.rows
         return values[: length - index * len(values)]
 
-    def column(self, variable: Variable) -> np.ndarray:
+    def column(self, variable: Variable) -> chunks.Values:
         count = len(self.manifest.columns[variable.name])
-        return np.concatenate([self.column_chunk(variable, index) for index in range(count)])
+        return chunks.joined([self.column_chunk(variable, index) for index in range(count)])
 
     def header(self) -> Header:
         manifest = self.manifest
@@ -131,17 +133,21 @@ class GenotypeStore(GenotypeFile):
         return self.manifest.haploid_copies
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
+        return keep_wanted(map(self._variant_chunk, range(self.listing_pieces)), sites)
+
+    @property
+    def listing_pieces(self) -> int:
+        return -(-self.manifest.rows // self.manifest.variants_per_column_chunk)
+
+    def variants_in(self, piece: int, sites: Sites | None) -> pd.DataFrame:
+        return keep_wanted([self._variant_chunk(piece)], sites)
+
+    def _variant_chunk(self, index: int) -> pd.DataFrame:
         """The usual table, with the columns ``copies`` and ``called`` that were counted at import."""
-        step = self.manifest.variants_per_column_chunk
-
-        def batch(index: int) -> pd.DataFrame:
-            columns = {name: self.column_chunk(variable, index) for name, variable in VARIANT_VARIABLES.items()}
-            table = pd.DataFrame({k: as_text(v) if v.dtype == object else v for k, v in columns.items()})
-            position = columns["position"].astype(np.int64)
-            record = np.arange(len(table)) + index * step
-            return table.assign(position=position, site=site_keys(table["chrom"], position), record=record)
-
-        return keep_wanted(map(batch, range(-(-self.manifest.rows // step))), sites)
+        columns = {name: self.column_chunk(variable, index) for name, variable in VARIANT_VARIABLES.items()}
+        position = columns["position"] = columns["position"].astype(np.int64)
+        record = np.arange(len(position)) + index * self.manifest.variants_per_column_chunk
+        return pd.DataFrame(columns | {"site": site_keys(columns["chrom"], position), "record": record}, copy=False)
 
     def _fetch(self, variable: Variable, segment: int, block: int, rows: np.ndarray) -> np.ndarray:
         manifest = self.manifest

@@ -46,7 +46,7 @@ class StoreGroup(ABC):
         """The ranges of people that are read and scored together."""
         return people_blocks(self.people, self.manifest["people_per_chunk"])
 
-    def column(self, name: str, rows: range | None = None) -> np.ndarray:
+    def column(self, name: str, rows: range | None = None) -> chunks.Values:
         """Verified values for consecutive people, by default everyone."""
         rows, size = range(self.people) if rows is None else rows, self.manifest["people_per_chunk"]
         recorded = self.manifest["columns"][name]
@@ -55,7 +55,7 @@ class StoreGroup(ABC):
             chunks.read_column_chunk(self.path, variable, index, recorded["chunks"][index])
             for index in range(first, -(-rows.stop // size))
         ]
-        return np.concatenate(read)[rows.start - first * size : rows.stop - first * size]
+        return chunks.joined(read)[rows.start - first * size : rows.stop - first * size]
 
     def sample_ids(self, rows: range | None = None) -> pd.Series:
         return as_text(self.column(SAMPLE_ID.name, rows))

@@ -63,6 +63,6 @@ class HlaGroup(StoreGroup):
             self._calls, chunks=chunks, meta=np.empty((0, 0, 0), object), name=f"hla-{self.fingerprint()}"
         )
         comment = {"comment": "The allele as it was typed; 'absent' for a gene that is not there; empty if untyped."}
-        coords = {SAMPLE_ID.name: (SAMPLE_ID.dims, self.column(SAMPLE_ID.name)), "locus": list(self.typed)}
+        coords = {SAMPLE_ID.name: (SAMPLE_ID.dims, self.sample_ids().to_numpy()), "locus": list(self.typed)}
         variables = {"call_allele": (("samples", "locus", "ploidy"), calls, comment)}
         return xr.Dataset(variables, coords, {"simulated": self.simulated}).set_xindex(SAMPLE_ID.name)

@@ -55,9 +55,8 @@ class JoinedGenotypes:
             raise InputError(
                 f"{self.name}: a store was imported with --haploid-copies 1. Pass it for the other inputs too."
             )
-        # A store's ids were checked when it was imported.
         ids = [
-            header.samples if isinstance(file, GenotypeStore) else usable_ids(file.path, header.samples)
+            header.samples if file.ids_are_checked else usable_ids(file.path, header.samples)
             for file, header in zip(self.files, self.headers, strict=True)
         ]
         withdrawn = max(len(header.samples) - len(usable) for header, usable in zip(self.headers, ids, strict=True))

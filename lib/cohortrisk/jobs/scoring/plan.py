@@ -17,7 +17,14 @@ from cohortrisk.jobs.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.protocol import Summed
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, records_for, save_layout
+from cohortrisk.store.block_reader import (
+    BlockReader,
+    allowed_cuts,
+    load_records,
+    records_for,
+    save_layout,
+    save_records,
+)
 from cohortrisk.store.joined import JoinedGenotypes
 
 # Parts on disk are to stay within ten times the result.
@@ -28,10 +35,10 @@ _WORK_PER_SAVED_BYTE = 180
 
 def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: CancelMarker) -> Arrays:
     facts = files.read_json(plan / "plan.json")
-    records, terms, starts, frequencies = (
-        files.load_array(plan / f"{piece}.{name}.npy") for name in ("records", "terms", "starts", "frequencies")
+    terms, starts, frequencies = (
+        files.load_array(plan / f"{piece}.{name}.npy") for name in ("terms", "starts", "frequencies")
     )
-    reader = BlockReader(plan, people_block)
+    reader, records = BlockReader(plan, people_block), load_records(plan, piece)
     windows = reader.windows(records)
     scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["panel_starts"], windows, reader.people)
     counts = [np.zeros((0, 2))]
@@ -126,14 +133,13 @@ class ScorePlan:
         wants_probabilities = self.cohort.encoding.probabilities and not all(is_additive(m.terms) for m in self.models)
         save_layout(self.cohort, folder, probabilities=wants_probabilities)
         edges = np.array([*(piece.start for piece in self.pieces), len(self.rows)], np.int32)
-        record_edges = np.searchsorted(self.records["row"], edges)
+        save_records(folder, self.records, edges[:-1].tolist())
         term_edges = [np.searchsorted(rows, edges) for rows in self._model_rows]
 
         def save_piece(number: int) -> None:
             terms = [self.models[model].terms[slice(*term_edges[model][number : number + 2])] for model in self._order]
             rows = self.rows[edges[number] : edges[number + 1]]
             arrays = {
-                "records": [self.records[record_edges[number] : record_edges[number + 1]]],
                 "terms": terms,
                 "starts": [np.cumsum([0, *map(len, terms)])],
                 "frequencies": [np.zeros(0) if frequencies is None else frequencies[rows]],

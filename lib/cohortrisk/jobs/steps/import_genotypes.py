@@ -23,7 +23,7 @@ from cohortrisk.reference.frequencies import Reference, reference_folder
 from cohortrisk.schemas.genotypes import ImportGenotypes
 from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
 from cohortrisk.store import genotypes_writer as writer
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, save_layout
+from cohortrisk.store.block_reader import BlockReader, allowed_cuts, load_records, save_layout, save_records
 from cohortrisk.store.genotypes import GROUP, GenotypeStore, Manifest, segment_path
 from cohortrisk.store.groups import finish_commits
 from cohortrisk.store.joined import JoinedGenotypes
@@ -80,7 +80,7 @@ def _write_segments(work: Path, store: Path, segments: range, width: int, cancel
     written: Arrays = {}
     for segment in segments:
         cancel.check()
-        blocks = reader.blocks(files.load_array(work / "plan" / f"{segment}.records.npy"))
+        blocks = reader.blocks(load_records(work / "plan", segment))
         arrays = writer.write_segment(
             segment_path(store, work.name, segment), blocks, reader.encoding, reader.people, width
         )
@@ -132,8 +132,7 @@ def run(spec: ImportGenotypes, context: StepContext) -> Record:
     tasks = [range(*pair) for pair in pairwise([*np.flatnonzero(allowed[starts[:-1]]).tolist(), len(starts) - 1])]
     create_store(store)
     save_layout(cohort, context.work / "plan", probabilities=True)
-    for segment, (first, end) in enumerate(pairwise(np.searchsorted(records["row"], starts))):
-        files.save_array(context.work / "plan" / f"{segment}.records.npy", records[first:end])
+    save_records(context.work / "plan", records, starts[:-1])
     parts = [
         Part(
             context.work / "segments" / f"{task.start}.npz",

@@ -28,7 +28,14 @@ from cohortrisk.readers.blocks import to_copies
 from cohortrisk.readers.variants import POOLED
 from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.variables import CALL_DOSAGE, IMPUTED_MASK, SAMPLE_ID, VARIANT_VARIABLES
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, records_for, save_layout
+from cohortrisk.store.block_reader import (
+    BlockReader,
+    allowed_cuts,
+    load_records,
+    records_for,
+    save_layout,
+    save_records,
+)
 from cohortrisk.store.genotypes_writer import PEOPLE_PER_CHUNK
 from cohortrisk.store.groups import GENOTYPES, groups_in
 
@@ -72,7 +79,7 @@ def estimate(spec: Impute, upstream: Upstream) -> Estimate:
 
 
 def _fill_piece(work: Path, piece: int, cancel: CancelMarker) -> Arrays:
-    records, stated = (files.load_array(work / "plan" / f"{piece}.{name}.npy") for name in ("records", "frequencies"))
+    records, stated = load_records(work / "plan", piece), files.load_array(work / "plan" / f"{piece}.frequencies.npy")
     reader, used, filled = BlockReader(work / "plan"), [], 0
     windows = reader.windows(records)
     dosage, mask = (
@@ -123,9 +130,8 @@ def run(spec: Impute, context: StepContext) -> Record:
     allowed = allowed_cuts(cohort, records) & (np.arange(len(rows)) % height == 0)
     amount = shape.work(len(rows), _PASSES_TO_WRITE)
     pieces = split_rows(len(rows), spec.tasks or task_count(amount), allowed)
+    save_records(work / "plan", records, [piece.start for piece in pieces])
     for number, piece in enumerate(pieces):
-        first, end = np.searchsorted(records["row"], [piece.start, piece.stop])
-        files.save_array(work / "plan" / f"{number}.records.npy", records[first:end])
         stated = np.zeros(0) if frequencies is None else frequencies[rows[piece.start : piece.stop]]
         files.save_array(work / "plan" / f"{number}.frequencies.npy", stated)
     if not (work / OUTPUT / IMPUTED_MASK.name / "zarr.json").is_file():
