@@ -20,6 +20,7 @@ from cohortrisk.cells.forest import LEAF, is_sound, mdi, total_votes
 from cohortrisk.cells.genes import match_genes
 from cohortrisk.cells.pls import fit_pls, ridge_logistic
 from cohortrisk.evaluation.confusion import classification_metrics
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.schemas.cells import Scale, SimulateCells, TrainCellPlsda
 from cohortrisk.simulate.cells import SimulatedCells
 from cohortrisk.training import cell_validation as validation
@@ -242,14 +243,14 @@ def test_without_a_disease_effect_the_headline_is_a_half():
         fits = fit_pls([our_expression(matrix)].__iter__, 100, np.arange(100), is_case[:, None], design.roles.T >= 0, 2)
         for name, folds in design.splits.items():
             cells = {fit: design.held_out(fit) for fit in folds}
-            found[name] += [validation.auc_of(fits.predictions(fit, at)[-1], is_case[at]) for fit, at in cells.items()]
+            found[name] += [auc_of(fits.predictions(fit, at)[-1], is_case[at]) for fit, at in cells.items()]
     assert 0.45 < np.mean(found["donor"]) < 0.55
     assert np.mean(found["cell"]) > 0.9
 
 
 def test_metrics_equal_their_peers(study):
     is_case, scores = study[1], np.random.default_rng(0).integers(5, size=400) + study[1]
-    close(validation.auc_of(scores, is_case), metrics.roc_auc_score(is_case, scores))
+    close(auc_of(scores, is_case), metrics.roc_auc_score(is_case, scores))
     # The paper's PLS-DA: 69 and 83 errors among 7,903 healthy and 5,620 diabetic cells.
     close(list(classification_metrics(5_620 - 83, 69, 83, 7_903 - 69).values()), [0.989, 0.988, 0.985, 0.986], 5e-4)
     aucs = np.array([0.6, 0.7, 0.65, 0.8, 0.72])

@@ -16,7 +16,7 @@ from cohortrisk.clinical import networks
 from cohortrisk.clinical.characteristics import characteristics
 from cohortrisk.clinical.follow_up import FollowUp
 from cohortrisk.training import graph_forest
-from cohortrisk.training.absolute_risk import Target, calibration_line
+from cohortrisk.training.calibration_line import Target, calibration_line
 from cohortrisk.training.clinical_networks import Effort, Network, Settings, fit_network, load_state
 from cohortrisk.training.clinical_parts import TEST, TRAINING, UNUSED, VALIDATION, deal_parts
 from cohortrisk.training.clinical_preparation import fit_preparation

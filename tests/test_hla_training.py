@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.hla.association import trend_tests
 from cohortrisk.training.folds import assign_folds, split
+from cohortrisk.training.hla_association import trend_tests
 from cohortrisk.training.hla_oor import filter_exemplars
 from cohortrisk.training.lasso import lasso_path
 from helpers import ROOT, cli, close, tool

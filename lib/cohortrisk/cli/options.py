@@ -30,7 +30,6 @@ def with_options_of(
     *,
     arguments: Sequence[str] = (),
     required: Collection[str] = ("out",),
-    hidden: Collection[str] = (),
     renamed: dict[str, str] | None = None,
 ) -> Callable[[Command], Command]:
     """Give a command the fields of ``kind``. It receives them, checked, as its first parameter."""
@@ -43,7 +42,7 @@ def with_options_of(
         return field.upper() if field in arguments else "--" + names.get(field, field).replace("_", "-")
 
     def decorate(command: Command) -> Command:
-        fields = {name: field for name, field in kind.model_fields.items() if name not in (*TAGS, *hidden)}
+        fields = {name: field for name, field in kind.model_fields.items() if name not in TAGS}
         own = vars(kind).get("__annotations__", {})
         parameters = []
         for name in sorted(fields, key=lambda name: (name not in arguments, name not in required, name not in own)):

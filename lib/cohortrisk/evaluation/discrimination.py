@@ -60,6 +60,10 @@ def placements(scores: np.ndarray, is_case: np.ndarray, *, keep_order: bool) -> 
     return of_cases, of_controls
 
 
+def auc_of(scores: np.ndarray, is_case: np.ndarray) -> float:
+    return float(placements(scores, is_case, keep_order=False)[0].mean())
+
+
 def _split(clusters: np.ndarray | None, is_case: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return None if clusters is None else (clusters[is_case], clusters[~is_case])
 

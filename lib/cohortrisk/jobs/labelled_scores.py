@@ -15,7 +15,7 @@ from cohortrisk.models.folder import TRAINED_ON
 from cohortrisk.readers.labels import CASE, CONTROL, NEITHER, PeopleTable
 from cohortrisk.readers.scores import GROUP_COLUMN, Scores, scores_file
 from cohortrisk.schemas.analysis import Evaluate, Screen, UsesLabels
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people
 from cohortrisk.version import __version__
 
 _FILE_FIELDS = ("scores", "cohort", "labels", "keep", "remove")

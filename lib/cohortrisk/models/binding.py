@@ -5,7 +5,7 @@ from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.matching import match
 from cohortrisk.genetics.query import Matches, Query
 from cohortrisk.models.match_log import MatchLog
-from cohortrisk.models.protocol import SUM_TOLERANCE, ModelRefusedError
+from cohortrisk.models.protocol import ModelRefusedError, lacks_too_much
 from cohortrisk.schemas.options import MatchOptions
 
 
@@ -19,7 +19,7 @@ def match_model(source: str, query: Query, index: VariantIndex, options: MatchOp
 def require_coverage(source: str, log: MatchLog, options: MatchOptions, *, of_rows: bool) -> None:
     """A scoring file needs its share of rows and of weight; a built-in only of weight."""
     weight, needed = 1 - log.lacking_share, options.min_coverage
-    if not log.used.any() or min(weight, log.row_coverage if of_rows else 1) < needed - SUM_TOLERANCE:
+    if lacks_too_much(1 - min(weight, log.row_coverage if of_rows else 1), needed):
         raise ModelRefusedError(
             f"{source}: the genotypes match {log.used.sum():,} of its {len(log.used):,} rows "
             f"({log.row_coverage:.1%}) and {max(weight, 0):.1%} of its weight; "

@@ -13,7 +13,7 @@ from cohortrisk.cells.genes import gene_names, is_mitochondrial, match_genes
 from cohortrisk.errors import InputError
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
-from cohortrisk.models.protocol import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError
+from cohortrisk.models.protocol import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError, lacks_too_much
 from cohortrisk.readers.cell_file import as_categories
 from cohortrisk.readers.table import listed
 from cohortrisk.readers.variants import as_text
@@ -144,7 +144,7 @@ class CellModel(BlockModel):
         if group.scale.kind != "logged":
             lacking["the counts that make up a library size"] = 1 - self.weights["library_shares"][rows >= 0].sum()
         for what, share in lacking.items():
-            if share > 1 - options.min_coverage + SUM_TOLERANCE or not log["used"].any():
+            if lacks_too_much(share, options.min_coverage) or not log["used"].any():
                 lost = log[~log["used"]].sort_values("weight_share", ascending=False)["input"]
                 raise self._refuse(
                     f"the genes of {group.store} cover {max(1 - share, 0):.1%} of {what}, and --min-coverage is "

@@ -13,7 +13,13 @@ from cohortrisk.evaluation.logistic import expit, logit
 from cohortrisk.evaluation.probability import at_prevalence, probability
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
-from cohortrisk.models.protocol import DECIMALS, SCORED, SUM_TOLERANCE, TOO_MUCH_MISSING, ModelRefusedError
+from cohortrisk.models.protocol import (
+    DECIMALS,
+    SCORED,
+    TOO_MUCH_MISSING,
+    ModelRefusedError,
+    lacks_too_much,
+)
 from cohortrisk.readers.table import listed
 from cohortrisk.schemas.clinical_variables import AGE
 from cohortrisk.schemas.scoring import Score
@@ -68,7 +74,7 @@ class ClinicalNetwork(BlockModel):
 
     def check(self, group: Any, options: Score) -> pd.DataFrame:
         used, shares = np.array([group.has_values(name) for name in self.features]), self.weights["importance"]
-        if not used.any() or shares[used].sum() < options.min_coverage - SUM_TOLERANCE:
+        if lacks_too_much(1 - shares[used].sum(), options.min_coverage):
             absent = [self.features[n] for n in np.argsort(-shares) if not used[n]]
             raise ModelRefusedError(
                 f"{self.id}: {group.store} has no numbers for {listed(absent, 8)}, which leaves "
@@ -89,7 +95,7 @@ class ClinicalNetwork(BlockModel):
         risks, more_flags = self.risks(values, people.copies, options.min_coverage)
         missing, diabetic = np.isnan(values), rules.diabetic_at_baseline(lookup)
         lacking = (missing @ self.weights["importance"]).clip(0, 1).round(DECIMALS)
-        too_much = missing.all(axis=1) | (lacking > 1 - options.min_coverage + SUM_TOLERANCE)
+        too_much = missing.all(axis=1) | lacks_too_much(lacking, options.min_coverage)
         too_young = lookup(AGE.name) < self.settings["youngest"]
         outcome = np.select([diabetic, too_young, too_much], [1, 2, 3], 0)
         flags = {

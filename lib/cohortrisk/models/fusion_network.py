@@ -10,12 +10,11 @@ from cohortrisk.evaluation.probability import probability
 from cohortrisk.models.clinical_network import ClinicalNetwork
 from cohortrisk.models.folder import ModelFolder
 from cohortrisk.models.panel import Panel
-from cohortrisk.models.protocol import SUM_TOLERANCE
+from cohortrisk.models.protocol import lacks_too_much
 
 
 def has_enough_calls(copies: np.ndarray, weights: np.ndarray, min_coverage: float) -> np.ndarray:
-    called = ~np.isnan(copies) @ (weights / weights.sum())
-    return (called > 0) & (called >= min_coverage - SUM_TOLERANCE)
+    return ~lacks_too_much(np.isnan(copies) @ (weights / weights.sum()), min_coverage)
 
 
 class FusionNetwork(ClinicalNetwork):

@@ -11,7 +11,7 @@ from cohortrisk.hla.ambiguity import Genotypes, resolve
 from cohortrisk.hla.similarity import Exemplars, untyped_share
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
-from cohortrisk.models.protocol import SUM_TOLERANCE, TOO_MUCH_MISSING, ModelRefusedError, Verdict
+from cohortrisk.models.protocol import TOO_MUCH_MISSING, ModelRefusedError, Verdict, lacks_too_much
 from cohortrisk.readers.hla_names import DRB345
 from cohortrisk.readers.hla_types import Locus
 from cohortrisk.schemas.hla import LOCI
@@ -72,7 +72,8 @@ class HlaExemplars(BlockModel):
         follows = (log["input"] == DRB345) & ("DRB1" in group.typed)
         log["outcome"] = np.select([log["input"].isin(list(group.typed)), follows], ["matched", "inferred"], "absent")
         log["used"] = log["outcome"] != "absent"
-        if (covered := log["weight_share"][log["used"]].sum()) < options.min_coverage - SUM_TOLERANCE or not covered:
+        covered = log["weight_share"][log["used"]].sum()
+        if lacks_too_much(1 - covered, options.min_coverage):
             raise ModelRefusedError(
                 f"{self.id}: {group.store} has no types of {', '.join(log['input'][~log['used']])}, which leaves "
                 f"{covered:.0%} of the model's weight; {options.min_coverage:.0%} is needed. Import those loci, or "

@@ -28,6 +28,11 @@ def column_name(model: str, what: str) -> str:
     return f"{model}_{what}" if what else model
 
 
+def lacks_too_much(share: Any, min_coverage: float) -> Any:
+    """Whether a person or a cohort that lacks this share of a model's weight gets no result. Lacking all always is."""
+    return (share > 1 - min_coverage + SUM_TOLERANCE) | (share > 1 - SUM_TOLERANCE)
+
+
 class ModelRefusedError(InputError):
     """The model cannot be scored rightly on this cohort."""
 
@@ -81,9 +86,7 @@ class Verdict:
         outcome[np.isnan(results[""])] = PERSON_OUTCOMES.index(NO_FREQUENCY)
         if key_tag_missing is not None:
             outcome[key_tag_missing] = PERSON_OUTCOMES.index(KEY_TAG_MISSING)
-        lacks_everything = self.lacking > 1 - SUM_TOLERANCE
-        too_much = lacks_everything | (self.lacking > 1 - self.min_coverage + SUM_TOLERANCE)
-        outcome[too_much] = PERSON_OUTCOMES.index(TOO_MUCH_MISSING)
+        outcome[lacks_too_much(self.lacking, self.min_coverage)] = PERSON_OUTCOMES.index(TOO_MUCH_MISSING)
         return {
             **{
                 name: np.where(outcome == 0, np.round(values, self.decimals), np.nan)

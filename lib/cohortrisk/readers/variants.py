@@ -109,12 +109,16 @@ def variant_table(
     return pd.concat([table, each]).sort_index(kind="stable", ignore_index=True)
 
 
+def may_be_haploid(sites: np.ndarray) -> np.ndarray:
+    return np.isin(chromosome_of(sites), _MAY_BE_HAPLOID)
+
+
 def with_ref_rows_where_haploid(table: pd.DataFrame) -> pd.DataFrame:
     """If a haploid call counts once, copies of REF on X, Y and MT no longer follow from those of ALT.
 
     Their records then get a pooled row too, which as always holds two less the copies of REF.
     """
-    haploid = np.isin(chromosome_of(table["site"].to_numpy()), _MAY_BE_HAPLOID) & (table["alt_index"] == 0).to_numpy()
+    haploid = may_be_haploid(table["site"].to_numpy()) & (table["alt_index"] == 0).to_numpy()
     pooled = table[haploid].assign(alt_index=np.int16(POOLED))
     table = table.assign(alt_index=table["alt_index"].mask(haploid, 1))
     return pd.concat([pooled, table]).sort_index(kind="stable", ignore_index=True)

@@ -40,6 +40,11 @@ def _append_text(handle: IO[bytes], table: pa.Table) -> None:
     )
 
 
+def marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
+    """Every table of simulated people says so in a column, which survives being copied into another."""
+    return table.assign(simulated=True) if simulated else table
+
+
 def write_tables(
     stem: Path, frames: Iterable[pd.DataFrame], formats: Iterable[str], metadata: dict[str, Any] | None = None
 ) -> None:

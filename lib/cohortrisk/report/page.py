@@ -12,7 +12,7 @@ from cohortrisk import files
 from cohortrisk.report import sections
 from cohortrisk.report.ancestry import ancestry_sections
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.export import write_tables
+from cohortrisk.report.export import marked, write_tables
 from cohortrisk.report.sections import Record
 
 _SECTIONS = {
@@ -55,7 +55,7 @@ def write_report(folder: Path, records: dict[str, Record], *, title: str, min_co
     for number, (exhibit, table) in enumerate(exported, 1):
         stem = f"{number:02}_" + re.sub(r"[^a-z0-9]+", "_", exhibit.title.split(",")[0].lower())[:40].strip("_")
         exhibit.file = f"tables/{stem}.tsv"
-        write_tables(folder / "tables" / stem, [table.assign(simulated=True) if simulated else table], ["tsv"])
+        write_tables(folder / "tables" / stem, [marked(table, simulated)], ["tsv"])
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -17,7 +17,7 @@ from cohortrisk.schemas.variables import SAMPLE_ID, Variable
 from cohortrisk.store import chunks
 from cohortrisk.store.genotypes import GROUP as GENOTYPES
 from cohortrisk.store.genotypes import people_blocks
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people
 from cohortrisk.store.root import is_store, our_attributes, read_manifest, write_manifest
 
 _CLASSES = {"hla": "HlaGroup", "clinical": "ClinicalGroup", "cells": "CellsGroup"}

@@ -1,7 +1,6 @@
 """Several genotype files or stores as one cohort: people joined by id, variants by position and alleles."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,33 +8,12 @@ import pandas as pd
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Encoding
-from cohortrisk.readers.sample_list import read_sample_list
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.text_codes import BLANK, text_codes
 from cohortrisk.readers.variants import NO_SITE, POOLED, distinct
-from cohortrisk.schemas.options import Build, ReadOptions, SampleOptions
+from cohortrisk.schemas.options import Build, ReadOptions
 from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.inputs import genotype_paths, open_genotypes
-
-
-def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
-    """Which people ``keep`` and ``remove`` leave in."""
-    chosen = np.ones(len(samples), bool)
-    for name, keeps in ((options.keep, True), (options.remove, False)):
-        if name is None:
-            continue
-        named = read_sample_list(files.locate(name))
-        listed_here = samples.isin(named).to_numpy()
-        bare = samples[~listed_here].str.lstrip("0").isin(named[~named.isin(samples)].str.lstrip("0"))
-        if len(named) and not listed_here.any() and (keeps or bare.any()):
-            raise InputError(
-                f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
-                f"the cohort has {listed(samples[:3])}. Spell the ids the same way."
-            )
-        chosen &= listed_here == keeps
-    if not chosen.any():
-        raise InputError(f"{options.remove or options.keep}: leaves nobody in the cohort. Check the list.")
-    return chosen
+from cohortrisk.store.people import chosen_people, lists_fingerprint, usable_ids
 
 
 class JoinedGenotypes:
@@ -96,12 +74,8 @@ class JoinedGenotypes:
         return only if isinstance(only, GenotypeStore) and len(self.files) == 1 and self.columns[0] is None else None
 
     def fingerprint(self) -> str:
-        lists = [
-            files.content_fingerprint(files.locate(name)) if name else None
-            for name in (self.options.keep, self.options.remove)
-        ]
         options = self.options.model_dump(exclude={"keep", "remove", "sample"})
-        return files.fingerprint([file.fingerprint() for file in self.files], options, lists)
+        return files.fingerprint([file.fingerprint() for file in self.files], options, lists_fingerprint(self.options))
 
     def join_variants(self, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray]:
         """The cohort's variant table, and the records that each of its rows is read from, in the order of the rows.
@@ -174,18 +148,6 @@ def _share_a_site(tables: Sequence[pd.DataFrame]) -> bool:
     sites = np.concatenate([distinct(table["site"].to_numpy()) for table in tables])
     sites = sites[sites != NO_SITE]
     return len(distinct(sites)) < len(sites)
-
-
-def usable_ids(path: Path, ids: pd.Series) -> pd.Series:
-    """UK Biobank gives those who withdraw a negative id, so where all ids are whole numbers those are left out."""
-    negative = ids.str.startswith("-")
-    if negative.any() and ids.str.fullmatch(r"-?\d+").all():
-        ids = ids[~negative]
-    if not ids.is_unique:
-        raise InputError(
-            f"{path}: names the sample {listed(ids[ids.duplicated()].unique())} twice. Give each its own id."
-        )
-    return ids
 
 
 def _columns(ids: pd.Series, samples: pd.Series) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.readers.cell_file import as_categories
 from cohortrisk.readers.table import column_key
-from cohortrisk.training.cell_validation import auc_of, p_value
+from cohortrisk.training.cell_validation import p_value
 
 _SUSPECTS = r"(^|_)(sex|gender|age|development_stage|batch|study|dataset|source|assay|chemistry|protocol)(_|$)"
 _NUMBERED_GROUPS = r"(^|_)(batch|study|dataset|source)(_|$)"

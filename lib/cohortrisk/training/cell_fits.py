@@ -1,4 +1,4 @@
-"""The tasks that fit classifiers of cells. Each reads the shared arrays that ``jobs/cell_training.py`` prepares.
+"""The tasks that fit classifiers of cells. Each reads the shared arrays that ``jobs/cells/training.py`` prepares.
 
 Those are the log expression of every fit's genes, in blocks; ``genes-<fit>``, the fit's columns; and the design.
 """
@@ -13,8 +13,9 @@ from scipy.sparse import csr_array
 from cohortrisk.cells.forest import total_votes
 from cohortrisk.cells.pls import fit_pls, ridge_logistic
 from cohortrisk.cells.trees import grow_forest, tree_cells
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.evaluation.logistic import expit
-from cohortrisk.training.cell_validation import UNUSED, auc_of, class_weights
+from cohortrisk.training.cell_validation import UNUSED, class_weights
 
 Shared = Mapping[str, np.ndarray]
 Check = Callable[[], None]

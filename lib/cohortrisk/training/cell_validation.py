@@ -7,17 +7,13 @@ from itertools import combinations, product
 import numpy as np
 
 from cohortrisk.errors import InputError
-from cohortrisk.evaluation.discrimination import placements
 from cohortrisk.schemas.cells import TrainsOnCells
 from cohortrisk.training.folds import assign_folds, groups_of
+from cohortrisk.training.split_comparison import over_splits
 
 UNUSED, INNER_FOLDS = -1, 3
 # The permutation test refits hundreds of times, so it works on about this many cells.
 _SAMPLED_CELLS, _FEWEST_OF_A_DONOR = 2_000, 10
-
-
-def auc_of(scores: np.ndarray, is_case: np.ndarray) -> float:
-    return float(placements(scores, is_case, keep_order=False)[0].mean())
 
 
 def _rarer_class(is_case: np.ndarray, donors: np.ndarray | None) -> int:
@@ -116,14 +112,10 @@ def class_weights(is_case: np.ndarray, balance: str) -> tuple[float, float]:
 
 def mean_with_interval(aucs: np.ndarray) -> dict[str, float]:
     """The mean of the folds' AUCs, with Nadeau and Bengio's (2003) interval, which allows for shared training cells."""
-    from scipy.special import stdtrit
-
-    folds, mean = len(aucs), float(aucs.mean())
+    found = over_splits(aucs, 1 / len(aucs))
     # Folds that agree exactly, as when all are perfect, say nothing of the spread.
-    spread = aucs.std(ddof=1) or math.nan
-    margin = stdtrit(folds - 1, 0.975) * spread * math.sqrt(1 / folds + 1 / (folds - 1))
-    low, high = np.clip([mean - margin, mean + margin], 0, 1).tolist()
-    return {"auc": mean, "auc_low": low, "auc_high": high}
+    low, high = np.clip([found["low"], found["high"]] if found["sd"] else [math.nan] * 2, 0, 1).tolist()
+    return {"auc": found["mean"], "auc_low": low, "auc_high": high}
 
 
 def permuted_labels(design: Design, permutations: int, seed: int) -> np.ndarray | None:

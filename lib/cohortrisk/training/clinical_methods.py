@@ -9,7 +9,7 @@ import numpy as np
 from cohortrisk.clinical import networks
 from cohortrisk.clinical.networks import Weights
 from cohortrisk.evaluation.calibration import log_odds_of
-from cohortrisk.evaluation.discrimination import auc_with_interval
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.training.clinical_networks import Effort, Settings, fit_network
 from cohortrisk.training.imbalance import Examples, balance
 
@@ -38,7 +38,7 @@ class Methods:
     def _best(self, fit: Callable[[Any], Fit], grid: Sequence[Any]) -> Fit:
         def validation_auc(each: Fit) -> float:
             rows = self.examples.validation
-            return auc_with_interval(each.log_odds(rows), self.examples.is_case[rows])["auc"]
+            return auc_of(each.log_odds(rows), self.examples.is_case[rows])
 
         return max(map(fit, grid), key=validation_auc) if self.tune else fit(grid[0])
 

@@ -15,10 +15,10 @@ import numpy as np
 from cohortrisk.clinical.features import Preparation, snp_inputs
 from cohortrisk.clinical.follow_up import FollowUp
 from cohortrisk.clinical.networks import log_odds, named_under, under
-from cohortrisk.evaluation.discrimination import auc_with_interval
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.evaluation.probability import probability
 from cohortrisk.schemas import clinical as names
-from cohortrisk.training.absolute_risk import Target, calibration_line, intercept_for
+from cohortrisk.training.calibration_line import Target, calibration_line, intercept_for
 from cohortrisk.training.clinical_methods import Fit, Methods
 from cohortrisk.training.clinical_networks import Effort
 from cohortrisk.training.clinical_parts import TEST, TRAINING, VALIDATION
@@ -130,7 +130,7 @@ class _Split:
         people = self.paired[self.among(self.paired, part)]
         scores, is_case = result.log_odds(people), self.is_case[people]
         counts = (is_case & (scores > 0), ~is_case & (scores > 0), is_case, ~is_case)
-        return [auc_with_interval(scores, is_case)["auc"], *(int(marked.sum()) for marked in counts)]
+        return [auc_of(scores, is_case), *(int(marked.sum()) for marked in counts)]
 
     def learning(self, people: np.ndarray) -> np.ndarray:
         return people[self.parts[people] <= VALIDATION]

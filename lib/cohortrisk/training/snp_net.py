@@ -139,8 +139,8 @@ def fit_stack(data: Data, task: Stack, check: Callable[[], None]) -> Arrays:
     return {"log_odds": log_odds, "epochs": fitted.epochs.reshape(-1, spec.folds)}
 
 
-def calibration_line(log_odds: np.ndarray, is_case: np.ndarray) -> np.ndarray:
-    """The intercept and slope that make out-of-fold log-odds true ones.
+def logistic_line(log_odds: np.ndarray, is_case: np.ndarray) -> np.ndarray:
+    """The intercept and slope that make out-of-fold log-odds, or a score on any scale, true log-odds.
 
     Without signal the slope may come out negative, and it is held just above zero so that no ranking is reversed.
     """

@@ -9,7 +9,7 @@ import pandas as pd
 from cohortrisk.cells import filters
 from cohortrisk.cells.genes import gene_names, match_genes
 from cohortrisk.evaluation.confusion import classification_metrics
-from cohortrisk.evaluation.discrimination import count_above
+from cohortrisk.evaluation.discrimination import auc_of, count_above
 from cohortrisk.jobs.cells.training import CellTraining
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.training import trained_model
@@ -18,7 +18,7 @@ from cohortrisk.report import wording
 from cohortrisk.schemas.cells import Condition, TrainsOnCells
 from cohortrisk.schemas.model import ModelCard
 from cohortrisk.training.cell_confounders import association, suspects
-from cohortrisk.training.cell_validation import auc_of, mean_with_interval
+from cohortrisk.training.cell_validation import mean_with_interval
 
 OUTPUTS = (*trained_model.OUTPUTS, "genes.tsv", "folds.tsv", "donors.tsv")
 TOP, _LISTED, _CURVE_POINTS = 50, 25, 50

@@ -20,9 +20,8 @@ from cohortrisk.jobs.parts import Arrays, Part, load_arrays
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shared_arrays import SharedArrays, Work, run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
-from cohortrisk.jobs.training.fits import Fit as FitFunction
-from cohortrisk.jobs.training.fits import SharedArrays, run_fits, share_arrays
 from cohortrisk.jobs.training.people import TrainingPeople, labels_fingerprint
 from cohortrisk.models.cell_model import CellModel
 from cohortrisk.models.registry import load_model
@@ -188,7 +187,9 @@ class CellTraining:
         chosen = np.unique(np.concatenate(self.genes))
         columns = {f"genes-{fit}": np.searchsorted(chosen, genes) for fit, genes in enumerate(self.genes)}
         shared.save(chosen=chosen, **columns)
-        run_fits(context, "normalising", _extract, shared, [(store, self.scale, *block) for block in enumerate(blocks)])
+        run_tasks(
+            context, "normalising", _extract, shared, [(store, self.scale, *block) for block in enumerate(blocks)]
+        )
         sample = vstack([shared_matrix(shared, f"{SAMPLE}-{number}") for number in range(len(blocks))], format="csr")
         shared.save(**matrix_arrays(SAMPLE, sample))
 
@@ -206,7 +207,7 @@ class CellTraining:
         # Of logged values, the genes here may be only part of what was normalised.
         self.library_shares = totals / (len(self.rows) * self.scale.total if self.scale.total else totals.sum())
 
-    def permutation_test(self, context: StepContext, refit: FitFunction, settings: Fit) -> dict[str, float | None]:
+    def permutation_test(self, context: StepContext, refit: Work, settings: Fit) -> dict[str, float | None]:
         """The p value of the folds' mean AUC, when the model is fitted again to each labelling of the donors."""
         labellings = permuted_labels(self.design, self.spec.permutations, self.spec.seed)
         if labellings is None:
@@ -214,6 +215,6 @@ class CellTraining:
         every, folds = range(len(labellings)), self.design.headline
         parts = [every[start : start + _LABELLINGS_IN_A_TASK] for start in every[::_LABELLINGS_IN_A_TASK]]
         tasks = [replace(settings, number=fold, part=part) for fold in folds for part in parts]
-        results = run_fits(context, "permuting donors", refit, self.shared.save(labellings=labellings), tasks)
+        results = run_tasks(context, "permuting donors", refit, self.shared.save(labellings=labellings), tasks)
         aucs = np.concatenate([result["aucs"] for result in results]).reshape(len(folds), -1).mean(axis=0)
         return {"p": p_value(aucs), "labellings": len(aucs)}

@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
-import zarr
 
 from cohortrisk import files
 from cohortrisk.clinical import rules
@@ -16,13 +14,14 @@ from cohortrisk.jobs.genotype_inputs import require_models
 from cohortrisk.jobs.parts import Arrays, Part, load_arrays
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.store_inputs import find_group
+from cohortrisk.jobs.zarr_output import ZarrOutput
 from cohortrisk.models.clinical_network import DIABETIC_RANGE, ClinicalNetwork
 from cohortrisk.schemas.clinical_variables import FEATURES, SEX
 from cohortrisk.schemas.impute import Impute
-from cohortrisk.schemas.variables import SAMPLE_ID
+from cohortrisk.schemas.variables import SAMPLE_ID, Variable
 from cohortrisk.store.clinical import ClinicalGroup, meaning_of
 from cohortrisk.store.groups import PEOPLE_PER_CHUNK
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people, lists_fingerprint
 from cohortrisk.version import __version__
 
 
@@ -35,7 +34,9 @@ def _values(group: ClinicalGroup, names: list[str], rows: np.ndarray) -> np.ndar
     return group.matrix(names, range(rows[0], rows[-1] + 1))[rows - rows[0]]
 
 
-def _fill_block(store: Path, work: Path, output: Path, fill: dict[str, float], block: int, _: CancelMarker) -> Arrays:
+def _fill_block(
+    store: Path, work: Path, output: ZarrOutput, fill: dict[str, float], block: int, _: CancelMarker
+) -> Arrays:
     group, place = ClinicalGroup(store), slice(block * PEOPLE_PER_CHUNK, (block + 1) * PEOPLE_PER_CHUNK)
     rows = files.load_array(work / "rows.npy")[place]
     columns, filled = {DIABETIC_RANGE: rules.diabetic_at_baseline(lambda name: _values(group, [name], rows)[:, 0])}, []
@@ -44,26 +45,15 @@ def _fill_block(store: Path, work: Path, output: Path, fill: dict[str, float], b
         columns |= {_array_name(name): np.where(missing, fill[name], values), f"{_array_name(name)}_mask": missing}
         filled.append(missing.sum())
     for name, values in columns.items():
-        zarr.open_array(str(output / name), mode="r+", config={"write_empty_chunks": True})[place] = values
+        output.array(name)[place] = values
     return {"filled": np.array(filled)}
 
 
-def _declare(output: Path, features: list[str], people: int) -> None:
-    """A lost chunk reads as NaN and as filled in, never as a measurement."""
-    arrays = {_array_name(name): ("float64", np.nan, meaning_of(name)) for name in features}
-    arrays |= {f"{name}_mask": ("bool", True, "Whether the value was missing.") for name in arrays}
-    arrays[DIABETIC_RANGE] = "bool", True, "Whether measured values, or a diagnosis, show diabetes already."
-    for name, (dtype, lost, meaning) in arrays.items():
-        zarr.create_array(
-            str(output / name),
-            shape=(people,),
-            chunks=(min(people, PEOPLE_PER_CHUNK),),
-            dtype=dtype,
-            fill_value=lost,
-            dimension_names=SAMPLE_ID.dims,
-            attributes={"comment": meaning},
-            overwrite=True,
-        )
+def _variables(features: list[str]) -> list[Variable]:
+    values = [Variable(_array_name(name), SAMPLE_ID.dims, "float64", meaning_of(name)) for name in features]
+    masks = {f"{each.name}_mask": "Whether the value was missing." for each in values}
+    masks[DIABETIC_RANGE] = "Whether measured values, or a diagnosis, show diabetes already."
+    return [*values, *(Variable(name, SAMPLE_ID.dims, "bool", meaning) for name, meaning in masks.items())]
 
 
 def _fitted(group: ClinicalGroup, rows: np.ndarray) -> Preparation:
@@ -88,29 +78,25 @@ def impute_clinical(spec: Impute, context: StepContext, output_name: str) -> Rec
     group, model = find_group(spec.inputs, "clinical"), clinical_model(spec.models, spec)
     ids = group.sample_ids()
     rows = np.flatnonzero(chosen_people(ids, spec))
-    lists = [name and files.content_fingerprint(files.locate(name)) for name in (spec.keep, spec.remove)]
-    fingerprint = files.fingerprint(__version__, group.fingerprint(), model and model.fingerprint, lists)
+    fingerprint = files.fingerprint(
+        __version__, group.fingerprint(), model and model.fingerprint, lists_fingerprint(spec)
+    )
     if record := context.reuse_or_begin(fingerprint, [output_name]):
         return record
     context.stage("fitting")
-    preparation, output = model.preparation if model else _fitted(group, rows), context.work / output_name
+    preparation, output = model.preparation if model else _fitted(group, rows), ZarrOutput(context.work / output_name)
     features = list(preparation.features)
     fill = dict(zip(features, in_own_units(preparation.fill, features).tolist(), strict=True))
-    if not (output / DIABETIC_RANGE / "zarr.json").is_file():
-        files.remove(context.work / "filled")
-        _declare(output, features, len(rows))
+    output.declare(_variables(features), (len(rows),), (PEOPLE_PER_CHUNK,))
     files.save_array(context.work / "rows.npy", rows)
     task = partial(_fill_block, group.store, context.work, output, fill)
     blocks = range(-(-len(rows) // PEOPLE_PER_CHUNK))
-    parts = [Part(context.work / "filled" / f"{block}.npz", [partial(task, block)]) for block in blocks]
+    parts = [Part(output.parts / f"{block}.npz", [partial(task, block)]) for block in blocks]
     context.run_parts("imputing", parts)
 
     simulated = group.simulated or bool(model and model.folder.card.simulated)
     attributes = {"simulated": simulated, "filled_with": fill}
-    dataset = xr.Dataset({SAMPLE_ID.name: (SAMPLE_ID.dims, ids.iloc[rows].to_numpy())}, attrs=attributes)
-    dataset.to_zarr(str(output), mode="a", consolidated=False)
-    files.make_folder(context.staging)
-    files.move(output, context.staging / output_name)
+    output.finish(context, {SAMPLE_ID.name: (SAMPLE_ID.dims, ids.iloc[rows].to_numpy())}, attributes)
     counts = np.sum([load_arrays(part.path)["filled"] for part in parts], axis=0).tolist()
     filled = dict(zip(features, counts, strict=True))
     notes = [f"{name} was filled in for everyone." for name, count in filled.items() if count == len(rows)]

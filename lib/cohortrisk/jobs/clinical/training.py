@@ -13,8 +13,8 @@ from cohortrisk.jobs.clinical.people import ClinicalPeople, follow_up_columns, r
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
-from cohortrisk.jobs.training.fits import SharedArrays, run_fits, share_arrays
 from cohortrisk.jobs.training.people import check_labels, labels_fingerprint
 from cohortrisk.models.clinical_network import ClinicalNetwork
 from cohortrisk.models.folder import TRAINED_ON
@@ -170,4 +170,4 @@ class ClinicalTraining:
         )
         self.parts = parts_of(data, self.spec, 0)
         tasks = [SplitTask(self.spec, self.features, number) for number in range(self.spec.splits)]
-        return run_fits(context, "fitting splits", run_split, data, tasks, holds_gil=True)
+        return run_tasks(context, "fitting splits", run_split, data, tasks, holds_gil=True)

@@ -15,7 +15,14 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.readers.blocks import Block, CallBlock
 from cohortrisk.readers.packing import pick_people
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, records_for, save_layout
+from cohortrisk.store.block_reader import (
+    BlockReader,
+    allowed_cuts,
+    load_records,
+    records_for,
+    save_layout,
+    save_records,
+)
 
 LEAST_CALLED = 0.9
 PASSES_TO_REPACK = 16
@@ -34,7 +41,7 @@ def _dosages(block: Block, rows: np.ndarray, people: np.ndarray) -> tuple[np.nda
 
 
 def _read_piece(folder: Path, piece: int, min_frequency: float, cancel: CancelMarker) -> Arrays:
-    records, candidate = (files.load_array(folder / f"{piece}.{name}.npy") for name in ("records", "candidate"))
+    records, candidate = load_records(folder, piece), files.load_array(folder / f"{piece}.candidate.npy")
     reader, people = BlockReader(folder), files.load_array(folder / "people.npy")
     windows, counts, frequencies = reader.windows(records) - records["row"][0], [], np.full(len(candidate), np.nan)
     with files.atomic(folder / "calls" / str(piece)) as handle:
@@ -96,9 +103,8 @@ def count_alleles(
     pieces = split_rows(len(rows), inputs.spec.tasks or task_count(work), allowed_cuts(cohort, records))
     save_layout(cohort, folder, probabilities=False)
     files.save_array(folder / "people.npy", people)
+    save_records(folder, records, [piece.start for piece in pieces])
     for number, piece in enumerate(pieces):
-        first, end = np.searchsorted(records["row"], [piece.start, piece.stop])
-        files.save_array(folder / f"{number}.records.npy", records[first:end])
         files.save_array(folder / f"{number}.candidate.npy", candidate[rows[piece.start : piece.stop]])
     parts = [
         Part(folder / "counts" / f"{number}.npz", [partial(_read_piece, folder, number, min_frequency)])

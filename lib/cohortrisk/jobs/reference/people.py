@@ -15,7 +15,8 @@ from cohortrisk.readers.labels import PeopleTable, rows_among
 from cohortrisk.readers.plink_tables import PlinkFile
 from cohortrisk.reference.relatives import relatives_in
 from cohortrisk.schemas.reference import BuildReference
-from cohortrisk.store.joined import JoinedGenotypes, chosen_people
+from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.people import chosen_people
 
 # A column named just "father" may say whether he had the disease.
 _PARENT_COLUMNS = (("pat", "father_id", "fatherid", "paternal_id"), ("mat", "mother_id", "motherid", "maternal_id"))

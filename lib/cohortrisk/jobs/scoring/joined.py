@@ -30,9 +30,10 @@ from cohortrisk.models.protocol import BoundModel, ModelRefusedError, column_nam
 from cohortrisk.models.registry import AnyModel
 from cohortrisk.readers.labels import rows_among
 from cohortrisk.reference.frequencies import Reference
-from cohortrisk.report.export import write_tables
+from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.scoring import Score
 from cohortrisk.store.groups import GENOTYPES, StoreGroup
+from cohortrisk.store.people import lists_fingerprint
 from cohortrisk.version import __version__
 
 REFUSED_LOG = "refused_match_log"
@@ -91,14 +92,13 @@ class Scoring:
         return model.id not in self.refused
 
     def fingerprint(self) -> str:
-        lists = [name and files.content_fingerprint(files.locate(name)) for name in (self.spec.keep, self.spec.remove)]
         return files.fingerprint(
             __version__,
             self.genotypes.fingerprint() if self.genotypes else self.reference and self.reference.card,
             {name: group.fingerprint() for name, group in self.groups.items()},
             [(model.id, model.fingerprint) for model in self.models],
             self.spec.model_dump(exclude=NOT_IN_FINGERPRINT),
-            lists,
+            lists_fingerprint(self.spec),
             self.refused,
         )
 
@@ -162,15 +162,12 @@ class Scoring:
     def described(self) -> dict[str, Record]:
         return {id_: dict(facts) for id_, facts in self._described.items()}
 
-    def marked(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(simulated=True) if self.simulated else table
-
     def log_tables(self, logs: dict[str, MatchLog]) -> Iterator[pd.DataFrame]:
         models = pd.CategoricalDtype(list(logs))
         for number, log in enumerate(logs.values()):
             for table in log.tables():
                 table.insert(0, "model", pd.Categorical.from_codes(np.full(len(table), number), dtype=models))
-                yield self.marked(table)
+                yield marked(table, self.simulated)
 
     def tables(self) -> Iterator[pd.DataFrame]:
         """The rows of ``scores.parquet``, in pieces."""
@@ -178,7 +175,7 @@ class Scoring:
             self._people += len(table)
             table = self.centiles.extended(table)
             _require_distinct(list(table.columns[1:]))
-            yield self.marked(table)
+            yield marked(table, self.simulated)
 
     def _joined(self) -> pd.DataFrame:
         """Everyone whom any model reads. Someone whom one does not read gets an outcome such as ``no_hla``."""

@@ -21,7 +21,7 @@ from cohortrisk.jobs.group_import import import_group
 from cohortrisk.jobs.parts import Arrays
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
-from cohortrisk.jobs.training.fits import SharedArrays, run_fits, share_arrays
+from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.readers.cell_file import VALUES_AT_ONCE, CellFile
 from cohortrisk.schemas.cells import CellFilters, ImportCells, Scale
 from cohortrisk.store import cells as store
@@ -132,7 +132,7 @@ def _plan_blocks(
 ) -> tuple[SharedArrays, list[_Block]]:
     shared = share_arrays(context, is_mito=is_mitochondrial(sources.genes))
     turns = [(n, f, g) for n, f in enumerate(sources.files) if not f.by_cell for g in range(f.piece_groups())]
-    turned = run_fits(context, "turning", _turn, shared, turns, holds_gil=_holds_gil(sources)) if turns else []
+    turned = run_tasks(context, "turning", _turn, shared, turns, holds_gil=_holds_gil(sources)) if turns else []
     blocks: list[_Block] = []
     for source, file in enumerate(sources.files):
         shared.save(**{f"chosen-{source}": chosen[source], f"columns-{source}": sources.columns[source]})
@@ -157,7 +157,7 @@ def _write(spec: ImportCells, context: StepContext, staged: Path) -> dict[str, A
         raise InputError(f"{sources.name}: no cell is left. Every condition must hold at once; | lists values.")
     starts = np.cumsum([0, *(file.shape[0] for file in sources.files)])
     shared, blocks = _plan_blocks(spec, context, sources, np.split(chosen, starts[1:-1]), staged)
-    results = run_fits(context, "importing", _import_block, shared, blocks, holds_gil=_holds_gil(sources))
+    results = run_tasks(context, "importing", _import_block, shared, blocks, holds_gil=_holds_gil(sources))
 
     by_file: dict[CellFile, list[Arrays]] = {}
     for block, result in zip(blocks, results, strict=True):

@@ -22,10 +22,9 @@ from cohortrisk.schemas.clinical import ImportClinical
 from cohortrisk.schemas.clinical_variables import FEATURES
 from cohortrisk.schemas.mapping import ClinicalMapping
 from cohortrisk.store.clinical import ClinicalGroup, write_clinical
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people
 from cohortrisk.store.root import is_store
 
-OUTPUTS = ()
 SIMULATED_TABLE = "clinical.tsv"
 
 

@@ -15,7 +15,7 @@ from cohortrisk.readers.hla_tables import hla_paths, read_hla_file
 from cohortrisk.readers.hla_types import HlaTypes, Locus, join_types
 from cohortrisk.schemas.hla import ImportHla
 from cohortrisk.store.hla import HlaGroup, write_hla
-from cohortrisk.store.joined import chosen_people, usable_ids
+from cohortrisk.store.people import chosen_people, usable_ids
 from cohortrisk.store.root import check_destination, is_store
 
 _MEMORY_PER_BYTE = 6

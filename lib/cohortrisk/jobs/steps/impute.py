@@ -1,11 +1,10 @@
 """The ``impute`` step: an ordinary Zarr dataset of filled dosages or clinical values, for other programs to read."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
-import zarr
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -23,6 +22,7 @@ from cohortrisk.jobs.parts import Arrays, Part, load_arrays, split_rows, task_co
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
+from cohortrisk.jobs.zarr_output import ZarrOutput
 from cohortrisk.models.panel import FoundPanel
 from cohortrisk.readers.blocks import to_copies
 from cohortrisk.readers.variants import POOLED
@@ -42,6 +42,7 @@ from cohortrisk.store.groups import GENOTYPES, groups_in
 OUTPUT = "imputed.zarr"
 OUTPUTS = (OUTPUT,)
 _CLINICAL = "clinical"
+_ARRAYS = replace(CALL_DOSAGE, dtype="float32"), IMPUTED_MASK
 _PASSES_TO_WRITE = 200
 _VARIANT_COLUMNS = ("chrom", "position", "id", "ref", "alt")
 
@@ -82,10 +83,7 @@ def _fill_piece(work: Path, piece: int, cancel: CancelMarker) -> Arrays:
     records, stated = load_records(work / "plan", piece), files.load_array(work / "plan" / f"{piece}.frequencies.npy")
     reader, used, filled = BlockReader(work / "plan"), [], 0
     windows = reader.windows(records)
-    dosage, mask = (
-        zarr.open_array(str(work / OUTPUT / variable.name), mode="r+", config={"write_empty_chunks": True})
-        for variable in (CALL_DOSAGE, IMPUTED_MASK)
-    )
+    dosage, mask = (ZarrOutput(work / OUTPUT).array(variable.name) for variable in _ARRAYS)
     for start, stop, block in zip(windows[:-1], windows[1:], reader.blocks(records), strict=True):
         cancel.check()
         frequency = (
@@ -134,21 +132,9 @@ def run(spec: Impute, context: StepContext) -> Record:
     for number, piece in enumerate(pieces):
         stated = np.zeros(0) if frequencies is None else frequencies[rows[piece.start : piece.stop]]
         files.save_array(work / "plan" / f"{number}.frequencies.npy", stated)
-    if not (work / OUTPUT / IMPUTED_MASK.name / "zarr.json").is_file():
-        files.remove(work / "filled")
-        # A lost chunk reads as NaN and as filled in, never as a genotype.
-        for variable, dtype, lost in ((CALL_DOSAGE, "float32", np.nan), (IMPUTED_MASK, "bool", True)):
-            zarr.create_array(
-                str(work / OUTPUT / variable.name),
-                shape=(len(rows), shape.people),
-                chunks=(height, min(shape.people, PEOPLE_PER_CHUNK)),
-                dtype=dtype,
-                fill_value=lost,
-                dimension_names=variable.dims,
-                attributes={"comment": variable.meaning},
-                overwrite=True,
-            )
-    parts = [Part(work / "filled" / f"{n}.npz", [partial(_fill_piece, work, n)]) for n in range(len(pieces))]
+    output = ZarrOutput(work / OUTPUT)
+    output.declare(_ARRAYS, (len(rows), shape.people), (height, PEOPLE_PER_CHUNK))
+    parts = [Part(output.parts / f"{n}.npz", [partial(_fill_piece, work, n)]) for n in range(len(pieces))]
     context.run_parts("imputing", parts, holds_gil=worth_processes(cohort, amount))
 
     results = [load_arrays(part.path) for part in parts]
@@ -156,10 +142,7 @@ def run(spec: Impute, context: StepContext) -> Record:
     table = inputs.index.table.iloc[rows]
     variables = {VARIANT_VARIABLES[name].name: ("variants", table[name].to_numpy()) for name in _VARIANT_COLUMNS}
     variables |= {SAMPLE_ID.name: ("samples", cohort.samples.to_numpy()), "variant_alt_frequency": ("variants", used)}
-    dataset = xr.Dataset(variables, attrs={"build": cohort.build or "unknown", "simulated": cohort.simulated})
-    dataset.to_zarr(str(work / OUTPUT), mode="a", consolidated=False)
-    files.make_folder(context.staging)
-    files.move(work / OUTPUT, context.staging / OUTPUT)
+    output.finish(context, variables, {"build": cohort.build or "unknown", "simulated": cohort.simulated})
     unfilled = int(np.isnan(used).sum())
     notes = [f"{unfilled:,} variants have no frequency, so their missing calls stay NaN."] if unfilled else []
     if not spec.data and any(_CLINICAL in groups_in(files.locate(name)) for name in spec.inputs):

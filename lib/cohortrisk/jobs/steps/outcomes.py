@@ -18,7 +18,7 @@ from cohortrisk.jobs.training.people import check_labels, labels_fingerprint
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.readers.scores import Scores, scores_file
 from cohortrisk.report import wording
-from cohortrisk.report.export import plain, write_tables
+from cohortrisk.report.export import marked, plain, write_tables
 from cohortrisk.schemas.analysis import UsesLabels
 from cohortrisk.schemas.clinical import Outcomes
 from cohortrisk.version import __version__
@@ -60,18 +60,19 @@ def run(spec: Any, context: StepContext) -> Record:
     assert people.follow_up is not None
     scores = Scores(files.locate(spec.scores), spec.models) if spec.scores else None
     simulated = group.simulated or given.simulated or bool(scores and scores.simulated)
-    marked = {"simulated": True} if simulated else {}
     table = people.as_labels(LABEL, (spec.group, spec.by))
     table["left_out"] = np.select(list(people.unlabelled.values()), list(people.unlabelled), "")
-    write_tables(context.staging / "labels", [table.assign(**marked)], ["tsv", "parquet"])
+    write_tables(context.staging / "labels", [marked(table, simulated)], ["tsv", "parquet"])
     results = _calibration(spec, scores, people, PeopleTable(group.path, frame=table)) if scores else {}
     rows = [
-        {"model": name, "group": str(number or "everyone"), **row, **marked}
+        {"model": name, "group": str(number or "everyone"), **row}
         for name, result in results.items()
         for number, row in enumerate([result, *result["groups"]])
     ]
     if rows:
-        write_tables(context.staging / "calibration", [pd.DataFrame(rows).drop(columns="groups")], ["tsv"])
+        write_tables(
+            context.staging / "calibration", [marked(pd.DataFrame(rows).drop(columns="groups"), simulated)], ["tsv"]
+        )
     facts = {
         "people": len(table),
         "cases": people.is_case.sum(),

@@ -26,7 +26,7 @@ from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.store_inputs import has_genotypes
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.registry import AnyModel
-from cohortrisk.readers.variants import chromosome_of, no_variants, site_keys
+from cohortrisk.readers.variants import may_be_haploid, no_variants
 from cohortrisk.reference.components import FEWEST_VARIANTS
 from cohortrisk.reference.frequencies import CARD, COMPONENTS, FORMAT_VERSION, FREQUENCIES, SUMMARIES, Reference
 from cohortrisk.reference.groups import EVERYONE
@@ -39,7 +39,6 @@ from cohortrisk.version import __version__
 
 OUTPUTS = (CARD, FREQUENCIES, COMPONENTS, SUMMARIES)
 _DRIVER_BYTES_PER_VARIANT = 700
-_MAY_BE_HAPLOID = 23
 
 
 def _genetic_models(names: list[str], spec: BuildReference) -> list[AnyModel]:
@@ -92,7 +91,7 @@ def _draft(
     components, card["components"] = find_components(counted, inputs.index, len(groups.names), spec, context)
     rows = np.union1d(np.flatnonzero(variants.model_rows), components.rows if components else np.zeros(0, int))
     draft = Reference.of_cohort(inputs.index.table, rows, counted.counts[rows], **card, build=inputs.build)
-    if (chromosome_of(site_keys(draft.table["chrom"], draft.table["position"].to_numpy())) >= _MAY_BE_HAPLOID).any():
+    if may_be_haploid(inputs.index.sites[rows]).any():
         draft.card["haploid_copies"] = cohort.haploid_copies
     if components:
         draft = replace(draft, components=replace(components, rows=np.searchsorted(rows, components.rows)))

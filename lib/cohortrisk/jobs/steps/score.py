@@ -17,7 +17,7 @@ from cohortrisk.jobs.scoring.plan import piece_count
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.reference.frequencies import Reference
-from cohortrisk.report.export import write_tables
+from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.scoring import Score
 from cohortrisk.store.groups import GENOTYPES
 
@@ -72,7 +72,7 @@ def _write_scores(scoring: Scoring, context: StepContext, formats: Collection[st
         scoring.sums.save_frequencies(context.staging / "reference")
     for each in scoring.blocks:
         for name, table in (each.model.further_tables(each.group, each.scores) if each.group else {}).items():
-            write_tables(context.staging / f"{each.model.id}_{name}", [scoring.marked(table)], formats)
+            write_tables(context.staging / f"{each.model.id}_{name}", [marked(table, scoring.simulated)], formats)
 
 
 def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:
@@ -80,7 +80,7 @@ def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]
         write_tables(context.staging / "match_log", scoring.log_tables(scoring.match_logs), formats)
     if scoring.input_logs:
         log = pd.concat(scoring.input_logs, names=["model"]).reset_index("model")
-        write_tables(context.staging / "input_log", [scoring.marked(log)], formats)
+        write_tables(context.staging / "input_log", [marked(log, scoring.simulated)], formats)
 
 
 def run(spec: Score, context: StepContext) -> Record:

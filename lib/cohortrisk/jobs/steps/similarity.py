@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import xarray as xr
-import zarr
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -18,17 +16,20 @@ from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Estimate
 from cohortrisk.jobs.store_inputs import find_group
+from cohortrisk.jobs.zarr_output import ZarrOutput
 from cohortrisk.models.hla_exemplars import HlaExemplars
-from cohortrisk.models.protocol import SUM_TOLERANCE
+from cohortrisk.models.protocol import lacks_too_much
 from cohortrisk.models.registry import load_model
 from cohortrisk.schemas.hla import LOCI, Similarity
 from cohortrisk.schemas.options import ModelOptions
+from cohortrisk.schemas.variables import Variable
 from cohortrisk.store.groups import PEOPLE_PER_CHUNK
 from cohortrisk.store.hla import HlaGroup
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people
 from cohortrisk.version import __version__
 
-OUTPUT, ARRAY = "similarity.zarr", "similarity"
+OUTPUT = "similarity.zarr"
+_ARRAY = Variable("similarity", ("samples", "exemplars"), "float32", "From 0 to 1; NaN with too few alleles typed.")
 OUTPUTS = (OUTPUT,)
 
 
@@ -54,9 +55,8 @@ def _write_chunk(spec: Similarity, store: Path, work: Path, start: int, _: Cance
     span = HlaGroup(store).loci(LOCI, range(rows[0], rows[-1] + 1))
     loci = {name: locus.take(rows - rows[0]) for name, locus in span.items()}
     similarity, untyped = exemplars.similarity(resolve(loci)), untyped_share(loci, exemplars.shares)
-    similarity[(untyped > 1 - spec.min_coverage + SUM_TOLERANCE) | (untyped > 1 - SUM_TOLERANCE)] = np.nan
-    array = zarr.open_array(str(work / OUTPUT / ARRAY), mode="r+", config={"write_empty_chunks": True})
-    array[start : start + len(rows)] = similarity
+    similarity[lacks_too_much(untyped, spec.min_coverage)] = np.nan
+    ZarrOutput(work / OUTPUT).array(_ARRAY.name)[start : start + len(rows)] = similarity
     return {"untyped": untyped, "without": np.isnan(similarity[:, 0]).sum()}
 
 
@@ -71,19 +71,10 @@ def run(spec: Similarity, context: StepContext) -> Record:
         return record
     work, count = context.work, len(model.log_odds_ratios)
     files.save_array(work / "rows.npy", rows)
-    if not (work / OUTPUT / ARRAY / "zarr.json").is_file():
-        files.remove(work / "written")
-        shape, chunks = (len(rows), count), (min(PEOPLE_PER_CHUNK, len(rows)), count)
-        zarr.create_array(
-            str(work / OUTPUT / ARRAY),
-            shape=shape,
-            chunks=chunks,
-            dtype="float32",
-            fill_value=np.nan,
-            dimension_names=("samples", "exemplars"),
-        )
+    output = ZarrOutput(work / OUTPUT)
+    output.declare([_ARRAY], (len(rows), count), (PEOPLE_PER_CHUNK, count))
     parts = [
-        Part(work / "written" / f"{start}.npz", [partial(_write_chunk, spec, group.store, work, start)])
+        Part(output.parts / f"{start}.npz", [partial(_write_chunk, spec, group.store, work, start)])
         for start in range(0, len(rows), PEOPLE_PER_CHUNK)
     ]
     context.run_parts("comparing", parts)
@@ -95,9 +86,7 @@ def run(spec: Similarity, context: StepContext) -> Record:
         "exemplar_log_odds_ratio": ("exemplars", model.log_odds_ratios),
     }
     attributes = {"model": model.id, "gene_weights": exemplars.shares, "simulated": simulated}
-    xr.Dataset(variables, attrs=attributes).to_zarr(str(work / OUTPUT), mode="a", consolidated=False)
-    files.make_folder(context.staging)
-    files.move(work / OUTPUT, context.staging / OUTPUT)
+    output.finish(context, variables, attributes)
     without = sum(int(result["without"]) for result in results)
     notes = [f"{without:,} people have too few alleles typed, and their similarities are NaN."] * bool(without)
     return context.publish(attributes | {"people": len(rows), "exemplars": count, "notes": notes})

@@ -6,7 +6,7 @@ from cohortrisk.cells.forest import mdi
 from cohortrisk.jobs.cells.results import OUTPUTS, Fitted, publish, summary
 from cohortrisk.jobs.cells.training import CellTraining, estimate
 from cohortrisk.jobs.context import Record, StepContext
-from cohortrisk.jobs.training.fits import run_fits
+from cohortrisk.jobs.shared_arrays import run_tasks
 from cohortrisk.schemas.cells import TrainCellPlsda
 from cohortrisk.training.cell_fits import COMPARED_TREES, compared_trees, fit_plsda, permuted_plsda
 
@@ -20,10 +20,10 @@ def run(spec: TrainCellPlsda, context: StepContext) -> Record:
     training.prepare(context)
     components = range(spec.components or 1, (spec.components or spec.max_components) + 1)
     fits = [replace(training.fit(number), components=components) for number in range(len(training.genes))]
-    results = run_fits(context, "fitting", fit_plsda, training.shared, fits)
+    results = run_tasks(context, "fitting", fit_plsda, training.shared, fits)
     final, other = results[-1], None
     if not spec.compare:
-        decreases = run_fits(context, "ranking by trees", compared_trees, training.shared, fits[-1:])[0]["decreases"]
+        decreases = run_tasks(context, "ranking by trees", compared_trees, training.shared, fits[-1:])[0]["decreases"]
         other = "MDI", f"{COMPARED_TREES} trees on a sample of the cells", mdi(decreases)
     weight = (final["rotations"] @ final["line"][1:] * final["spreads"]) ** 2
     mix = "the training cells' mix of classes" if spec.balance == "none" else "an even mix of cases and controls"

@@ -8,7 +8,7 @@ from cohortrisk.cells.forest import Forest, joined, mdi
 from cohortrisk.jobs.cells.results import OUTPUTS, Fitted, publish, summary
 from cohortrisk.jobs.cells.training import CellTraining, estimate
 from cohortrisk.jobs.context import Record, StepContext
-from cohortrisk.jobs.training.fits import run_fits
+from cohortrisk.jobs.shared_arrays import run_tasks
 from cohortrisk.schemas.cells import TrainCellTrees
 from cohortrisk.training.cell_fits import fit_plsda, grow_trees, permuted_trees
 
@@ -27,12 +27,12 @@ def run(spec: TrainCellTrees, context: StepContext) -> Record:
     size, trees = max(_CELLS_IN_A_TASK // len(training.rows), _FEWEST_TREES), range(spec.trees)
     parts = [trees[start : start + size] for start in trees[::size]]
     tasks = [replace(fit, part=part) for fit in fits for part in parts]
-    grown = run_fits(context, "growing trees", grow_trees, training.shared, tasks)
+    grown = run_tasks(context, "growing trees", grow_trees, training.shared, tasks)
     by_fit = [grown[start : start + len(parts)] for start in range(0, len(grown), len(parts))]
     importance = [mdi(np.sum([part["decreases"] for part in each], axis=0)) for each in by_fit]
     forest = joined([Forest(*(part.pop(name) for name in Forest._fields)) for part in by_fit[-1]])
     # Trees have no components to plot, so PLS draws the cells, and gives the other ranking.
-    first, final = run_fits(context, "ranking by PLS", fit_plsda, training.shared, [fits[0], fits[-1]])
+    first, final = run_tasks(context, "ranking by PLS", fit_plsda, training.shared, [fits[0], fits[-1]])
     fitted = Fitted(
         title="Extra Trees",
         output="The share of the trees' votes that a cell is a case. It is not a risk.",

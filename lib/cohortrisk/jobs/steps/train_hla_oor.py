@@ -8,24 +8,24 @@ import pandas as pd
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.evaluation.logistic import fit_logistic
-from cohortrisk.hla.association import describe_locus, similar_groups
 from cohortrisk.hla.similarity import untyped_share
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shared_arrays import run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.training import trained_model
-from cohortrisk.jobs.training.fits import run_fits, share_arrays
 from cohortrisk.jobs.training.people import TrainingPeople, check_labels, labels_fingerprint, read_training_labels
 from cohortrisk.jobs.training.trained_model import Trained, publish_model
 from cohortrisk.models.hla_exemplars import exemplar_settings
-from cohortrisk.models.protocol import SUM_TOLERANCE
+from cohortrisk.models.protocol import lacks_too_much
 from cohortrisk.readers.hla_types import Locus
 from cohortrisk.readers.labels import CASE, NEITHER
 from cohortrisk.schemas.hla import LOCI, TrainHlaOor
 from cohortrisk.schemas.model import ModelCard
 from cohortrisk.store.hla import HlaGroup
 from cohortrisk.training.folds import assign_folds, groups_of, split
+from cohortrisk.training.hla_association import describe_locus, similar_groups
 from cohortrisk.training.hla_oor import TEST, Profiles, Selected, fit_path, plan_fits
 from cohortrisk.version import __version__
 
@@ -131,12 +131,12 @@ def run(spec: TrainHlaOor, context: StepContext) -> Record:
         return record
     weights, everyone = _gene_weights(spec, group), group.loci(LOCI)
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-    too_few = untyped_share(everyone, shares) > 1 - spec.min_coverage + SUM_TOLERANCE
+    too_few = lacks_too_much(untyped_share(everyone, shares), spec.min_coverage)
     people = TrainingPeople(spec, group.sample_ids(), group.store, labels, {"with too few alleles typed": too_few})
     loci = {name: Locus.of(locus.calls, locus.codes[:, people.rows]) for name, locus in everyone.items()}
     folds, calls = _folds(spec, people), {name: locus.calls for name, locus in loci.items()}
     data = share_arrays(context, is_case=people.is_case, **folds, **{name: locus.codes for name, locus in loci.items()})
-    fits = run_fits(
+    fits = run_tasks(
         context, "fitting", fit_path, data, [fit for name in folds for fit in plan_fits(spec, calls, weights, name)]
     )
     tested, saved = (Selected.by_cross_validation(part) for part in (fits[: spec.folds + 1], fits[spec.folds + 1 :]))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE
-from cohortrisk.evaluation.discrimination import auc_with_interval
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.genetics.missing_draws import MISSING, Frequencies, hard_calls
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.planning import Upstream
@@ -26,7 +26,7 @@ from cohortrisk.schemas.model import ModelCard
 from cohortrisk.schemas.snp_network import TrainSnpNet
 from cohortrisk.training.folds import groups_of, split
 from cohortrisk.training.snp_grid import grid
-from cohortrisk.training.snp_net import calibration_line
+from cohortrisk.training.snp_net import logistic_line
 from cohortrisk.training.snp_panel import NetworkPanel
 
 OUTPUTS = (*trained_model.OUTPUTS, "grid.tsv", "table_1.tsv", "table_2.tsv", "table_3.tsv", "training_input.tsv")
@@ -100,7 +100,7 @@ def _beside(
     trained, log_odds = Frequencies(model.weights["frequencies"], panel.tags), {}
     if panel.score:
         published = np.where(np.isnan(panel.panel.frequencies), trained.alleles, panel.panel.frequencies)
-        intercept, slope = calibration_line(panel.score.of(drawn, trained)[0], is_case)
+        intercept, slope = logistic_line(panel.score.of(drawn, trained)[0], is_case)
         log_odds[panel.score_name] = intercept + slope * panel.score.of(calls, Frequencies(published, panel.tags))[0]
     regression = LogisticRegression(solver="newton-cholesky").fit(drawn.astype(np.float64), is_case)
     log_odds["logistic-regression"] = regression.decision_function(
@@ -123,7 +123,7 @@ def _importance(spec: TrainSnpNet, model: SnpNetwork, calls: np.ndarray, is_case
         changed = calls.copy()
         if shuffled is not None:
             random.shuffle(changed[:, shuffled])
-        return auc_with_interval(model.network.raw_log_odds(changed)[0], is_case)["auc"]
+        return auc_of(model.network.raw_log_odds(changed)[0], is_case)
 
     names = [id_ or f"variant {n + 1}" for n, id_ in enumerate(model.panel.query.ids[:variants])]
     return {"variant": names, "auc_lost": auc(None) - np.array([auc(variant) for variant in range(variants)])}

@@ -1,1 +1,1 @@
-"""What the recipes of `train` share: people, panels, fits as parts, and the model folder."""
+"""What the recipes of `train` share: people, panels, and the model folder."""

@@ -14,7 +14,7 @@ from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.schemas.training import Train
 from cohortrisk.store.groups import groups_in
-from cohortrisk.store.joined import chosen_people
+from cohortrisk.store.people import chosen_people, lists_fingerprint
 
 
 def read_training_labels(spec: Train, more: Sequence[str] = (), own_group: str = "clinical") -> PeopleTable:
@@ -41,10 +41,9 @@ def check_labels(spec: Train, upstream: Upstream, more: Sequence[str] = (), own_
 
 def labels_fingerprint(spec: Train, labels: PeopleTable) -> str:
     """Of the labels, who is left out, and the options. The recipe adds that of its cohort."""
-    lists = [name and files.content_fingerprint(files.locate(name)) for name in (spec.keep, spec.remove)]
     content = pd.util.hash_pandas_object(labels.table.frame, index=False).to_numpy()
     options = spec.model_dump(exclude={"out", "overwrite", "inputs", "labels", "keep", "remove"})
-    return files.fingerprint(int(content.sum()), lists, options, files.locate(spec.out or "").name)
+    return files.fingerprint(int(content.sum()), lists_fingerprint(spec), options, files.locate(spec.out or "").name)
 
 
 class TrainingPeople:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError
-from cohortrisk.evaluation.discrimination import auc_with_interval
+from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.genetics.entropy import entropy_values
 from cohortrisk.genetics.missing_draws import MISSING, Frequencies
 from cohortrisk.genetics.panel_score import PanelScore
 from cohortrisk.jobs.context import StepContext
-from cohortrisk.jobs.training.fits import SharedArrays, run_fits, share_arrays
+from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.schemas.snp_network import TrainSnpNet
 from cohortrisk.training import snp_net
 from cohortrisk.training.folds import assign_folds
@@ -36,7 +36,7 @@ def _offset(
 ) -> PanelScore:
     """Adds the folds' offsets to the shared arrays, and gives the refit's."""
     scores = score.of(data["calls"], frequencies)[0]
-    fits = run_fits(context, "fitting offsets", snp_net.fit_offset, data.save(score=scores), range(spec.folds + 1))
+    fits = run_tasks(context, "fitting offsets", snp_net.fit_offset, data.save(score=scores), range(spec.folds + 1))
     lines = snp_net.choose_offsets(fits)
     data.save(offsets=lines[:, 0] + scores[:, None] * lines[:, 1] + data["calls"] @ lines[:, 2:].T)
     intercept, slope, *added = lines[-1]
@@ -73,22 +73,17 @@ def search(
         offset = _offset(spec, context, data, panel.score, frequencies)
 
     stacks = [snp_net.Stack(spec, settings, number) for number, settings in enumerate(grid(spec))]
-    results = run_fits(context, "cross-validating", snp_net.fit_stack, data, stacks, holds_gil=True)
+    results = run_tasks(context, "cross-validating", snp_net.fit_stack, data, stacks, holds_gil=True)
     settings = [setting for stack in stacks for setting in stack.settings]
     log_odds, epochs = (np.concatenate([result[name] for result in results]) for name in ("log_odds", "epochs"))
-    aucs = np.array(
-        [
-            [auc_with_interval(row[folds == k], is_case[folds == k])["auc"] for k in range(spec.folds)]
-            for row in log_odds
-        ]
-    )
+    aucs = np.array([[auc_of(row[folds == k], is_case[folds == k]) for k in range(spec.folds)] for row in log_odds])
     table = pd.DataFrame(map(asdict, settings)).assign(
         cv_auc=aucs.mean(axis=1), cv_auc_sd=aucs.std(axis=1, ddof=1), epochs=np.median(epochs, axis=1).astype(int)
     )
     best = int(table["cv_auc"].argmax())
     setting = settings[best]
     refit = snp_net.Stack(spec, [setting], len(stacks), int(table["epochs"][best]))
-    (layers,) = run_fits(context, "refitting", snp_net.fit_stack, data, [refit])
+    (layers,) = run_tasks(context, "refitting", snp_net.fit_stack, data, [refit])
     if not layers:
         raise InputError(
             f"The refit diverged at a learning rate of {setting.learning_rate}. Give a lower --learning-rate."
@@ -103,6 +98,6 @@ def search(
         "offset_pairs": offset.pair_values + shift,
         "entropy": entropy,
         "entropy_sums": snp_net.entropy_sums(panel.chromosomes, setting.entropy),
-        "calibration": snp_net.calibration_line(log_odds[best].astype(np.float64), is_case),
+        "calibration": snp_net.logistic_line(log_odds[best].astype(np.float64), is_case),
     }
     return Searched(weights, setting, table, drawn)

@@ -14,7 +14,7 @@ from cohortrisk.models.folder import CARD, READABLE_CARD, TRAINED_ON, WEIGHTS, M
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.readers.scores import Scores
 from cohortrisk.report import wording
-from cohortrisk.report.export import plain, write_tables
+from cohortrisk.report.export import marked, plain, write_tables
 from cohortrisk.schemas.analysis import Evaluate
 from cohortrisk.schemas.model import ModelCard
 from cohortrisk.schemas.training import Train
@@ -54,9 +54,7 @@ def _held_out_results(spec: Train, context: StepContext, trained: Trained, label
     scores = trained.held_out.rename(columns={"score": id_})
     models = {name: {"held_out": True} for name in scores if name != "sample_id"}
     metadata = {"simulated": simulated, "only_simulated": simulated and not trained.real_people, "models": models}
-    write_tables(
-        context.staging / "scores", [scores.assign(simulated=True) if simulated else scores], ["parquet"], metadata
-    )
+    write_tables(context.staging / "scores", [marked(scores, simulated)], ["parquet"], metadata)
     shared = spec.model_dump(include={"label", "positive", "negative", "group", "by"})
     options = Evaluate(scores=str(context.folder), labels=str(labels.path), **shared | trained.evaluation)
     return evaluate_scores(options, Scores(context.staging), labels)
@@ -83,7 +81,7 @@ def publish_model(spec: Train, context: StepContext, trained: Trained, labels: P
     ModelFolder(staging, card, trained.weights).save()
     write_tables((staging / TRAINED_ON).with_suffix(""), [trained.fitted_to], ["parquet"])
     for name, table in (trained.tables | (trained.tables_of_results(own) if trained.tables_of_results else {})).items():
-        write_tables(staging / name, [table.assign(simulated=True) if card.simulated else table], ["tsv"])
+        write_tables(staging / name, [marked(table, card.simulated)], ["tsv"])
     files.write_json(staging / METRICS, metrics)
     details = plain(trained.details)
     files.write_json(staging / REPORT_DATA, details)

@@ -1,4 +1,4 @@
-"""Fits as parts: they run side by side, and each that has finished survives a crash."""
+"""Tasks, such as fits, that share read-only arrays. Each that has finished survives a crash."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from cohortrisk.jobs.parts import Arrays, Part, load_arrays
 from cohortrisk.jobs.run_folder import CancelMarker
 
 # A function at the top of a module. It is given the shared arrays, its task, and a check to call now and then.
-Fit = Callable[[Mapping[str, np.ndarray], Any, Callable[[], None]], Arrays]
+Work = Callable[[Mapping[str, np.ndarray], Any, Callable[[], None]], Arrays]
 
 
 class SharedArrays(Mapping[str, np.ndarray]):
@@ -46,15 +46,15 @@ def share_arrays(context: StepContext, **arrays: np.ndarray | None) -> SharedArr
     return SharedArrays(context.work / "shared").save(**arrays)
 
 
-def _run_fit(fit: Fit, data: SharedArrays, task: Any, cancel: CancelMarker) -> Arrays:
-    return fit(data, task, cancel.check)
+def _run(work: Work, data: SharedArrays, task: Any, cancel: CancelMarker) -> Arrays:
+    return work(data, task, cancel.check)
 
 
-def run_fits(
-    context: StepContext, stage: str, fit: Fit, data: SharedArrays, tasks: Sequence[Any], *, holds_gil: bool = False
+def run_tasks(
+    context: StepContext, stage: str, work: Work, data: SharedArrays, tasks: Sequence[Any], *, holds_gil: bool = False
 ) -> list[Arrays]:
     """Each task's result. A task is a few settings, never an array; ``stage`` is its own within the step."""
-    folder = context.work / "fits" / stage.replace(" ", "-")
-    parts = [Part(folder / f"{number}.npz", [partial(_run_fit, fit, data, task)]) for number, task in enumerate(tasks)]
+    folder = context.work / "tasks" / stage.replace(" ", "-")
+    parts = [Part(folder / f"{number}.npz", [partial(_run, work, data, task)]) for number, task in enumerate(tasks)]
     context.run_parts(stage, parts, holds_gil=holds_gil)
     return [load_arrays(part.path) for part in parts]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from cohortrisk.clinical.follow_up import FollowUp
+from cohortrisk.evaluation.logistic import expit, logit
 
 # A few cases say little about the slope, so it is drawn towards 1, as if by a normal prior of this SD.
 _SLOPE_SD, _FLATTEST = 0.5, 0.01
@@ -35,16 +36,16 @@ def _slope(log_odds: np.ndarray, is_case: np.ndarray, weights: np.ndarray) -> fl
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         fitted, pull = line @ design, (line[1] - 1) / _SLOPE_SD**2
         value = weights @ (np.logaddexp(0, fitted) - is_case * fitted) + pull * (line[1] - 1) / 2
-        return value, design @ (weights * (special.expit(fitted) - is_case)) + [0, pull]
+        return value, design @ (weights * (expit(fitted) - is_case)) + [0, pull]
 
-    start = [special.logit(np.average(is_case, weights=weights)), 1]
+    start = [logit(np.average(is_case, weights=weights)), 1]
     return float(optimize.minimize(loss, start, jac=True, bounds=[(None, None), (_FLATTEST, None)], tol=1e-13).x[1])
 
 
 def intercept_for(share: float, log_odds: np.ndarray) -> float:
     """What must be added to these for their mean probability to be ``share``."""
     reach = 50 + np.abs(log_odds).max()
-    return optimize.brentq(lambda start: special.expit(start + log_odds).mean() - share, -reach, reach)
+    return optimize.brentq(lambda start: expit(start + log_odds).mean() - share, -reach, reach)
 
 
 def calibration_line(log_odds: np.ndarray, target: Target, people: np.ndarray, unfitted: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cohortrisk.evaluation.logistic import expit, logit
 from cohortrisk.hla.profiles import distinct_columns
 from cohortrisk.hla.similarity import shared_alleles
 
@@ -19,9 +20,9 @@ def trend_tests(cases: np.ndarray, people: np.ndarray) -> dict[str, np.ndarray]:
     Z is Wald's. Where similarity separates the classes there is no finite coefficient, and Z is the score test's.
     """
     share = cases.sum(axis=1) / people.sum(axis=1)
-    line = np.column_stack([np.log(share / (1 - share)), np.zeros(len(share))])
+    line = np.column_stack([logit(share), np.zeros(len(share))])
     for step in range(_NEWTON_STEPS):
-        chance = 1 / (1 + np.exp(-line[:, :1] - line[:, 1:] * _SIMILARITIES))
+        chance = expit(line[:, :1] + line[:, 1:] * _SIMILARITIES)
         weights, residuals = people * chance * (1 - chance) + 1e-300, cases - people * chance
         centre = weights @ _SIMILARITIES / weights.sum(axis=1)
         centred = _SIMILARITIES - centre[:, None]

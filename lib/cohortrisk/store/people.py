@@ -1,0 +1,49 @@
+"""Which of a cohort's people are left in."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk import files
+from cohortrisk.errors import InputError
+from cohortrisk.readers.sample_list import read_sample_list
+from cohortrisk.readers.table import listed
+from cohortrisk.schemas.options import SampleOptions
+
+
+def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
+    """Which people ``keep`` and ``remove`` leave in."""
+    chosen = np.ones(len(samples), bool)
+    for name, keeps in ((options.keep, True), (options.remove, False)):
+        if name is None:
+            continue
+        named = read_sample_list(files.locate(name))
+        listed_here = samples.isin(named).to_numpy()
+        bare = samples[~listed_here].str.lstrip("0").isin(named[~named.isin(samples)].str.lstrip("0"))
+        if len(named) and not listed_here.any() and (keeps or bare.any()):
+            raise InputError(
+                f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
+                f"the cohort has {listed(samples[:3])}. Spell the ids the same way."
+            )
+        chosen &= listed_here == keeps
+    if not chosen.any():
+        raise InputError(f"{options.remove or options.keep}: leaves nobody in the cohort. Check the list.")
+    return chosen
+
+
+def lists_fingerprint(options: SampleOptions) -> list[str | None]:
+    """Of what ``keep`` and ``remove`` hold."""
+    return [files.content_fingerprint(files.locate(name)) if name else None for name in (options.keep, options.remove)]
+
+
+def usable_ids(path: Path, ids: pd.Series) -> pd.Series:
+    """UK Biobank gives those who withdraw a negative id, so where all ids are whole numbers those are left out."""
+    negative = ids.str.startswith("-")
+    if negative.any() and ids.str.fullmatch(r"-?\d+").all():
+        ids = ids[~negative]
+    if not ids.is_unique:
+        raise InputError(
+            f"{path}: names the sample {listed(ids[ids.duplicated()].unique())} twice. Give each its own id."
+        )
+    return ids
