@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from cohortrisk.errors import CohortriskError, InputError
+from cohortrisk.garbage import collecting_rarely
 from cohortrisk.version import __version__
 
 # Loaded on first use, so that importing the package, as every command does, costs nothing.
@@ -20,7 +21,8 @@ __all__ = ["CohortriskError", "InputError", "__version__", *_API]
 def __getattr__(name: str) -> Any:
     if name not in _API:
         raise AttributeError(f"module 'cohortrisk' has no attribute {name!r}")
-    return getattr(import_module("cohortrisk.api"), name)
+    with collecting_rarely():
+        return getattr(import_module("cohortrisk.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.garbage import collecting_rarely
 from cohortrisk.jobs import submit as submission
 from cohortrisk.jobs.commands import analyse, make_spec, purge_store, report_on, run_command
 from cohortrisk.jobs.context import Listener, Record, read_record
@@ -46,6 +47,7 @@ Where = str | Path
 OneOrMore = Where | Sequence[Where]
 
 
+@collecting_rarely()
 def _run(kind: Any, values: dict[str, Any]) -> Record:
     how = {name: values.pop(name, None) for name in ("cluster", "threads", "listener")}
     return run_command(make_spec(kind, values), **how)
@@ -75,6 +77,7 @@ def score(inputs: OneOrMore, models: OneOrMore, *, out: Where | None = None, **o
     return scores
 
 
+@collecting_rarely()
 def open_cohort(store: Where, group: str | None = None) -> Any:
     """One group of a store, lazily: ``genotypes``, ``hla`` or ``clinical`` as an xarray dataset, or ``cells`` as
     AnnData. By default it is the first of those that the store has."""
@@ -91,6 +94,7 @@ def _kind(run: str, name: str) -> type[Step]:
     return kinds_of(run)[name]
 
 
+@collecting_rarely()
 def _import(kind: str, sources: OneOrMore, to: Where, options: dict[str, Any]) -> Any:
     _run(_kind("import", kind), {"sources": sources, "out": to, **options})
     return open_cohort(to, kind)
@@ -124,6 +128,7 @@ def train(recipe: str, inputs: OneOrMore, *, label: str, out: Where, **options: 
     return scores
 
 
+@collecting_rarely()
 def _written_dataset(kind: type[Step], name: str, values: dict[str, Any]) -> "xr.Dataset":
     import xarray as xr
 
@@ -172,6 +177,7 @@ def purge(store: Where, remove: Where, **options: Any) -> Any:
     return open_cohort(store)
 
 
+@collecting_rarely()
 def _analyse(kind: type[Evaluate | Screen], values: dict[str, Any]) -> Record:
     cluster = values.pop("cluster", None)
     with tempfile.TemporaryDirectory(prefix="cohortrisk-") as temporary:
@@ -205,11 +211,13 @@ def screen(scores: Where | pd.DataFrame | None = None, *, population: int, risks
     return table
 
 
+@collecting_rarely()
 def write_report(run: Where, *, out: Where | None = None, **options: Any) -> Path:
     """Write a run's report, in ``run/report`` unless told, and give the page's path."""
     return report_on(make_spec(Report, {"sources": run, "out": out, **options}))
 
 
+@collecting_rarely()
 def demo(out: Where = "demo") -> pd.DataFrame:
     """Run the Swedish newborn job on simulated people, and give its yield."""
     from cohortrisk.jobs.steps.screen import yield_table
@@ -246,6 +254,7 @@ def inspect(target: Where, *, verify: bool = False) -> dict[str, Any]:
     return status(path)
 
 
+@collecting_rarely()
 def _launch(
     job: Job, cluster: Where | None, detach: bool, threads: int | None, listener: Listener | None
 ) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """The command line. Each command parses, calls one function and prints; heavy imports wait until then."""
 
-import gc
 import io
 import os
 import sys
 
 from cohortrisk.errors import CohortriskError, InputError
+from cohortrisk.garbage import collect_rarely
 
 
 def main() -> None:
-    # Importing the scientific stack makes about a million objects, none of them garbage.
-    gc.set_threshold(2_000_000, 50, 100)
+    collect_rarely()
     from cohortrisk.cli.app import app
     from cohortrisk.cli.display import printable
 
@@ -24,6 +23,3 @@ def main() -> None:
     except (CohortriskError, OSError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) or isinstance(error.__cause__ or error, PermissionError) else 1)
-    finally:
-        # Spares the interpreter a last walk over them all as it exits.
-        gc.freeze()

@@ -5,6 +5,8 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
+from cohortrisk.garbage import collect_rarely
+
 Graph = dict[str, Any]
 # Tasks run side by side, so each keeps its linear algebra to one thread, as on a worker.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -53,7 +55,7 @@ class LocalCompute:
             import loky
 
             # Unlike the standard library's, these processes do not run the user's script again when they start.
-            pool = loky.ProcessPoolExecutor(workers, initializer=_exit_with_parent, env=_ONE_THREAD)
+            pool = loky.ProcessPoolExecutor(workers, initializer=_start_process, env=_ONE_THREAD)
         else:
             pool = ThreadPoolExecutor(workers)
         finished: Callable[..., None] = lambda key, *_: watcher.task_done(key)  # noqa: E731
@@ -62,12 +64,14 @@ class LocalCompute:
             dask.local.get_async(pool.submit, workers, graph, keys, callbacks=callbacks, chunksize=1)
 
 
-def _exit_with_parent() -> None:
-    """A killed run must not leave its processes behind."""
+def _start_process() -> None:
+    """A killed run must not leave its processes behind, so each exits with its parent."""
     import os
     import threading
 
     import psutil
+
+    collect_rarely()
 
     def watch(parent: psutil.Process) -> None:
         parent.wait()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from cohortrisk.genetics.hardy_weinberg import NOBODY_CALLED, expectation
 from cohortrisk.genetics.terms import FROM_COHORT
@@ -56,7 +56,7 @@ def _sum_of_rows(*, onto_target: bool) -> Any:
 _add_table_rows, _set_to_table_rows = _sum_of_rows(onto_target=True), _sum_of_rows(onto_target=False)
 
 
-@njit(cache=True, nogil=True)
+@register_jitable
 def aligned_zeros(rows: int, width: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     room = np.zeros(rows * width + _CACHE_LINE // 8)

@@ -16,6 +16,8 @@ _STRIP_COST = dict(zip(kernels.STRIP_WIDTHS, (1, 2, 4), strict=True))
 _WIDEST = kernels.STRIP_WIDTHS[-1]
 # The time to find the missing calls, if their share is below this.
 _MISSING_COST, _FEW_MISSING = 0.8, 0.03
+# Their sums stay in the cache while each channel's are picked out.
+_PEOPLE_TURNED_AT_ONCE = 2_048
 
 
 def _strip_widths(channels: int) -> list[int]:
@@ -128,5 +130,7 @@ class Scorer:
     def sums(self) -> np.ndarray:
         """The totals, of shape (channels, people)."""
         for strip in chain.from_iterable(self._strips.values()):
-            self._sums[strip.channels] = strip.sums[: self._sums.shape[1], : len(strip.channels)].T
+            for start in range(0, self._sums.shape[1], _PEOPLE_TURNED_AT_ONCE):
+                some = slice(start, min(start + _PEOPLE_TURNED_AT_ONCE, self._sums.shape[1]))
+                self._sums[strip.channels, some] = strip.sums[some, : len(strip.channels)].T
         return self._sums

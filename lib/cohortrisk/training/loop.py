@@ -7,17 +7,22 @@ must have them as its first dimension; with one, it may be any module.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from cohortrisk.errors import InputError
 
 # Over all members. More would fall out of the processor's cache.
 _VALIDATION_ROWS_AT_ONCE = 2048
 _MASK_POOL = 1 << 20
+# torch's own defaults.
+_ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
 Optimiser = Literal["sgd", "adam", "adamw"]
 
 
@@ -87,25 +92,45 @@ def glorot(random: np.random.Generator, shape: tuple[int, ...], fan_in: int, fan
     return torch.from_numpy(random.uniform(-limit, limit, shape).astype(np.float32))
 
 
-def require_device(device: str) -> None:
+def _require_device(device: str) -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: torch finds no GPU on this machine. Leave it out to use the processor.")
 
 
-def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    kinds: dict[str, Any] = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-    return kinds[schedule.optimiser](
-        network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-    )
+class _Steps:
+    """An optimiser, through torch's functions. Its classes import its compiler, which takes longer than a small fit."""
 
+    def __init__(self, network: nn.Module, schedule: Schedule) -> None:
+        self._network, self._schedule, self._weights = network, schedule, list(network.parameters())
+        self._means, self._squares = ([torch.zeros_like(each) for each in self._weights] for _ in range(2))
+        self._counts = [torch.zeros((), device=each.device) for each in self._weights]
 
-def _keep_members(network: nn.Module, optimiser: torch.optim.Optimizer, kept: np.ndarray) -> None:
-    """Members that have stopped leave the stack, so that the rest go faster."""
-    index = torch.from_numpy(np.flatnonzero(kept))
-    for tensor in (*network.parameters(), *network.buffers()):
-        state = optimiser.state.get(tensor, {})
-        state |= {name: value[index] for name, value in state.items() if getattr(value, "ndim", 0)}
-        tensor.data, tensor.grad = tensor.data[index], None
+    def learn(self, batches: Iterator[torch.Tensor]) -> None:
+        """No graph outlives this call, since one would remember the size of the stack."""
+        for losses in batches:
+            # Summed over members, so that each gets the gradient that it would get alone.
+            (losses.sum() / losses.shape[1]).backward()
+            self._step([each.grad for each in self._weights])
+            for each in self._weights:
+                each.grad = None
+
+    @torch.no_grad()
+    def _step(self, gradients: list[Any]) -> None:
+        schedule, weights = self._schedule, cast(Any, self._weights)
+        common: Any = {"lr": schedule.learning_rate, "weight_decay": schedule.weight_decay, "maximize": False}
+        if schedule.optimiser == "sgd":
+            sgd(
+                weights, gradients, [None] * len(weights), fused=True, momentum=0, dampening=0, nesterov=False, **common
+            )
+        else:
+            step = adam if schedule.optimiser == "adam" else adamw
+            step(weights, gradients, self._means, self._squares, [], self._counts, fused=True, **_ADAM, **common)
+
+    def keep_members(self, kept: np.ndarray) -> None:
+        """Members that have stopped leave the stack, so that the rest go faster."""
+        index = torch.from_numpy(np.flatnonzero(kept))
+        for tensor in (*self._weights, *self._network.buffers(), *self._means, *self._squares):
+            tensor.data = tensor.data[index]
 
 
 class _Data:
@@ -133,15 +158,6 @@ class _Data:
         return torch.stack(sums).sum(0).cpu().numpy() / weights.sum(axis=1)
 
 
-def _learn(optimiser: torch.optim.Optimizer, batches: Iterator[torch.Tensor]) -> None:
-    """No graph outlives this call, since one would remember the size of the stack."""
-    for losses in batches:
-        optimiser.zero_grad()
-        # Summed over members, so that each gets the gradient that it would get alone.
-        (losses.sum() / losses.shape[1]).backward()
-        optimiser.step()
-
-
 def fit(
     network: nn.Module,
     inputs: Sequence[np.ndarray],
@@ -156,20 +172,20 @@ def fit(
 
     Without ``validation`` every epoch is run. ``network`` is used up. ``check`` may raise to stop the fit.
     """
-    require_device(schedule.device)
+    _require_device(schedule.device)
     # One thread, since fits run side by side, and sums over several threads would not repeat.
     torch.set_num_threads(1)
     # Gradients that fade below the normal range of floats would slow the processor many times over.
     torch.set_flush_denormal(True)
     network.to(schedule.device)
-    data, optimiser = _Data(inputs, is_case, schedule.device), _optimiser(network, schedule)
+    data, steps = _Data(inputs, is_case, schedule.device), _Steps(network, schedule)
     members = len(training.rows)
     active, fitted = np.arange(members), Fitted([{}] * members, np.zeros(members, np.int64), np.full(members, np.inf))
     try:
         for epoch in range(schedule.most_epochs + 1):
             check()
             if epoch:
-                _learn(optimiser, data.losses(network.train(), *training.padded(active, random), schedule.batch))
+                steps.learn(data.losses(network.train(), *training.padded(active, random), schedule.batch))
             if validation is None and epoch < schedule.most_epochs:
                 continue
             losses = data.mean_losses(network, *(validation or training).padded(active))
@@ -184,7 +200,7 @@ def fit(
             if not going.any():
                 break
             if not going.all():
-                _keep_members(network, optimiser, going)
+                steps.keep_members(going)
                 active = active[going]
     finally:
         torch.set_flush_denormal(False)

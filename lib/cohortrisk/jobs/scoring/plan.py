@@ -29,8 +29,8 @@ from cohortrisk.store.joined import JoinedGenotypes
 
 # Parts on disk are to stay within ten times the result.
 _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
-# Writing and reading a byte of sums is about six units of work, and should be under a thirtieth of making it.
-_WORK_PER_SAVED_BYTE = 180
+# Each piece starts and merges sums of its own, and each part saves them. It needs this much work a sum to repay that.
+_WORK_FOR_A_PIECE, _WORK_FOR_A_PART = 200, 1_500
 
 
 def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: CancelMarker) -> Arrays:
@@ -60,9 +60,12 @@ def merge_sums(results: Sequence[Arrays]) -> Arrays:
     return {"sums": sums, "counts": np.concatenate([result["counts"] for result in results])}
 
 
-def piece_count(shape: Shape, rows: int, passes: float, tasks: int | None) -> int:
+def piece_count(shape: Shape, rows: int, passes: float, channels: int, tasks: int | None) -> int:
     """How many ranges of rows each block of people is scored in."""
-    return min(-(-(tasks or task_count(shape.work(rows, passes))) // shape.blocks), -(-rows // 4))
+    work = shape.work(rows, passes)
+    worthwhile = int(work / (_WORK_FOR_A_PIECE * shape.people * channels)) + 1
+    pieces = -(-tasks // shape.blocks) if tasks else min(-(-task_count(work) // shape.blocks), worthwhile)
+    return min(pieces, -(-rows // 4))
 
 
 def score_parts(work: Path, pieces: int, blocks: Sequence[int | None], count: int) -> list[list[Part]]:
@@ -113,19 +116,18 @@ class ScorePlan:
         self.first_channels = dict(zip(self._order, self._channel_starts, strict=False))
         passes = sum(
             pass_cost(sum(channels[number] for number in panel), len(panel))
-            * len(self._model_rows[panel[0]])
-            / len(self.rows)
+            * min(len(self._model_rows[panel[0]]) / len(self.rows), 1)
             for panel in panels
         )
         shape = Shape.of(self.cohort)
         self.work = shape.work(len(self.rows), passes)
-        pieces = piece_count(shape, len(self.rows), passes, self.tasks)
+        pieces = piece_count(shape, len(self.rows), passes, sum(channels), self.tasks)
         self.pieces = split_rows(len(self.rows), pieces, allowed_cuts(self.cohort, self.records))
 
     def part_count(self, columns: int) -> int:
         """How many parts each block of people keeps its finished work in, for a result of so many columns."""
         channels = self._channel_starts[-1]
-        worthwhile = self.tasks or self.work / (_WORK_PER_SAVED_BYTE * 8 * channels * len(self.cohort.samples))
+        worthwhile = self.tasks or self.work / (_WORK_FOR_A_PART * channels * len(self.cohort.samples))
         return max(int(min(_PARTS_TO_RESULT * columns / channels, worthwhile, _MOST_PARTS, len(self.pieces))), 1)
 
     def save(self, folder: Path, frequencies: np.ndarray | None, pool: Executor) -> None:

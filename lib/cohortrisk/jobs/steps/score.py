@@ -48,7 +48,9 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
 def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None = None) -> Estimate:
     terms = sum(min(rows, shape.variants) for rows in model_rows)
     rows, channels = min(terms, shape.variants), sum(2 if rows > 100 else 24 for rows in model_rows)
-    pieces = piece_count(shape, rows, pass_cost(channels, len(model_rows)) * terms / rows / len(model_rows), tasks)
+    pieces = piece_count(
+        shape, rows, pass_cost(channels, len(model_rows)) * terms / rows / len(model_rows), channels, tasks
+    )
     block_sums = 8 * channels * -(-shape.people // shape.blocks)
     # A store is read in groups of four variants, wanted or not.
     read = min(shape.stored_bytes, shape.bytes_of(4 * rows)) if shape.cost < 100 else shape.stored_bytes

@@ -140,14 +140,11 @@ def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, dict[str, 
 
 
 def run(spec: TrainSnpNet, context: StepContext) -> Record:
-    from cohortrisk.training.loop import require_device
-
     source, labels = TrainingPanel(spec), read_training_labels(spec)
     if record := context.reuse_or_begin(
         files.fingerprint(source.inputs.fingerprint(), labels_fingerprint(spec, labels)), OUTPUTS
     ):
         return record
-    require_device(spec.device)
     cohort = source.cohort
     source.read(context)
     panel, everyone = _network_panel(spec, source), _calls(source, np.arange(len(cohort.samples)))
