@@ -41,3 +41,4 @@ benchmark: install
 	$(BIN)/python benchmarks/clinical.py
 	$(BIN)/python benchmarks/cells.py
 	$(BIN)/python benchmarks/reference.py
+	$(BIN)/python benchmarks/doors.py

@@ -86,25 +86,53 @@ class Benchmarks:
                 f"{count} scores, from the store", self._score(self._store(prefix), prefix, count), prefix, count
             )
 
+    def unlike_scores(self) -> None:
+        """Of 100 variants to all of them, as in the PGS Catalog. plink2 takes them as one table, with zeros."""
+        prefix, random, count = self._cohort(self.people, self.variants), np.random.default_rng(0), 100
+        every, own = pd.read_csv(f"{prefix}_0.txt", sep="\t"), self.folder / "unlike"
+        weights = np.zeros((len(every), count))
+        for number, size in enumerate(np.geomspace(100, len(every), count).astype(int)):
+            rows = np.sort(random.choice(len(every), size, replace=False))
+            weights[rows, number] = random.normal(size=size).round(6)
+            chosen = every.iloc[rows].assign(effect_weight=weights[rows, number])
+            chosen.to_csv(f"{own}_{number}.txt", sep="\t", index=False)
+        table = pd.concat([every[["rsID", "effect_allele"]], pd.DataFrame(weights)], axis=1)
+        table.to_csv(f"{own}.weights", sep="\t", index=False, header=False)
+        ours = self._score(self._store(prefix), own, count)
+        self._against_plink(
+            f"{count} scores of unlike sizes, from the store", ours, prefix, count, weights=f"{own}.weights"
+        )
+
+    def subset(self) -> None:
+        prefix, withdrawn = self._cohort(self.people, self.variants), self.folder / "withdrawn.txt"
+        withdrawn.write_text("per5\nper77\n")
+        ours = [*self._score(self._store(prefix), prefix), "--remove", withdrawn]
+        genotypes = "--pfile", prefix, "--remove", withdrawn
+        self._against_plink("1 score, from the store, without two people", ours, prefix, genotypes=genotypes)
+
+    def growth(self) -> None:
+        """Memory at ten times the people, and at ten times the variants."""
+        for people, variants in ((1, 1), (10, 1), (1, 10)):
+            self._from_store(people * self.people, variants * self.variants // 10)
+
     def shapes(self) -> None:
         self._from_store(5 * self.people, 67)
         self._from_store(self.people // 10, self.variants)
-        self._from_store(10 * self.people, self.variants // 10)
         self._from_store(self.people // 50, 20 * self.variants)
 
     def contents(self) -> None:
         self._from_store(self.people, self.variants, "rare", ", rare variants")
         self._from_store(self.people, self.variants, "gappy", ", 20% missing")
-        prefix = self._cohort(self.people, self.variants)
-        rows = pd.read_csv(f"{prefix}_0.txt", sep="\t").sample(frac=0.01, random_state=0).sort_index()
-        rows.to_csv(self.folder / "sparse.txt", sep="\t", index=False)
-        rows[["rsID", "effect_allele", "effect_weight"]].to_csv(
-            self.folder / "sparse.weights", sep="\t", index=False, header=False
-        )
-        ours = [COHORTRISK, "score", self._store(prefix), "--model", self.folder / "sparse.txt", "--out", self.ours]
-        self._against_plink(
-            "a score of 1% of that store's variants", ours, prefix, weights=self.folder / "sparse.weights"
-        )
+        self._sparse(self.people, self.variants, self.variants // 100)
+        self._sparse(self.people // 50, 20 * self.variants, 67)
+
+    def _sparse(self, people: int, variants: int, count: int) -> None:
+        prefix, own = self._cohort(people, variants), self.folder / "sparse"
+        rows = pd.read_csv(f"{prefix}_0.txt", sep="\t").sample(count, random_state=0).sort_index()
+        rows.to_csv(f"{own}_0.txt", sep="\t", index=False)
+        rows[["rsID", "effect_allele", "effect_weight"]].to_csv(f"{own}.weights", sep="\t", index=False, header=False)
+        work = f"a score of {count:,} variants, from a store of {self._size(people, variants)}"
+        self._against_plink(work, self._score(self._store(prefix), own), prefix, weights=f"{own}.weights")
 
     def split_files(self) -> None:
         prefix = self._cohort(self.people, self.variants)

@@ -1,5 +1,7 @@
 """The arithmetic of the clinical recipes, each part against a peer or a slow twin."""
 
+import copy
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -15,7 +17,7 @@ from statsmodels.duration.survfunc import SurvfuncRight
 from cohortrisk.clinical import networks
 from cohortrisk.clinical.characteristics import characteristics
 from cohortrisk.clinical.follow_up import FollowUp
-from cohortrisk.training import graph_forest
+from cohortrisk.training import graph_forest, loop
 from cohortrisk.training.calibration_line import Target, calibration_line
 from cohortrisk.training.clinical_networks import Effort, Network, Settings, fit_network, load_state
 from cohortrisk.training.clinical_parts import TEST, TRAINING, UNUSED, VALIDATION, deal_parts
@@ -174,3 +176,20 @@ def test_the_graph_network_on_a_batch_is_that_of_the_whole_graph(random):
         values = torch.relu(layer(torch.tensor(adjacent / adjacent.sum(axis=1, keepdims=True)).float() @ values))
     batch = np.array([50, 3, 3, 41])
     close(network.eval().embed(batch).detach(), values[batch].detach(), 1e-5)
+
+
+@pytest.mark.parametrize(("name", "peer"), [("sgd", "SGD"), ("adam", "Adam"), ("adamw", "AdamW")])
+def test_the_loop_steps_as_torchs_own_optimisers_do(random, name, peer):
+    inputs, is_case = random.normal(size=(40, 3)), random.random(40) < 0.5
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 1), torch.nn.Flatten(1))
+    theirs, everyone = copy.deepcopy(ours), loop.Rows([np.arange(40)])
+    schedule = loop.Schedule(name, 0.1, batch=40, most_epochs=5, weight_decay=0.1)
+    [state] = loop.fit(ours, [inputs], is_case, everyone, None, schedule, random).states
+    optimiser = getattr(torch.optim, peer)(theirs.parameters(), 0.1, weight_decay=0.1)
+    values, labels = (torch.tensor(each, dtype=torch.float32)[None] for each in (inputs, is_case))
+    for _ in range(5):
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(theirs(values), labels).backward()
+        optimiser.step()
+    for key, expected in theirs.state_dict().items():
+        close(state[key], expected.numpy(), 1e-5)

@@ -217,3 +217,13 @@ def test_the_job_from_hla_types_to_the_newborn_yield(tmp_path):
     page = (tmp_path / "report/report.html").read_text()
     assert "Simulated data" in page
     assert "Similarity network" in page
+
+
+def test_someone_with_no_types_is_not_trained_on_at_any_coverage(folder, tmp_path):
+    types = pd.read_csv(folder / "types.csv")
+    types.iloc[:3, 1:] = ""
+    types.to_csv(tmp_path / "types.csv", index=False)
+    cohortrisk.import_hla(tmp_path / "types.csv", tmp_path / "store")
+    options = {"labels": folder / "labels.csv", "label": "case", "min_coverage": 0, "folds": 2}
+    held_out = cohortrisk.train("hla-oor", tmp_path / "store", out=tmp_path / "model", **options)
+    assert held_out.attrs["metrics"]["left_out"] == {"with too few alleles typed": 3}

@@ -100,6 +100,12 @@ def test_a_list_of_inferred_other_alleles_is_searched(tmp_path):
     assert copies(tmp_path, [(1, 5, ".", "G", "A", "0/1 0/0")], (1, 5, "G", "T/A")) == [1, 2]
 
 
+def test_a_padded_row_matches_though_another_row_lists_several_other_alleles(tmp_path):
+    vcf = write_vcf(tmp_path / "c.vcf", "ab", [(1, 5, ".", "G", "A", "0/1 0/0"), (1, 9, ".", "A", "AG", "0/1 1/1")])
+    model = write_weights(tmp_path / "w.txt", [(1, 5, "G", "T/A", 1), (1, 9, "AGG", "AG", 1.5)])
+    assert list(score(vcf, model)["w"]) == [1 + 1.5, 2 + 3]
+
+
 def test_missing_and_half_calls_and_records_without_gt_are_missing(tmp_path):
     assert copies(tmp_path, [(1, 5, ".", "G", "A", ". ./. 0/. ./1 1/1")], (1, 5, "A", "G")) == [-1, -1, -1, -1, 2]
     depth = '##FORMAT=<ID=DP,Number=1,Type=Integer,Description="">'

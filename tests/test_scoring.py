@@ -1,5 +1,6 @@
 """Scores against slow twins, and the rules that every result obeys."""
 
+import gc
 import json
 
 import numpy as np
@@ -261,3 +262,34 @@ def test_many_models_find_their_lacking_weight_however_many_calls_are_missing(mi
         squares = table["effect_weight"].to_numpy() ** 2
         close(scores[f"w{number}_missing_weight"], squares @ np.isnan(cohort.copies) / squares.sum())
         close(scores[f"w{number}"], cohort.slow_scores(table))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_models_of_unlike_sizes_equal_the_slow_twin(tmp_path, threads):
+    cohort, random = Cohort.random(people=83, variants=300, missing=0.01), np.random.default_rng(1)
+    sizes = np.geomspace(1, 300, 40).astype(int)
+    tables = [cohort.weights(n).iloc[random.permutation(300)[:size]] for n, size in enumerate(sizes)]
+    models = [write_weights(tmp_path / f"w{n}.txt", table) for n, table in enumerate(tables)]
+    scores = score(cohort.bed(tmp_path / "c.bed"), models, min_coverage=0.01, threads=threads)
+    for number, table in enumerate(tables):
+        uncalled = np.isnan(cohort.copies[table.index]).all(axis=0)
+        close(scores[f"w{number}"], np.where(uncalled, np.nan, cohort.slow_scores(table)))
+
+
+def test_files_whose_rows_interleave_keep_their_own_probabilities(tmp_path):
+    probable = [(1, position, ".", "A", "G", ".25,.5,.25 .2,.1,.7", "GP") for position in (5, 9)]
+    called = [(1, 7, ".", "A", "G", "1/1 0/1")]
+    sources = [write_vcf(tmp_path / "p.vcf", "ab", probable, [GP]), write_vcf(tmp_path / "c.vcf", "ba", called)]
+    rows = [(1, position, "G", weight, True) for position, weight in ((5, 1), (7, 10), (9, 100))]
+    model = write_weights(tmp_path / "w.txt", rows, "chr_name chr_position effect_allele effect_weight is_recessive")
+    cohortrisk.import_genotypes(sources, tmp_path / "store")
+    for source in (sources, tmp_path / "store"):
+        close(score(source, model)["w"], [101 * 0.25, 101 * 0.7 + 10])
+
+
+def test_a_call_leaves_the_garbage_collector_as_it_was(tmp_path, cohort, weights):
+    before = gc.get_threshold()
+    score(cohort.bed(tmp_path / "c.bed"), weights)
+    with pytest.raises(InputError):
+        score(tmp_path / "absent.bed", weights)
+    assert gc.get_threshold() == before

@@ -10,6 +10,8 @@ from cohortrisk.garbage import collect_rarely
 
 def main() -> None:
     collect_rarely()
+    # Tasks already run side by side. OpenBLAS would start a thread for each core as it loads, and each would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from cohortrisk.cli.app import app
     from cohortrisk.cli.display import printable
 

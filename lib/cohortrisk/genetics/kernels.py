@@ -4,7 +4,7 @@ For hard calls, four variants' terms become one table of 256 rows, so that a byt
 row holds all the channels of a strip side by side, and is added as one vector.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +16,7 @@ from cohortrisk.genetics.terms import FROM_COHORT
 from cohortrisk.readers.packing import MISSING_DOSAGE, popcount
 
 STRIP_WIDTHS = (2, 8, 16)
-_TABLES_AT_ONCE = 8
+_TABLES_AT_ONCE, _TABLES_TAKEN_SINGLY = 8, 3
 # Rows without a missing call fall into few cache sets, so each table starts a little further on than it need.
 _TABLE = 256 + 21
 _CALL_TILE = 32_768
@@ -64,57 +64,68 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
     return room[start : start + rows * width].reshape(rows, width)
 
 
-@njit(cache=True, nogil=True)
+@register_jitable
 def _fill(term: Any, frequency: float) -> float:
     if term.fill != FROM_COHORT:
         return term.fill
     return 0.0 if frequency == NOBODY_CALLED else expectation(term.values, frequency)
 
 
-@njit(cache=True, nogil=True)
-def spread_terms(
-    terms: np.ndarray,
-    spans: np.ndarray,
-    first_row: int,
-    slots: np.ndarray,
-    frequencies: np.ndarray,
-    lane_of: np.ndarray,
-    width: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The terms in ``spans`` as (groups, variant, code, channel) for one strip, and the groups that have any.
+class Window(NamedTuple):
+    """Consecutive rows and their terms. A span is where one model's terms start and stop, and its first channel."""
 
-    A span is where one model's terms start and stop, and its first channel. ``lane_of`` gives each channel's place in
-    the strip, or -1.
+    terms: np.ndarray
+    spans: np.ndarray
+    first_row: int
+    frequencies: np.ndarray
+
+
+class Strips(NamedTuple):
+    """Strips of one width. ``sums`` is (strips, people, width).
+
+    ``models`` has the first and the end of those that add to each strip. ``places`` has each channel's lane, counted
+    through all the strips, or -1.
     """
-    groups = slots.max() // 4 + 1
+
+    sums: np.ndarray
+    models: np.ndarray
+    places: np.ndarray
+
+
+@register_jitable
+def _spread_terms(window: Window, slots: np.ndarray, groups: int, strips: Strips, strip: int, width: int) -> Any:
+    """One strip's terms as (groups, variant, code, lane), and the groups that have any."""
     values, used = np.zeros((groups, 4, 4, width)), np.zeros(groups, np.bool_)
-    for span in range(len(spans)):
-        for index in range(spans[span, 0], spans[span, 1]):
-            term = terms[index]
-            group, place = slots[term.row - first_row] >> 2, slots[term.row - first_row] & 3
-            lane, lacking_lane = lane_of[spans[span, 2] + term.channel], lane_of[spans[span, 2] + term.lacking]
-            if lane >= 0:
+    for model in range(strips.models[strip, 0], strips.models[strip, 1]):
+        first_channel = window.spans[model, 2]
+        for index in range(window.spans[model, 0], window.spans[model, 1]):
+            term = window.terms[index]
+            row = term.row - window.first_row
+            group, place = slots[row] >> 2, slots[row] & 3
+            lane = strips.places[first_channel + term.channel] - strip * width
+            if 0 <= lane < width:
                 used[group] = True
                 for copies in range(3):
                     values[group, place, copies, lane] += term.values[copies]
-                values[group, place, 3, lane] += _fill(term, frequencies[term.row - first_row])
-            if lacking_lane >= 0:
+                values[group, place, 3, lane] += _fill(term, window.frequencies[row])
+            lane = strips.places[first_channel + term.lacking] - strip * width
+            if 0 <= lane < width:
                 used[group] = True
-                values[group, place, 3, lacking_lane] += term.weight
+                values[group, place, 3, lane] += term.weight
     return values, np.flatnonzero(used)
 
 
-@njit(cache=True, nogil=True)
-def add_calls(packed: np.ndarray, values: np.ndarray, groups: np.ndarray, sums: np.ndarray, lanes: Any) -> None:
-    """Add the output of ``spread_terms`` to ``sums`` of shape (people, width). ``lanes`` is a tuple of that length."""
-    width = len(lanes)
-    tables, halves = aligned_zeros(_TABLES_AT_ONCE * _TABLE, width), aligned_zeros(32, width)
-    last = len(groups) - 1
+@register_jitable
+def _look_up(
+    packed: np.ndarray, values: np.ndarray, groups: np.ndarray, tables: np.ndarray, sums: np.ndarray, lanes: Any
+) -> None:
+    width, last = len(lanes), len(groups) - 1
+    halves = aligned_zeros(32, width)
     for start in range(0, len(sums), _CALL_TILE):
         tile = sums[start : start + _CALL_TILE]
         for first in range(0, len(groups), _TABLES_AT_ONCE):
-            tables[_TABLE * (len(groups) - first) :] = 0
-            for table in range(min(_TABLES_AT_ONCE, len(groups) - first)):
+            count = min(_TABLES_AT_ONCE, len(groups) - first)
+            for table in range(count):
                 four = values[groups[first + table]]
                 for half in range(32):
                     pair, low, high = half // 16 * 2, half & 3, half >> 2 & 3
@@ -122,6 +133,13 @@ def add_calls(packed: np.ndarray, values: np.ndarray, groups: np.ndarray, sums: 
                         halves[half, lane] = four[pair, low, lane] + four[pair + 1, high, lane]
                 for byte in range(256):
                     _set_to_table_rows(tables, _TABLE * table + byte, halves, (byte & 15, 16 + (byte >> 4)), lanes)
+            if count <= _TABLES_TAKEN_SINGLY:
+                for table in range(count):
+                    only = packed[groups[first + table]][start:]
+                    for p in range(np.uint64(len(tile))):
+                        _add_table_rows(tile, p, tables, (only[p] + _TABLE * table,), lanes)
+                continue
+            tables[_TABLE * count :] = 0
             a, b = packed[groups[first]][start:], packed[groups[min(first + 1, last)]][start:]
             c, d = packed[groups[min(first + 2, last)]][start:], packed[groups[min(first + 3, last)]][start:]
             e, f = packed[groups[min(first + 4, last)]][start:], packed[groups[min(first + 5, last)]][start:]
@@ -176,28 +194,38 @@ def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | No
 
 
 @njit(cache=True, nogil=True)
-def add_missing_calls(calls: np.ndarray, values: np.ndarray, sums: np.ndarray, lanes: Any) -> None:
-    """As ``add_calls``, for a strip that only ``missing_calls`` add to."""
-    table = aligned_zeros(4 * len(values), len(lanes))
-    for slot in range(len(table)):
-        for lane in range(len(lanes)):
-            table[slot, lane] = values[slot >> 2, slot & 3, 3, lane]
-    for call in range(len(calls)):
-        _add_table_rows(sums, np.int64(calls[call, 0]), table, (np.int64(calls[call, 1]),), lanes)
+def add_calls(
+    packed: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
+) -> None:
+    """Add a window's terms to the ``busy`` strips. ``lanes`` is a tuple as long as they are wide."""
+    tables = aligned_zeros(_TABLES_AT_ONCE * _TABLE, len(lanes))
+    for strip in busy:
+        values, groups = _spread_terms(window, slots, len(packed), strips, strip, len(lanes))
+        _look_up(packed, values, groups, tables, strips.sums[strip], lanes)
+
+
+@njit(cache=True, nogil=True)
+def add_missing_calls(
+    calls: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
+) -> None:
+    """As ``add_calls``, for strips that only the ``missing_calls`` add to."""
+    groups = slots.max() // 4 + 1
+    table = aligned_zeros(4 * groups, len(lanes))
+    for strip in busy:
+        values, sums = _spread_terms(window, slots, groups, strips, strip, len(lanes))[0], strips.sums[strip]
+        for slot in range(len(table)):
+            for lane in range(len(lanes)):
+                table[slot, lane] = values[slot >> 2, slot & 3, 3, lane]
+        for call in range(len(calls)):
+            _add_table_rows(sums, np.int64(calls[call, 0]), table, (np.int64(calls[call, 1]),), lanes)
 
 
 @njit(cache=True, nogil=True)
 def add_dosages(
-    dosage: np.ndarray,
-    heterozygous: np.ndarray,
-    denominator: int,
-    terms: np.ndarray,
-    spans: np.ndarray,
-    first_row: int,
-    frequencies: np.ndarray,
-    sums: np.ndarray,
+    dosage: np.ndarray, heterozygous: np.ndarray, denominator: int, window: Window, sums: np.ndarray
 ) -> None:
-    """Add the terms in ``spans`` to ``sums`` of shape (channels, people). Additive terms ignore ``heterozygous``."""
+    """Add a window's terms to ``sums`` of shape (channels, people). Additive terms ignore ``heterozygous``."""
+    terms, spans, first_row, frequencies = window
     for start in range(0, sums.shape[1], _DOSAGE_TILE):
         stop = min(start + _DOSAGE_TILE, sums.shape[1])
         for span in range(len(spans)):

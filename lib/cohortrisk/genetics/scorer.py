@@ -1,8 +1,9 @@
 """The one scorer: every model's terms, added up over blocks of genotypes in one pass."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -53,14 +54,18 @@ def arrange_panels(rows: Sequence[np.ndarray], channels: Sequence[int], total_ro
     return panels
 
 
-class _Strip:
-    """Channels whose sums lie side by side for each person."""
+class _StripSet:
+    """Strips of one width. A strip's channels have their sums side by side for each person."""
 
-    def __init__(self, channels: np.ndarray, all_channels: int, people: int, *, only_missing: bool) -> None:
-        self.channels, self.only_missing, self.width = channels, only_missing, _strip_widths(len(channels))[0]
-        self.lane_of = np.full(all_channels, -1)
-        self.lane_of[channels] = np.arange(len(channels))
-        self.sums = kernels.aligned_zeros(padded(people), self.width)
+    def __init__(
+        self, strips: list[tuple[np.ndarray, tuple[int, int]]], width: int, channels: int, people: int
+    ) -> None:
+        self.channels, self.lanes = [own for own, _ in strips], (0,) * width
+        places = np.full(channels, -1)
+        for number, own in enumerate(self.channels):
+            places[own] = number * width + np.arange(len(own))
+        sums = kernels.aligned_zeros(len(strips) * padded(people), width).reshape(len(strips), -1, width)
+        self.strips = kernels.Strips(sums, np.array([models for _, models in strips]), places)
 
 
 class Scorer:
@@ -85,52 +90,53 @@ class Scorer:
         bounds = np.array([start + rows[start:stop].searchsorted(windows) for start, stop in pairwise(model_starts)]).T
         channels = np.broadcast_to(channel_starts[:-1], bounds[1:].shape)
         self._spans = np.ascontiguousarray(np.stack([bounds[:-1], bounds[1:], channels], axis=2))
-        self._sums = np.zeros((channel_starts[-1], people))
-        self._strips: dict[tuple[int, int], list[_Strip]] = {}
+        self._sums, self._has_strips = np.zeros((channel_starts[-1], people)), False
 
     @cached_property
     def _additive(self) -> bool:
         return is_additive(self._terms)
 
-    def add(self, window: int, block: Block, frequencies: np.ndarray) -> None:
-        """``frequencies`` are those of ALT for the block's rows, for terms that fill from the cohort."""
-        spans, first_row, frequencies = self._spans[window], int(self._windows[window]), frequencies.copy()
-        if not isinstance(block, CallBlock):
-            dosage = read_only(block.dosage)
-            one_copy = dosage if self._additive else read_only(block.heterozygous_or_interpolated())
-            kernels.add_dosages(
-                dosage, one_copy, block.denominator, self._terms, spans, first_row, frequencies, self._sums
-            )
-            return
-        packed = read_only(block.packed[: block.slots.max() // 4 + 1])
-        missing = cache(lambda: kernels.missing_calls(packed, block.people, int(_FEW_MISSING * 4 * packed.size)))
+    @cached_property
+    def _strip_sets(self) -> list[tuple[bool, _StripSet]]:
+        """Each with whether only missing calls add to it."""
+        found = defaultdict(list)
         for panel in self._panels:
-            some = spans[slice(*panel)]
-            for strip in self._strips_of(panel) if (some[:, 0] < some[:, 1]).any() else ():
-                values, groups = kernels.spread_terms(
-                    self._terms, some, first_row, block.slots, frequencies, strip.lane_of, strip.width
-                )
-                if strip.only_missing and missing() is not None:
-                    kernels.add_missing_calls(missing(), values, strip.sums, (0,) * strip.width)
-                else:
-                    kernels.add_calls(packed, values, groups, strip.sums[: block.people], (0,) * strip.width)
-
-    def _strips_of(self, panel: tuple[int, int]) -> list[_Strip]:
-        if panel not in self._strips:
             *lacking, end = self._channel_starts[panel[0] : panel[1] + 1]
             channels = np.arange(lacking[0], end)
             apart = np.isin(channels, lacking) & (pass_cost(len(channels), len(lacking)) < _table_cost(len(channels)))
-            self._strips[panel] = [
-                _Strip(chosen[start : start + _WIDEST], *self._sums.shape, only_missing=only_missing)
-                for chosen, only_missing in ((channels[~apart], False), (channels[apart], True))
-                for start in range(0, len(chosen), _WIDEST)
-            ]
-        return self._strips[panel]
+            for chosen, only_missing in ((channels[~apart], False), (channels[apart], True)):
+                for number, width in enumerate(_strip_widths(len(chosen))):
+                    found[only_missing, width].append((chosen[number * _WIDEST :][:width], panel))
+        return [(only, _StripSet(strips, width, *self._sums.shape)) for (only, width), strips in found.items()]
+
+    def add(self, number: int, block: Block, frequencies: np.ndarray) -> None:
+        """The block of the numbered window. ``frequencies`` are of ALT in its rows, for terms that fill from those."""
+        window = kernels.Window(self._terms, self._spans[number], int(self._windows[number]), frequencies.copy())
+        if isinstance(block, CallBlock):
+            self._add_calls(block, window)
+            return
+        dosage = read_only(block.dosage)
+        one_copy = dosage if self._additive else read_only(block.heterozygous_or_interpolated())
+        kernels.add_dosages(dosage, one_copy, block.denominator, window, self._sums)
+
+    def _add_calls(self, block: CallBlock, window: kernels.Window) -> None:
+        packed = read_only(block.packed[: block.slots.max() // 4 + 1])
+        missing = cache(lambda: kernels.missing_calls(packed, block.people, int(_FEW_MISSING * 4 * packed.size)))
+        terms_before = np.append(0, np.cumsum(window.spans[:, 1] - window.spans[:, 0]))
+        self._has_strips = True
+        for only_missing, each in self._strip_sets:
+            busy = np.flatnonzero(np.diff(terms_before[each.strips.models]))
+            if len(busy) and only_missing and missing() is not None:
+                kernels.add_missing_calls(missing(), block.slots, window, each.strips, busy, each.lanes)
+            elif len(busy):
+                kernels.add_calls(packed, block.slots, window, each.strips, busy, each.lanes)
 
     def sums(self) -> np.ndarray:
         """The totals, of shape (channels, people)."""
-        for strip in chain.from_iterable(self._strips.values()):
-            for start in range(0, self._sums.shape[1], _PEOPLE_TURNED_AT_ONCE):
-                some = slice(start, min(start + _PEOPLE_TURNED_AT_ONCE, self._sums.shape[1]))
-                self._sums[strip.channels, some] = strip.sums[some, : len(strip.channels)].T
+        people = self._sums.shape[1]
+        for _, each in self._strip_sets if self._has_strips else ():
+            for channels, sums in zip(each.channels, each.strips.sums, strict=True):
+                for start in range(0, people, _PEOPLE_TURNED_AT_ONCE):
+                    some = slice(start, min(start + _PEOPLE_TURNED_AT_ONCE, people))
+                    self._sums[channels, some] = sums[some, : len(channels)].T
         return self._sums

@@ -1,6 +1,7 @@
 """Polygenic scores from scoring files."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,14 @@ def _name_without_extensions(path: Path) -> str:
     return path.name
 
 
-def _refuse_missorted_grs2(source: ScoringFile) -> None:
+@cache
+def _missorted_tags() -> pd.DataFrame:
     tags = builtin_table("t1d-grs2", "haplotypes").merge(builtin_table("t1d-grs2", "variants"), on="id")
-    tags = tags[(tags["printed_beta"] - tags["beta"]).abs() > 0.1]
+    return tags[(tags["printed_beta"] - tags["beta"]).abs() > 0.1]
+
+
+def _refuse_missorted_grs2(source: ScoringFile) -> None:
+    tags = _missorted_tags()
     singles = ~source.interactions[source.factor_rows]
     weights, ids = source.weights[source.factor_rows], text_codes(source.ids)
     keys = [(ids, text_codes(tags["id"]))]

@@ -1,5 +1,6 @@
 """From a model's name or path to the model."""
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,9 @@ _FOLDER_KINDS = {
 }
 
 
-def builtin_names() -> list[str]:
-    return sorted(card.parent.name for card in BUILTIN_FOLDER.glob(f"*/{CARD}"))
+@cache
+def builtin_names() -> tuple[str, ...]:
+    return tuple(sorted(card.parent.name for card in BUILTIN_FOLDER.glob(f"*/{CARD}")))
 
 
 def is_model_folder(path: Path) -> bool:

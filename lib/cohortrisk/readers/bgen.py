@@ -26,6 +26,7 @@ from cohortrisk.readers.bgen_probabilities import Layout2, layout_1_probabilitie
 from cohortrisk.readers.blocks import LARGEST_DENOMINATOR, Block, DosageBlock, Encoding
 from cohortrisk.readers.genotype_file import Header
 from cohortrisk.readers.record_file import RecordFile
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.readers.variants import Sites, as_text, keep_wanted, variant_table
 
 _BATCH_RECORDS = 200_000
@@ -138,7 +139,7 @@ class BgenFile(RecordFile):
                 f"{self._sample_path}: lists {len(named):,} people, but {self.path.name} holds {preamble.people:,}. "
                 "Put each BGEN file's own .sample beside it, under the same name."
             )
-        if own is not None and not own.equals(named) and own.isin(named).all():
+        if own is not None and not own.equals(named) and is_among(own, named).all():
             raise InputError(f"{self._sample_path}: lists the people of {self.path.name} in another order. Remove it.")
         return named
 

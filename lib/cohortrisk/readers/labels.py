@@ -12,6 +12,7 @@ from cohortrisk.errors import InputError
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, read_table
 from cohortrisk.readers.text_codes import text_codes
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.readers.variants import distinct
 
 CASE, CONTROL, NEITHER = 1, 0, -1
@@ -45,7 +46,7 @@ def says_simulated(values: Iterable[object]) -> bool:
 def refuse_lost_zeros(ids: pd.Series, source: Path, others: pd.Series, other_source: Path) -> None:
     """Given the ids of two tables that found no partner, raise if ``others`` has one of ``ids`` less its zeros."""
     padded = ids[ids.str.startswith("0").to_numpy()]
-    stripped = padded[padded.str.lstrip("0").isin(others)] if len(padded) else padded
+    stripped = padded[is_among(padded.str.lstrip("0"), others)] if len(padded) else padded
     if len(stripped):
         raise InputError(
             f"{other_source}: has the id {stripped.iloc[0].lstrip('0')!r} where {source} has {stripped.iloc[0]!r}. "

@@ -7,7 +7,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ Expected = Collection[str] | Callable[[list[str]], bool]
 Keep = Callable[[str], bool]
 
 
+@lru_cache(maxsize=4_096)
 def column_key(name: str) -> str:
     """One spelling for ``Sample ID``, ``sample.id`` and ``#SAMPLE_ID``."""
     return re.sub(r"[\s._-]+", "_", name.strip().strip('"').lstrip("#").strip().lower())

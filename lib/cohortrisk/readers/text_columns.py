@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 
 def buffers(texts: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -32,6 +33,12 @@ def any_holds(texts: pd.Series, characters: str) -> bool:
 def contains(texts: pd.Series, part: str) -> np.ndarray:
     """Which cells hold this ASCII text."""
     return texts.str.contains(part, regex=False).to_numpy() if any_holds(texts, part[0]) else np.zeros(len(texts), bool)
+
+
+def is_among(texts: pd.Series, known: pd.Series) -> np.ndarray:
+    """As ``isin``, which makes a Python object of each of ``known``."""
+    cells, values = (pa.array(each, pa.large_string()) for each in (texts, known))
+    return np.array(pc.is_in(cells, value_set=values))
 
 
 def stripped(texts: pd.Series) -> pd.Series:

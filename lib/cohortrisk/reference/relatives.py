@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.readers.table import NO_VALUE
+from cohortrisk.readers.text_columns import is_among
 
 # PLINK's 0 and -9, however a spreadsheet has spelled them.
 _NO_PARENT = r"(0+|-9)([.,]0*)?(e[+-]?0+)?"
@@ -16,7 +17,8 @@ def relatives_in(ids: pd.Series, parents: list[pd.Series], families: pd.Series) 
     """
     # A column of numbers with gaps is often saved as 1001.0.
     parents = [
-        parent.where(parent.isin(ids), parent.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)) for parent in parents
+        parent.where(is_among(parent, ids), parent.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True))
+        for parent in parents
     ]
     known = [
         ~(text.isin(NO_VALUE) | text.str.fullmatch(_NO_PARENT) | (parent == ids)).to_numpy()
@@ -24,7 +26,7 @@ def relatives_in(ids: pd.Series, parents: list[pd.Series], families: pd.Series) 
     ]
     related = np.zeros(len(ids), bool)
     for parent, named in zip(parents, known, strict=True):
-        related |= named & parent.isin(ids).to_numpy()
+        related |= named & is_among(parent, ids)
     for parent, named in zip(parents, known, strict=True):
         children = np.flatnonzero(named & ~related)
         related[children] = pd.DataFrame({"family": families, "parent": parent}).iloc[children].duplicated()

@@ -16,8 +16,10 @@ import pyarrow.parquet
 
 from cohortrisk import files
 from cohortrisk.readers.scores import METADATA_KEY
+from cohortrisk.readers.text_columns import any_holds
 
-_FORMULA = r"^('*[=+@-])"
+_FORMULA_STARTS = "=+@-"
+_FORMULA = f"^('*[{_FORMULA_STARTS}])"
 _PLAIN_NUMBER = r"^[+-]?[\d.]*$"
 
 
@@ -31,9 +33,10 @@ def _append_text(handle: IO[bytes], table: pa.Table) -> None:
     needs_quotes = False
     for number, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type) or pa.types.is_large_string(field.type) or pa.types.is_string(field.type):
-            text = _inert(table.column(number).cast(pa.large_string()))
-            needs_quotes |= bool(pc.any(pc.match_substring_regex(text, '["\t\r\n]')).as_py())
-            table = table.set_column(number, field.name, text)
+            text = table.column(number).cast(pa.large_string())
+            cells = pd.Series(text, dtype="str")
+            needs_quotes |= any_holds(cells, '"\t\r\n')
+            table = table.set_column(number, field.name, _inert(text) if any_holds(cells, _FORMULA_STARTS) else text)
     quoting = "needed" if needs_quotes else "none"
     pyarrow.csv.write_csv(
         table, handle, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=quoting)

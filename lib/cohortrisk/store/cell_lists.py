@@ -7,6 +7,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers.cell_file import as_categories
 from cohortrisk.readers.sample_list import read_sample_list
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.schemas.options import SampleOptions
 
 
@@ -30,7 +31,7 @@ def chosen_cells(
         if name is None:
             continue
         named = read_sample_list(files.locate(name))
-        here = ids.isin(named).to_numpy() | (_of_listed_donors(annotations[donor], named, name) if donor else False)
+        here = is_among(ids, named) | (_of_listed_donors(annotations[donor], named, name) if donor else False)
         if len(named) and not here.any():
             # Small numbers also name clusters and batches.
             text, telling = annotations.select_dtypes("category"), named[~named.str.fullmatch(r"\d{1,3}")]

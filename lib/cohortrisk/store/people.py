@@ -9,6 +9,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers.sample_list import read_sample_list
 from cohortrisk.readers.table import listed
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.schemas.options import SampleOptions
 
 
@@ -19,9 +20,9 @@ def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
         if name is None:
             continue
         named = read_sample_list(files.locate(name))
-        listed_here = samples.isin(named).to_numpy()
-        bare = samples[~listed_here].str.lstrip("0").isin(named[~named.isin(samples)].str.lstrip("0"))
-        if len(named) and not listed_here.any() and (keeps or bare.any()):
+        listed_here = is_among(samples, named)
+        finds_nobody = len(named) and not listed_here.any()
+        if finds_nobody and (keeps or is_among(samples.str.lstrip("0"), named.str.lstrip("0")).any()):
             raise InputError(
                 f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
                 f"the cohort has {listed(samples[:3])}. Spell the ids the same way."

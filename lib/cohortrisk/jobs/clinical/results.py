@@ -18,6 +18,7 @@ from cohortrisk.models.folder import ModelFolder
 from cohortrisk.models.fusion_network import FusionNetwork
 from cohortrisk.models.protocol import DECIMALS
 from cohortrisk.readers.labels import PeopleTable
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.schemas.clinical_variables import AGE
@@ -152,7 +153,9 @@ def publish_results(
     core, tested = paired & people.labelled, paired & (training.parts == TEST)
     scores = pd.DataFrame({"sample_id": people.ids, "score": risks})
     # Those whom the first model learned from are in this one too, wherever they are scored.
-    elsewhere = [training.earlier[~training.earlier["sample_id"].isin(people.ids)]] if len(training.earlier) else []
+    elsewhere = (
+        [training.earlier[~is_among(training.earlier["sample_id"], people.ids)]] if len(training.earlier) else []
+    )
     fitted_to = pd.concat([scores[(training.parts <= VALIDATION) | training.seen], *elsewhere])
 
     methods, measures = [spec.recipe, *spec.compared()], np.array([result["measures"] for result in results])

@@ -14,6 +14,7 @@ from cohortrisk.jobs.scoring.joined import Scoring
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.readers.table import listed
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP
 from cohortrisk.reference.frequencies import Reference
@@ -28,7 +29,7 @@ def _ancestry(
 ) -> tuple[Ancestry, np.ndarray, dict[str, float]]:
     """With everyone's used components as a newcomer's, and the share of each group that would be placed in it."""
     places, residuals = table[components.columns].to_numpy(copy=True), table[RESIDUAL_COLUMN].to_numpy(copy=True)
-    own = table["sample_id"].isin(fitting).to_numpy()
+    own = is_among(table["sample_id"], fitting)
     places[own], residuals[own] = components.as_if_left_out(places[own], residuals[own])
     members = large_groups(groups.codes, groups.names, ~np.isnan(residuals))
     if members[EVERYONE].sum() < SMALLEST_GROUP:
