@@ -60,7 +60,7 @@ def training(options: argparse.Namespace) -> None:
     shutil.rmtree(out, ignore_errors=True)
     command = [COHORTRISK, "train", "fusion-net", folder / "store", "--label", "case", "--splits", splits, "--out", out]
     started, process = time.perf_counter(), subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL)
-    while len(list(out.glob(".work/*/fits/*/*.npz"))) < max(splits // 3, 1):
+    while len(list(out.glob(".work/*/tasks/*/*.npz"))) < max(splits // 3, 1):
         assert process.poll() is None, "it ended before it could be killed"
         time.sleep(0.1)
     process.kill()

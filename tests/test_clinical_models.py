@@ -294,7 +294,7 @@ def test_splits_survive_a_kill_and_a_cluster_finishes_them(table, tmp_path, back
     store, out = store_of(tmp_path, table[:1000]), tmp_path / "model"
     command = "train", "clinical-net", store, "--label", "case", "--from", MODEL, "--splits", 8, "--epochs", 8
     process = background(*command, "--out", out, "--threads", 1)
-    wait_for(lambda: len(list(out.glob(".work/*/fits/*/*.npz"))) >= 2, 120)
+    wait_for(lambda: len(list(out.glob(".work/*/tasks/*/*.npz"))) >= 2, 120)
     process.kill()
     process.wait()
     cli(*command, "--out", out, "--cluster", cluster)

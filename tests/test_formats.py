@@ -181,7 +181,14 @@ def test_files_that_disagree_on_a_call_leave_it_missing(tmp_path, cohort):
 
 
 @pytest.mark.parametrize(
-    "text", ["p1\np2\n", "0 p1\n0 p2\n", "#FID\tIID\n0\tp1\n0\tp2\n", '\ufeffSample ID;why\r\n"p1";x\r\np2;y\r\n']
+    "text",
+    [
+        "p1\np2\n",
+        "Sample ID\np1\np2\n",
+        "0 p1\n0 p2\n",
+        "#FID\tIID\n0\tp1\n0\tp2\n",
+        '\ufeffSample ID;why\r\n"p1";x\r\np2;y\r\n',
+    ],
 )
 def test_keep_and_remove_pick_people_from_files_and_stores_alike(tmp_path, cohort, weights, text):
     (tmp_path / "list.txt").write_text(text)

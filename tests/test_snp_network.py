@@ -223,7 +223,7 @@ def test_the_papers_protocol_survives_a_kill_repeats_and_writes_its_tables(small
     process = background(
         "train", "snp-net", small, "--labels", small / "labels.tsv", *flags, "--threads", 1, "--out", tmp_path / "a/net"
     )
-    wait_for(lambda: len(list(tmp_path.glob("a/net/.work/*/fits/cross-validating/*.npz"))) >= 2, 120)
+    wait_for(lambda: len(list(tmp_path.glob("a/net/.work/*/tasks/cross-validating/*.npz"))) >= 2, 120)
     process.kill()
     process.wait()
     assert cohortrisk.resume(tmp_path / "a/net", threads=1)["steps"][0]["parts_reused"] >= 2

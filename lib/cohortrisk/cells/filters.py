@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
-from cohortrisk.readers.table import NO_VALUE, column_key, listed
+from cohortrisk.errors import InputError, listed
+from cohortrisk.readers.table import NO_VALUE, column_key
 from cohortrisk.schemas.cells import CellFilters, Condition, Scale
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

@@ -15,14 +15,8 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.panel import FoundPanel
 from cohortrisk.readers.blocks import to_copies
-from cohortrisk.store.block_reader import (
-    BlockReader,
-    allowed_cuts,
-    load_records,
-    records_for,
-    save_layout,
-    save_records,
-)
+from cohortrisk.store.block_reader import BlockReader, save_layout
+from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
 
 _PASSES_TO_UNPACK = 16
 _PEOPLE_AT_ONCE = 1 << 12

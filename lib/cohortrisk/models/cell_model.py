@@ -10,12 +10,11 @@ from scipy.sparse import csr_array
 
 from cohortrisk.cells import expression, filters
 from cohortrisk.cells.genes import gene_names, is_mitochondrial, match_genes
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
 from cohortrisk.models.protocol import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError, lacks_too_much
 from cohortrisk.readers.cell_file import as_categories
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.cells import CellFilters, Scale
 from cohortrisk.schemas.scoring import Score

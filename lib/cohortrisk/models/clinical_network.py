@@ -9,6 +9,7 @@ import pandas as pd
 
 from cohortrisk.clinical import networks, rules
 from cohortrisk.clinical.features import Preparation
+from cohortrisk.errors import listed
 from cohortrisk.evaluation.logistic import expit, logit
 from cohortrisk.evaluation.probability import at_prevalence, probability
 from cohortrisk.models.block_model import BlockModel, People
@@ -20,7 +21,6 @@ from cohortrisk.models.protocol import (
     ModelRefusedError,
     lacks_too_much,
 )
-from cohortrisk.readers.table import listed
 from cohortrisk.schemas.clinical_variables import AGE
 from cohortrisk.schemas.scoring import Score
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.cell_file import (
     VALUES_AT_ONCE,
     CellFile,
@@ -24,7 +24,7 @@ from cohortrisk.readers.cell_file import (
     readable,
     sparse_values,
 )
-from cohortrisk.readers.table import column_key, listed
+from cohortrisk.readers.table import column_key
 from cohortrisk.readers.variants import as_text
 
 _COUNT_LAYERS = ("counts", "raw_counts", "count", "umi", "umis", "umi_counts", "raw")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, table_batches
+from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
 from cohortrisk.schemas.clinical_variables import VARIABLES, Coded, Measure
 from cohortrisk.schemas.mapping import ClinicalMapping, Column
 from cohortrisk.schemas.variables import SAMPLE_ID

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, read_table
+from cohortrisk.readers.table import NO_VALUE, Table, column_key, read_table
 from cohortrisk.readers.text_codes import text_codes
 from cohortrisk.readers.text_columns import is_among
 from cohortrisk.readers.variants import distinct

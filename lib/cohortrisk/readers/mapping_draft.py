@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.clinical_table import units_that_fit
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, table_batches
+from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
 from cohortrisk.schemas.clinical_variables import FEATURES, FOLLOW_UP, VARIABLES, Coded, Measure, unit_key
 from cohortrisk.schemas.mapping import UNDECIDED
 

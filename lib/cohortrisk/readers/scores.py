@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import column_key, listed
+from cohortrisk.readers.table import column_key
 
 METADATA_KEY = "cohortrisk"
 MOST_MODELS = 500

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers import delimited
 from cohortrisk.readers.builds import build_named
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, listed, read_table
+from cohortrisk.readers.table import NO_VALUE, Table, column_key, read_table
 from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
 from cohortrisk.readers.variants import LARGEST_POSITION, NO_SITE, site_keys
 

@@ -1,10 +1,6 @@
 """The one reader of tables that people save or type: labels, weights, lists of samples, clinical values."""
 
-import gzip
-import os
 import re
-import warnings
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -18,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
-from cohortrisk.readers import delimited
+from cohortrisk.errors import InputError, listed
+from cohortrisk.readers import delimited, sas_transport
 from cohortrisk.readers.text_columns import any_holds, byte_lengths, stripped
 
 HEADER_SEARCH_LINES = 1000
@@ -27,7 +23,6 @@ MOST_COLUMNS = 100_000
 NO_VALUE = ["", "na", "n/a", "nan", "null", "none", ".", "#n/a"]
 
 _PARQUET, _SPREADSHEETS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SAS_TRANSPORT, _SAS_CARD, _SAS_ZERO = b"HEADER RECORD*******LIB", 80, 1e-70
 _CELLS_IN_A_BATCH = 1 << 22
 _DELIMITERS = ("\t", ",", ";", "|", delimited.WHITESPACE)
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -147,12 +142,6 @@ def _to_floats(text: pd.Series, through: type) -> np.ndarray:
     return parsed.cast(pa.float64(), safe=False).to_numpy()
 
 
-def listed(names: Iterable[Any], most: int = 5) -> str:
-    """A few names for a message."""
-    every = [repr(str(name)[:60]) for name in names]
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
-
-
 def _magic(path: Path) -> bytes:
     with path.open("rb") as handle:
         return handle.read(4)
@@ -183,7 +172,7 @@ def _batches(path: Path, expect: Expected, keep: Keep, *, whole: bool) -> Iterat
     is_header = expect if callable(expect) else lambda cells: not keys.isdisjoint(map(column_key, cells))
     if _magic(path) == _PARQUET:
         yield from _read_parquet(path, keep, whole)
-    elif is_text(path) and delimited.starts_with(path, _SAS_TRANSPORT):
+    elif is_text(path) and delimited.starts_with(path, sas_transport.START):
         yield from _read_sas_transport(path, keep)
     else:
         tables = (_read_text if is_text(path) else _read_spreadsheet)(path, is_header, keep)
@@ -227,6 +216,9 @@ def _find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tup
             unseparated, _, delimiter, cells = min(found)
             if not unseparated:
                 return number, delimiter, cells
+            # One column may have a name of two words, such as "Sample ID".
+            if len(cells) > 1 and is_header([line.strip()]) and all(len(row.split()) < 2 for row in head[number + 1 :]):
+                delimiter, cells = "\t", [line.strip()]
             in_words = in_words or (number, delimiter, cells)
     return in_words
 
@@ -297,40 +289,9 @@ def _read_parquet(path: Path, keep: Keep, whole: bool) -> Iterator[Table]:
         raise InputError(f"{path}: is cut short or damaged ({error}). Copy it again.") from None
 
 
-def _sas_rows(handle: Any, start: int, row_bytes: int) -> int:
-    """The format states no count. Rows run to the end of the file, which is padded with blanks to a whole card."""
-    size = handle.seek(0, os.SEEK_END) - start
-    handle.seek(start + max(size - _SAS_CARD, 0))
-    last_card = handle.read()
-    rows = -(-(size - len(last_card) + len(last_card.rstrip(b" "))) // row_bytes)
-    if size % _SAS_CARD or rows * row_bytes > size:
-        raise EOFError("it ends inside a row")
-    handle.seek(start)
-    return rows
-
-
-def _sas_batch(reader: Any, rows: int, columns: list[str]) -> pd.DataFrame:
-    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
-        frame = reader.read(rows)[columns].copy()
-    # pandas reads the format's zero as its smallest positive number.
-    numbers = frame.select_dtypes("number")
-    frame[numbers.columns] = numbers.mask(numbers.abs() < _SAS_ZERO, 0)
-    return frame
-
-
 def _read_sas_transport(path: Path, keep: Keep) -> Iterator[Table]:
-    try:
-        with path.open("rb") as raw:
-            handle = gzip.GzipFile(fileobj=raw) if _magic(path).startswith(b"\x1f\x8b") else raw
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                reader = pd.read_sas(handle, format="xport", encoding="utf-8", iterator=True)
-            # pandas counts blank cells near the end as padding, and so can lose the last row.
-            reader.nobs = _sas_rows(handle, reader.record_start, reader.record_length)
-            header, rows = list(reader.columns), _CELLS_IN_A_BATCH // len(reader.columns)
-            columns = [header[column] for column in _kept_columns(path, header, keep)]
-            frames = (_sas_batch(reader, rows, columns) for _ in range(0, reader.nobs, rows))
-            yield from _numbered(path, frames if reader.nobs else [pd.DataFrame(columns=columns)], header)
-    except (ValueError, EOFError, TypeError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(
-            f"{path}: is not a whole SAS transport file of version 5 in UTF-8 ({error}). Copy it again, or export CSV."
-        ) from None
+    with sas_transport.opened(path) as reader:
+        header, rows = list(reader.columns), _CELLS_IN_A_BATCH // len(reader.columns)
+        columns = [header[column] for column in _kept_columns(path, header, keep)]
+        frames = (sas_transport.batch(reader, rows, columns) for _ in range(0, reader.nobs, rows))
+        yield from _numbered(path, frames if reader.nobs else [pd.DataFrame(columns=columns)], header)

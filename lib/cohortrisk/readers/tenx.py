@@ -8,10 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy.sparse import coo_array, csr_array
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers import delimited
 from cohortrisk.readers.cell_file import CellFile, compressed_rows, decoded, gene_table, open_hdf5, readable
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.variants import as_text
 
 

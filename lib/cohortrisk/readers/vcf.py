@@ -18,14 +18,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers import delimited, vcf_calls
 from cohortrisk.readers.alleles_to_copies import NO_SECOND_ALLELE, REFERENCE_ONLY, Record, encoding_of, quiet
 from cohortrisk.readers.blocks import DosageBlock, Encoding
 from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, Header
 from cohortrisk.readers.record_file import RecordFile
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.variants import (
     LARGEST_POSITION,
     QUALITY_FIELDS,

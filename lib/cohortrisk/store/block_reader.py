@@ -1,6 +1,6 @@
 """Reading planned records from a cohort's files, in blocks that fit the processor's cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
@@ -162,32 +162,3 @@ class BlockReader:
             if self.encoding.hard_calls
             else DosageBlock(dosage, denominator, self.people, heterozygous)
         )
-
-
-def records_for(records: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The records of the sorted ``rows``, which are numbered again from 0."""
-    renumbered = np.full(records["row"][-1] + 1, -1, np.int32)
-    renumbered[rows] = np.arange(len(rows), dtype=np.int32)
-    new_rows = renumbered[records["row"]]
-    chosen = records.compress(new_rows >= 0)
-    chosen["row"] = new_rows[new_rows >= 0]
-    return chosen
-
-
-def save_records(folder: Path, records: np.ndarray, starts: Sequence[int]) -> None:
-    """A file for each piece, whose rows run from its start to the next. ``load_records`` reads one."""
-    for number, (first, end) in enumerate(pairwise([*np.searchsorted(records["row"], starts), len(records)])):
-        files.save_array(folder / f"{number}.records.npy", records[first:end])
-
-
-def load_records(folder: Path, piece: int) -> np.ndarray:
-    return files.load_array(folder / f"{piece}.records.npy")
-
-
-def allowed_cuts(cohort: JoinedGenotypes, records: np.ndarray) -> np.ndarray:
-    """For each row, whether a task may start there without reading a sequential file from its start again."""
-    allowed = np.ones(records["row"][-1] + 1, bool)
-    for number, file in enumerate(cohort.files):
-        if file.sequential and len(rows := records["row"][records["file"] == number]):
-            allowed[rows[0] + 1 : rows[-1] + 1] = False
-    return allowed

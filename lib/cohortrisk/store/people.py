@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.sample_list import read_sample_list
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.text_columns import is_among
 from cohortrisk.schemas.options import SampleOptions
 

@@ -11,11 +11,11 @@ from scipy.sparse import csr_array
 from cohortrisk import files
 from cohortrisk.cells import filters
 from cohortrisk.cells.genes import match_genes, species_named, species_of_ids, species_of_symbols
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.anndata_file import AnnDataFile
 from cohortrisk.readers.cell_file import VALUES_AT_ONCE, CellFile, as_annotation, as_categories
 from cohortrisk.readers.labels import rows_among
-from cohortrisk.readers.table import NO_VALUE, column_key, listed, read_table
+from cohortrisk.readers.table import NO_VALUE, column_key, read_table
 from cohortrisk.readers.tenx import MatrixMarket, TenxHdf5, matrix_groups
 from cohortrisk.schemas.cells import Condition, ImportCells
 from cohortrisk.store.cells import CellsGroup

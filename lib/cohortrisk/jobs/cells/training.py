@@ -13,7 +13,7 @@ from scipy.sparse import vstack
 from cohortrisk import files
 from cohortrisk.cells import expression, filters
 from cohortrisk.cells.genes import is_mitochondrial
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.cells.labels import read_cell_labels
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Arrays, Part, load_arrays
@@ -26,7 +26,6 @@ from cohortrisk.jobs.training.people import TrainingPeople, labels_fingerprint
 from cohortrisk.models.cell_model import CellModel
 from cohortrisk.models.registry import load_model
 from cohortrisk.readers.cell_file import as_categories
-from cohortrisk.readers.table import listed
 from cohortrisk.schemas.cells import Scale, TrainsOnCells
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.store.cells import CellsGroup

@@ -16,13 +16,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Part
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.readers.clinical_table import ClinicalTable
 from cohortrisk.readers.labels import refuse_lost_zeros, says_simulated
-from cohortrisk.readers.table import NO_VALUE, column_key, listed
+from cohortrisk.readers.table import NO_VALUE, column_key
 from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.clinical_variables import VARIABLES
 from cohortrisk.schemas.variables import SAMPLE_ID

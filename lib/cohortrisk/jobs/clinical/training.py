@@ -8,7 +8,7 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.clinical.networks import named_under
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.planning import Upstream
@@ -20,7 +20,7 @@ from cohortrisk.models.clinical_network import ClinicalNetwork
 from cohortrisk.models.folder import TRAINED_ON
 from cohortrisk.models.registry import load_model
 from cohortrisk.models.training_overlap import was_trained_on
-from cohortrisk.readers.table import column_key, listed, read_table
+from cohortrisk.readers.table import column_key, read_table
 from cohortrisk.schemas.clinical import XGBOOST, TrainsOnClinical
 from cohortrisk.schemas.clinical_variables import FEATURES, FOLLOW_UP, VARIABLES
 from cohortrisk.schemas.options import ModelOptions

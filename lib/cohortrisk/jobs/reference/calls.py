@@ -15,14 +15,8 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.readers.blocks import Block, CallBlock
 from cohortrisk.readers.packing import pick_people
-from cohortrisk.store.block_reader import (
-    BlockReader,
-    allowed_cuts,
-    load_records,
-    records_for,
-    save_layout,
-    save_records,
-)
+from cohortrisk.store.block_reader import BlockReader, save_layout
+from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
 
 LEAST_CALLED = 0.9
 PASSES_TO_REPACK = 16

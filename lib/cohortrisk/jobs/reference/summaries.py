@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.evaluation.study import Groups
 from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.jobs.context import Record
@@ -13,7 +13,6 @@ from cohortrisk.jobs.reference.people import ReferencePeople
 from cohortrisk.jobs.scoring.joined import Scoring
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.match_log import MatchLog
-from cohortrisk.readers.table import listed
 from cohortrisk.readers.text_columns import is_among
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.evaluation.absolute_risk import risk_at_centile
 from cohortrisk.genetics.query import Matches
 from cohortrisk.genetics.score_distribution import centiles_in
@@ -17,7 +17,6 @@ from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import ModelRefusedError, column_name
 from cohortrisk.models.registry import AnyModel
-from cohortrisk.readers.table import listed
 from cohortrisk.reference.components import LEAST_PRESENT, MISSING_COLUMN, RESIDUAL_COLUMN, Components, Projection
 from cohortrisk.reference.distributions import CENTILE_RANGE, SMALLEST_GROUP
 from cohortrisk.reference.frequencies import Reference

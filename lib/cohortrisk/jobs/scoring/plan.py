@@ -17,15 +17,9 @@ from cohortrisk.jobs.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.protocol import Summed
-from cohortrisk.store.block_reader import (
-    BlockReader,
-    allowed_cuts,
-    load_records,
-    records_for,
-    save_layout,
-    save_records,
-)
+from cohortrisk.store.block_reader import BlockReader, save_layout
 from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
 
 # Parts on disk are to stay within ten times the result.
 _PARTS_TO_RESULT, _MOST_PARTS = 10, 8

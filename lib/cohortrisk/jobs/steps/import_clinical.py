@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.clinical.sources import JoinedTables
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.group_import import import_group
@@ -17,7 +17,6 @@ from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.readers.clinical_table import ClinicalTable, Layout, named_columns
 from cohortrisk.readers.mapping_draft import draft_mapping
 from cohortrisk.readers.spec_file import read_spec
-from cohortrisk.readers.table import listed
 from cohortrisk.schemas.clinical import ImportClinical
 from cohortrisk.schemas.clinical_variables import FEATURES
 from cohortrisk.schemas.mapping import ClinicalMapping

@@ -23,10 +23,11 @@ from cohortrisk.reference.frequencies import Reference, reference_folder
 from cohortrisk.schemas.genotypes import ImportGenotypes
 from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
 from cohortrisk.store import genotypes_writer as writer
-from cohortrisk.store.block_reader import BlockReader, allowed_cuts, load_records, save_layout, save_records
+from cohortrisk.store.block_reader import BlockReader, save_layout
 from cohortrisk.store.genotypes import GROUP, GenotypeStore, Manifest, segment_path
 from cohortrisk.store.groups import finish_commits
 from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.records import allowed_cuts, load_records, save_records
 from cohortrisk.store.root import check_destination, create_store, our_attributes
 from cohortrisk.store.summary import describe_genotypes, has_all_chunks
 

@@ -28,16 +28,10 @@ from cohortrisk.readers.blocks import to_copies
 from cohortrisk.readers.variants import POOLED
 from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.variables import CALL_DOSAGE, IMPUTED_MASK, SAMPLE_ID, VARIANT_VARIABLES
-from cohortrisk.store.block_reader import (
-    BlockReader,
-    allowed_cuts,
-    load_records,
-    records_for,
-    save_layout,
-    save_records,
-)
+from cohortrisk.store.block_reader import BlockReader, save_layout
 from cohortrisk.store.genotypes_writer import PEOPLE_PER_CHUNK
 from cohortrisk.store.groups import GENOTYPES, groups_in
+from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
 
 OUTPUT = "imputed.zarr"
 OUTPUTS = (OUTPUT,)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.clinical.results import Genotypes, publish_results
 from cohortrisk.jobs.clinical.training import ClinicalTraining, estimate_training
 from cohortrisk.jobs.context import Record, StepContext
@@ -14,7 +14,6 @@ from cohortrisk.jobs.steps import train_clinical_net
 from cohortrisk.jobs.training.panel import MOST_VARIANTS, TrainingPanel
 from cohortrisk.models.fusion_network import has_enough_calls
 from cohortrisk.readers.labels import refuse_lost_zeros, rows_among
-from cohortrisk.readers.table import listed
 from cohortrisk.schemas.clinical import GRAPH_FOREST, TrainFusionNet
 
 OUTPUTS, summary = train_clinical_net.OUTPUTS, train_clinical_net.summary

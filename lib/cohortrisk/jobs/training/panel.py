@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.genetics.hardy_weinberg import variant_weights
 from cohortrisk.genetics.query import UNKNOWN, Placement, Query
 from cohortrisk.jobs.context import StepContext
@@ -19,7 +19,7 @@ from cohortrisk.models.panel import Panel
 from cohortrisk.models.polygenic import PolygenicScore
 from cohortrisk.models.registry import builtin_names, load_model
 from cohortrisk.readers import delimited
-from cohortrisk.readers.table import is_text, listed
+from cohortrisk.readers.table import is_text
 from cohortrisk.readers.variants import POOLED, as_text
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.training import TrainsOnGenotypes

@@ -1,0 +1,1 @@
+"""The parts of `screen`: whom it rests on, the cuts and yields, and what is assumed."""

@@ -1,0 +1,107 @@
+"""The scores that a screen rests on: a study's cases and controls, a population cohort, or both."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.errors import InputError, listed
+from cohortrisk.evaluation.cuts import Sample
+from cohortrisk.evaluation.study import Groups
+from cohortrisk.jobs.context import Record
+from cohortrisk.jobs.labelled_scores import (
+    LabelledScores,
+    notes_on,
+    read_labels,
+    read_scores,
+    reference_groups,
+)
+from cohortrisk.readers.scores import Scores
+from cohortrisk.schemas.analysis import Screen
+
+
+@dataclass
+class ScreenedPeople:
+    """The scores of the cases, the controls or the population cohort, with their strata."""
+
+    scores: np.ndarray
+    strata: Groups | None
+
+    def only(self, people: np.ndarray) -> "ScreenedPeople":
+        return ScreenedPeople(self.scores[people], self.strata and Groups(self.strata.codes[people], self.strata.names))
+
+    def by_stratum(self, unnamed: str) -> dict[str, Sample]:
+        if self.strata is None:
+            return {}
+        names = [*enumerate(self.strata.names), (-1, unnamed)]
+        return {name: Sample.of(self.scores[self.strata.codes == code], len(self.scores)) for code, name in names}
+
+
+def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[str]:
+    first, second = (scores.facts.get(model) for scores in (study, cohort))
+    if not first or not second:
+        return ["These tables do not record their variants: check that study and cohort were scored on the same ones."]
+    if first.get("held_out") or second.get("held_out"):
+        raise InputError(
+            f"{study.path} and {cohort.path}: one holds a model's held-out scores, which may be another fit's than the "
+            "saved model's, so one cut may not fit both. Leave out --cohort, or score a study that it never saw."
+        )
+    if any(first[key] != second[key] for key in ("fingerprint", "variant_set")):
+        raise InputError(
+            f"{study.path} and {cohort.path}: were scored on different variants or weights of {model} "
+            f"({first['rows_used']:,} and {second['rows_used']:,} rows), so one cut does not fit both. "
+            "Score both on the variants that they share."
+        )
+    if first.get("rescales") and first.get("reference") != second.get("reference"):
+        raise InputError(
+            f"{study.path} and {cohort.path}: have {model} from different references, so one cut does not fit both. "
+            "Score both with the same --reference."
+        )
+    return []
+
+
+def _reference_groups(*tables: Scores) -> list[Groups | None]:
+    """The groups that a reference put each table's people in, if it did so for all tables and they are not all one."""
+    named = [scores.groups for scores in tables if scores.groups is not None]
+    if len(named) < len(tables) or pd.concat(named).nunique() < 2:
+        return [None] * len(tables)
+    return list(reference_groups(named))
+
+
+def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
+    scores = read_scores(spec, spec.scores or "", [spec.model] if spec.model else [])
+    if len(scores.models) > 1:
+        raise InputError(f"{scores.path}: has the models {listed(scores.models)}. Choose one with --model.")
+    [(model, values)] = scores.models.items()
+    labels = read_labels(spec) if spec.labels else None
+    joined = LabelledScores(scores, labels) if labels else None
+    everyone = ScreenedPeople(values, joined.groups(spec.by) if joined and spec.by else _reference_groups(scores)[0])
+    facts = {
+        "model": model,
+        "simulated": scores.simulated or bool(labels and labels.simulated),
+        "scored_with": scores.facts,
+    }
+    facts["only_simulated"] = scores.only_simulated
+    if not (labels and joined and spec.label):
+        auc = spec.auc or scores.facts.get(model, {}).get("published_auc")
+        if auc is None:
+            raise InputError(
+                f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
+            )
+        return {"cohort": everyone}, facts | {"route": "assumed AUC", "auc": auc, "notes": []}
+    is_case, is_control, left_out = joined.classes(spec)
+    if not spec.cohort:
+        people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}
+        return people, facts | {"route": "study", "auc": None, "notes": notes_on(left_out)}
+    # --keep picks the study's people; withdrawals apply to both.
+    cohort = read_scores(spec.model_copy(update={"keep": None}), spec.cohort, [model])
+    notes = notes_on(left_out) + _require_same_variants(model, scores, cohort)
+    if spec.by:
+        strata: Groups | None = LabelledScores(cohort, labels).groups(spec.by)
+    else:
+        everyone.strata, strata = _reference_groups(scores, cohort)
+    people = {"cases": everyone.only(is_case), "cohort": ScreenedPeople(cohort.models[model], strata)}
+    return people, facts | {"route": "study and cohort", "auc": None, "notes": notes} | {
+        "simulated": facts["simulated"] or cohort.simulated,
+        "only_simulated": scores.only_simulated and cohort.only_simulated,
+    }
