@@ -61,6 +61,8 @@ def cells_at(texts: pd.Series, rows: np.ndarray) -> Any:
     first = int(rows.min(initial=max(last, 0), where=rows >= 0))
     # Arrow joins all of a column's chunks before it takes from them, so it is shown only the stretch that is needed.
     stretch = texts.array[first : last + 1]
-    if len(stretch) == len(rows) and (np.diff(rows) == 1).all():
-        return stretch
-    return stretch.take(np.maximum(rows - first, -1), allow_fill=True)
+    if not len(rows) or rows[0] < 0 or (rows[1:] <= rows[:-1]).any():
+        return stretch.take(np.maximum(rows - first, -1), allow_fill=True)
+    wanted = np.zeros(len(stretch), bool)
+    wanted[rows - first] = True
+    return stretch if wanted.all() else stretch[wanted]

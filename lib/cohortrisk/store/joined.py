@@ -82,7 +82,7 @@ class JoinedGenotypes:
 
         A record has the fields ``row``, ``file``, ``chrom``, ``record``, ``alt_index`` and ``swapped``.
         """
-        every = pd.concat(tables, ignore_index=True)
+        every = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
         file = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
         if len(tables) == 1 or not _share_a_site(tables):
             return every, _records(
