@@ -136,7 +136,8 @@ def time_doors(folder: Path, people: int, words: list[str], repeats: int) -> Non
                 continue
             # A report is drawn by one process, and takes no cluster.
             doors = len(DOORS) - (work.command == "report")
-            timings = in_turn(commands[:doors], outs[:doors], repeats)
+            # The last door goes first, so that the untimed run has the workers import what they need.
+            timings = in_turn(commands[:doors][::-1], outs[:doors][::-1], repeats)[::-1]
             for other in outs[1:doors]:
                 require_same(outs[0], other)
             others = [f"{timing.seconds:.2f} s" for timing in timings[1:]]

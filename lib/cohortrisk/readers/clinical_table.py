@@ -119,7 +119,7 @@ class ClinicalTable:
             done += len(table.frame)
             yield pd.DataFrame(columns, copy=False).set_axis(table.frame.index)
         if not done:
-            raise InputError(f"{self.path}: has a header but no rows. Save or copy it again.")
+            table.require_rows()
         for column, strays in self._strays.items():
             if strays > max(MOST_STRAYS * self._values[column], 1):
                 raise InputError(
@@ -130,9 +130,7 @@ class ClinicalTable:
     def _ids(self, table: Table, layout: Layout, done: int) -> pd.Series:
         if layout.id_column is None:
             return f"{self.mapping.number_rows}" + pd.Series(np.arange(len(table.frame)) + done + 1).astype("str")
-        ids = table.text(layout.id_column)
-        table.refuse(ids == "", lambda _: "has no sample id. Fill it in, or remove the row.")
-        return ids
+        return table.sample_ids(layout.id_column)
 
     def _numbers(self, table: Table, given: Column) -> np.ndarray:
         if not given.missing:

@@ -80,9 +80,7 @@ def _ids(table: Table, options: HlaFileOptions) -> pd.Series:
     if options.number_rows:
         return as_text(np.arange(1, len(table.frame) + 1).astype(str))
     remedy = "Name the column of ids sample_id, or pass --id-column or --number-rows"
-    ids = table.text(table.require(*([options.id_column] if options.id_column else _ID_COLUMNS), remedy=remedy))
-    table.refuse(ids == "", lambda _: "has no sample id. Fill it in, or remove the row.")
-    return ids
+    return table.sample_ids(table.require(*([options.id_column] if options.id_column else _ID_COLUMNS), remedy=remedy))
 
 
 def _add_long(table: Table, cells: Cells, alleles: list[str]) -> None:
@@ -127,8 +125,7 @@ def _add_dosages(table: Table, cells: Cells, first_row: int) -> None:
 
 def _read_table(path: Path, options: HlaFileOptions) -> tuple[Cells, bool]:
     table = read_table(path, expect=[*_HEADER_WORDS, *filter(None, [options.id_column])])
-    if table.frame.empty:
-        raise InputError(f"{path}: has a header but no rows. Save or copy it again.")
+    table.require_rows()
     # Both columns of a gene may have the same name.
     again = table.frame.columns.duplicated()
     table.frame.columns = pd.Index(
@@ -183,8 +180,7 @@ def read_haplotypes(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
     column = next((name for name in table.frame if re.search(r"freq|(^|_)fq$", column_key(name))), "frequency")
     frequencies = table.numbers(table.require(column))
     table.refuse(~(frequencies > 0), lambda _: f"{column} is not above zero. Correct it, or remove the row.")
-    if not len(frequencies):
-        raise InputError(f"{path}: has a header but no rows. Save or copy it again.")
+    table.require_rows()
     for name in table.frame:
         if found := re.fullmatch(_GENE, column_key(name)):
             cells = Cells(as_text(table.frame.index.astype(str)), table.error)

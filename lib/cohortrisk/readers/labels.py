@@ -78,10 +78,8 @@ class PeopleTable:
             path,
             table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column"),
         )
-        self.ids = ids = table.text(self.id_column)
-        if ids.empty:
-            raise InputError(f"{path}: has a header but no rows. Save or copy it again.")
-        table.refuse(ids == "", lambda _: "has no sample id. Fill it in, or remove the row.")
+        table.require_rows()
+        self.ids = ids = table.sample_ids(self.id_column)
         # Hashes settle the usual case in a tenth of the time; they ignore letter case, so a clash is checked.
         if len(distinct(text_codes(ids))) < len(ids):
             table.refuse(

@@ -52,9 +52,8 @@ class ScoringFile:
         )
         pairs = (re.match(r'"?#\s*([^=#]+?)\s*=\s*(.*?)[",;\s]*$', line) for line in self.table.preamble)
         self.metadata = {_METADATA_NAMES.get(key := column_key(pair[1]), key): pair[2] for pair in pairs if pair}
+        self.table.require_rows()
         self.rows = len(self.table.frame)
-        if not self.rows:
-            raise InputError(f"{path}: has a header but no rows. Copy or download it again.")
         declared = self.metadata.get("variants_number", "")
         self.notes = []
         if declared.isdecimal() and int(declared) != self.rows:

@@ -76,6 +76,15 @@ class Table:
         if len(rows):
             raise self.error(int(rows[0]), problem(int(rows[0])))
 
+    def require_rows(self) -> None:
+        if not len(self.frame):
+            raise InputError(f"{self.path}: has a header but no rows. Save or copy it again.")
+
+    def sample_ids(self, column: str) -> pd.Series:
+        ids = self.text(column)
+        self.refuse(byte_lengths(ids) == 0, lambda _: "has no sample id. Fill it in, or remove the row.")
+        return ids
+
     @cached_property
     def _blank(self) -> pd.Series:
         return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")

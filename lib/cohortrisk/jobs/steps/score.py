@@ -25,8 +25,8 @@ OUTPUTS = (
     *(f"{name}.{kind}" for name in ("scores", "match_log", "input_log") for kind in ("parquet", "tsv")),
     "reference",
 )
-# Measured: a model's row as text, as a query and as terms, with the cohort's variant beside it.
-_DRIVER_BYTES_PER_ROW = 700
+# Measured: a model's row as text and as terms, and a cohort's variant, which all models share.
+_DRIVER_BYTES_PER_ROW, _DRIVER_BYTES_PER_VARIANT = 250, 450
 
 
 def estimate(spec: Score, upstream: Upstream) -> Estimate:
@@ -63,7 +63,11 @@ def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None =
         + terms * TERM.itemsize // pieces
         + (3 + min(pieces, 16)) * block_sums
         + shape.bytes_of(128) // shape.blocks,
-        driver_memory=BASE_MEMORY + sum(model_rows) * _DRIVER_BYTES_PER_ROW + 9 * block_sums + 100 * shape.people,
+        driver_memory=BASE_MEMORY
+        + sum(model_rows) * _DRIVER_BYTES_PER_ROW
+        + rows * _DRIVER_BYTES_PER_VARIANT
+        + 9 * block_sums
+        + 100 * shape.people,
     )
 
 
