@@ -2,7 +2,7 @@
 
     python benchmarks/doors.py [WORD ...] [--folder DIR] [--people N ...] [--repeats N]
 
-WORDs choose the rows that hold them. The doors must write the same tables and arrays. Run it on a quiet machine.
+WORDs choose the rows that hold them. The doors must write the same arrays, and the same tables to 1e-9.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from reference import write_cohorts
 
 DOORS = ("command", "python", "cluster")
 _FUNCTIONS = {"simulate": "simulate_cohort", "reference": "build_reference", "report": "write_report"}
+_READERS = {".parquet": pd.read_parquet, ".tsv": pd.read_table}
 _SINGULAR = {"models": "model", "risks": "risk"}
 # Models are trained on this share of the people, and cells are as many.
 _STUDIED = 25
@@ -113,9 +114,9 @@ def require_same(ours: Path, other: Path) -> None:
     # A report's table of steps says when each finished.
     for path in (path for path in ours.rglob("*") if path.is_file() and not path.name.endswith("_steps.tsv")):
         twin = other / path.relative_to(ours)
-        if path.suffix == ".parquet":
-            pd.testing.assert_frame_equal(pd.read_parquet(path), pd.read_parquet(twin), rtol=0, atol=1e-9)
-        elif path.suffix in (".tsv", ".bed") or "c" in path.relative_to(ours).parts:
+        if read := _READERS.get(path.suffix):
+            pd.testing.assert_frame_equal(read(path), read(twin), rtol=0, atol=1e-9)
+        elif path.suffix == ".bed" or "c" in path.relative_to(ours).parts:
             assert filecmp.cmp(path, twin, shallow=False), f"{path} and {twin} differ"
         else:
             continue

@@ -5,6 +5,8 @@ import time
 import traceback
 from contextlib import ExitStack, suppress
 
+import threadpoolctl
+
 from cohortrisk import files
 from cohortrisk.cluster.compute import Compute
 from cohortrisk.errors import CohortriskError, InputError
@@ -98,7 +100,9 @@ def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
         status.state = "running"
         progress.report()
         compute.check([run.job, *paths_for_workers(job, detached="key" in status.owner)], progress)
-        records = _run_steps(job, compute, progress)
+        # Sums over several threads differ in their last bits, and a model must not depend on the machine's cores.
+        with threadpoolctl.threadpool_limits(1):
+            records = _run_steps(job, compute, progress)
     except BaseException as error:
         _record_failure(progress, error)
         raise

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import threadpoolctl
 
 from cohortrisk import files
 from cohortrisk.genetics.alleles import VariantIndex
@@ -126,9 +125,7 @@ def find_components(
         variants = _thinned(counted, index.sites[counted.common], spec.max_r2, context)
     if len(variants) < FEWEST_VARIANTS:
         return None, {"variants": len(variants)}
-    # Between passes the matrices are small, and threads that wait for each other cost far more than they save.
-    with threadpoolctl.threadpool_limits(1):
-        loadings, eigenvalues, total = _decomposed(counted.calls, variants, spec.components, spec.seed, context)
+    loadings, eigenvalues, total = _decomposed(counted.calls, variants, spec.components, spec.seed, context)
     shrinkage, clear = projection_shrinkage(eigenvalues, total, len(variants), people)
     used = min(clear, max(_USUAL_USED, groups - 1)) if spec.used_components is None else spec.used_components
     rows = counted.common[variants["number"]]
