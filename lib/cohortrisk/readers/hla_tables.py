@@ -132,7 +132,7 @@ def _read_table(path: Path, options: HlaFileOptions) -> tuple[Cells, bool]:
         [f"{name}_2" if twice else name for name, twice in zip(table.frame, again, strict=True)]
     )
     keys = {column: column_key(column) for column in table.frame}
-    simulated = says_simulated(table.text(table.find("simulated"))[:1])
+    simulated = says_simulated(table.text(table.find("simulated")), path)
     one_person = table.find("chromosome") and table.find("q1") and not table.find(*_ID_COLUMNS)
     cells = Cells(as_text([_named_after(path)] * len(table.frame)) if one_person else _ids(table, options), table.error)
     if alleles := [column for column, key in keys.items() if re.fullmatch(r"alleles?_?[12]?", key)]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from cohortrisk.errors import InputError
 from cohortrisk.readers.hla_names import ABSENT, GENES, UNTYPED, AlleleError, parse_call
+from cohortrisk.readers.labels import joined_simulated
 
 MOST_CALLS = 1 << 16
 
@@ -116,4 +117,5 @@ def join_types(typed: dict[Path, HlaTypes]) -> HlaTypes:
                 pairs[:, rows] = np.where(old.any(axis=0), old, new)
         if pairs.any():
             loci[gene] = Locus.of(list(calls), pairs)
-    return HlaTypes(pd.Series(everyone, dtype="str"), loci, any(each.simulated for each in typed.values()))
+    simulated = joined_simulated([(path, each.ids, each.simulated) for path, each in typed.items()])
+    return HlaTypes(pd.Series(everyone, dtype="str"), loci, simulated)

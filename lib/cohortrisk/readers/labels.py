@@ -39,8 +39,25 @@ def rows_among(known: pd.Series, ids: pd.Series) -> np.ndarray:
     return pc.index_in(pa.array(ids), value_set=pa.array(known)).fill_null(-1).to_numpy().astype(np.int64)
 
 
-def says_simulated(values: Iterable[object]) -> bool:
-    return any(str(value).lower() in _CASE_WORDS for value in values)
+def all_simulated(marks: Iterable[bool], source: object) -> bool:
+    """A cohort is simulated or real as a whole: reports protect real people's small counts, and not the others'."""
+    kinds = set(marks)
+    if len(kinds) > 1:
+        raise InputError(f"{source}: some people are marked as simulated and some are not. Keep the two apart.")
+    return True in kinds
+
+
+def says_simulated(column: pd.Series, source: object) -> bool:
+    return all_simulated((canonical_value(str(value)) in _CASE_WORDS for value in column.unique()), source)
+
+
+def joined_simulated(sources: Sequence[tuple[Path, pd.Series, bool]]) -> bool:
+    """For sources joined by id, each as its path, ids and mark. An unmarked one may say more of marked people."""
+    marked = [ids for _, ids, simulated in sources if simulated]
+    if not marked:
+        return False
+    marks = [simulated or bool(is_among(ids, pd.concat(marked)).all()) for _, ids, simulated in sources]
+    return all_simulated(marks, listed([str(path) for path, _, _ in sources]))
 
 
 def refuse_lost_zeros(ids: pd.Series, source: Path, others: pd.Series, other_source: Path) -> None:
@@ -89,7 +106,7 @@ class PeopleTable:
     @property
     def simulated(self) -> bool:
         column = self.table.find("simulated")
-        return column is not None and says_simulated(self.table.frame[column][:1])
+        return column is not None and says_simulated(self.table.frame[column], self.path)
 
     def rows_of(self, ids: pd.Series, source: Path) -> np.ndarray:
         """This table's row for each id of ``source``, or -1."""

@@ -8,6 +8,7 @@ import pandas as pd
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Encoding
+from cohortrisk.readers.labels import joined_simulated
 from cohortrisk.readers.text_codes import BLANK, text_codes
 from cohortrisk.readers.variants import NO_SITE, POOLED, distinct
 from cohortrisk.schemas.options import Build, ReadOptions
@@ -26,7 +27,9 @@ class JoinedGenotypes:
         self.headers = [file.header() for file in self.files]
         self.notes = list(dict.fromkeys(note for header in self.headers for note in header.notes))
         self.encoding = Encoding.covering(header.encoding for header in self.headers)
-        self.simulated = any(header.simulated for header in self.headers)
+        self.simulated = joined_simulated(
+            [(file.path, each.samples, each.simulated) for file, each in zip(self.files, self.headers, strict=True)]
+        )
         self.build = self._build()
         self.haploid_copies, *others = {file.haploid_copies() for file in self.files}
         if others:

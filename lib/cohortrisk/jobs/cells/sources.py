@@ -14,7 +14,7 @@ from cohortrisk.cells.genes import match_genes, species_named, species_of_ids, s
 from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.anndata_file import AnnDataFile
 from cohortrisk.readers.cell_file import VALUES_AT_ONCE, CellFile, as_annotation, as_categories
-from cohortrisk.readers.labels import rows_among
+from cohortrisk.readers.labels import all_simulated, rows_among, says_simulated
 from cohortrisk.readers.table import NO_VALUE, column_key, read_table
 from cohortrisk.readers.tenx import MatrixMarket, TenxHdf5, matrix_groups
 from cohortrisk.schemas.cells import Condition, ImportCells
@@ -101,6 +101,11 @@ def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, tables))))
 
 
+def _is_simulated(file: CellFile, annotations: pd.DataFrame) -> bool:
+    column = filters.find_column(annotations.columns, "simulated")
+    return file.simulated or (column is not None and says_simulated(annotations[column], file.path))
+
+
 class CellSources:
     """``columns`` has, for each file, where the ``genes`` that all files share lie in it."""
 
@@ -109,8 +114,8 @@ class CellSources:
         self.files = [open_cells(files.locate(name), spec.matrix) for name in dict.fromkeys(spec.sources)]
         self.stores = [file.group for file in self.files if isinstance(file, StoredCells)]
         self.notes = [note for file in self.files for note in file.notes]
-        self.simulated = any(file.simulated for file in self.files)
         ids, tables = zip(*(file.cells() for file in self.files), strict=True)
+        self.simulated = all_simulated(map(_is_simulated, self.files, tables), listed(spec.sources))
         genes = [file.genes() for file in self.files]
         for file, names, table in zip(self.files, ids, genes, strict=True):
             if (len(names), len(table)) != file.shape or 0 in file.shape:
@@ -191,7 +196,6 @@ class CellSources:
             self.notes.append(f"{repeats:,} cells repeat another's name, and have #2, #3 and so on after it.")
         self.annotations = _stacked(tables)
         if marked := filters.find_column(self.annotations.columns, "simulated"):
-            self.simulated |= bool(filters.meeting(self.annotations, [f"{marked}=true|1"], "", strict=False).any())
             del self.annotations[marked]
         if clash := filters.find_column(self.annotations.columns, "sample_id"):
             self.annotations = self.annotations.rename(columns={clash: "obs_sample_id"})

@@ -21,7 +21,7 @@ from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Part
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.readers.clinical_table import ClinicalTable
-from cohortrisk.readers.labels import refuse_lost_zeros, says_simulated
+from cohortrisk.readers.labels import joined_simulated, refuse_lost_zeros, says_simulated
 from cohortrisk.readers.table import NO_VALUE, column_key
 from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.clinical_variables import VARIABLES
@@ -76,7 +76,7 @@ class _Converted:
                 f"{self.ids[repeats[0]]!r}. Keep one row for each person: their baseline visit."
             )
         mark = self.names.pop(_SIMULATED, None)
-        self.simulated = mark is not None and says_simulated(self.read([mark])[mark].unique())
+        self.simulated = mark is not None and says_simulated(self.read([mark])[mark], source)
 
     def read(self, names: Sequence[str]) -> pd.DataFrame:
         with self._part.open("rb") as handle:
@@ -97,7 +97,7 @@ class JoinedTables:
         self.ids = as_text(ids)
         self._people = np.split(codes, np.cumsum([len(source.ids) for source in self._sources])[:-1])
         self._check_spelling(np.bincount(codes) == 1)
-        self.simulated = any(source.simulated for source in self._sources)
+        self.simulated = joined_simulated([(each.source, each.ids, each.simulated) for each in self._sources])
         self.notes = [
             f"{source.source.name}: {count:,} {what} were taken as missing."
             for source in self._sources
