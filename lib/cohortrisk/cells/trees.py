@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
 from cohortrisk.cells.forest import LEAF, WHOLE, Forest, joined
+from cohortrisk.readers.packing import popcount
 
 _ONE = np.uint64(1)
 # Nodes of these sizes are worth columns of their own.
@@ -36,11 +36,6 @@ class TreeCells(NamedTuple):
     indptr: np.ndarray
 
 
-@intrinsic
-def _count_bits(_context: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 @njit(cache=True, nogil=True, inline="always")
 def _lowest_bit(word: Any) -> Any:
     return word & ~(word - _ONE)
@@ -59,7 +54,7 @@ def _columns(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, cells: n
         starts[gene] = total
         for each in range(words):
             ranks[gene, each] = total - starts[gene]
-            total += _count_bits(bits[gene, each])
+            total += np.uint64(popcount(bits[gene, each]))
     values, ends = np.empty(np.int64(total), np.float32), starts.copy()
     for cell in cells:
         for place in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
@@ -99,7 +94,7 @@ def _cells_in(words: np.ndarray, masks: np.ndarray, size: int) -> np.ndarray:
     cells, count = np.empty(size, np.int64), 0
     for place, left in enumerate(masks):
         while left:
-            cells[count] = 64 * np.int64(words[place]) + np.int64(_count_bits(_lowest_bit(left) - _ONE))
+            cells[count] = 64 * np.int64(words[place]) + popcount(_lowest_bit(left) - _ONE)
             count, left = count + 1, left & (left - _ONE)
     return cells
 
@@ -145,7 +140,7 @@ def _best_split(columns: Any, cases: np.ndarray, node: Any, rules: Any, room: An
             left = expressed & masks[hits[hit]]
             while left:
                 bit = _lowest_bit(left)
-                value = values[start + _count_bits(expressed & (bit - _ONE))]
+                value = values[start + np.uint64(popcount(expressed & (bit - _ONE)))]
                 seen[count], seen_case[count] = value, (cases[word] & bit) != 0
                 low, high, count, left = min(low, value), max(high, value), count + _ONE, left ^ bit
         if np.int64(count) < size:
@@ -176,7 +171,7 @@ def _divide(columns: Any, gene: int, cut: float, words: np.ndarray, masks: np.nd
         left = expressed & mask
         while left:
             bit = _lowest_bit(left)
-            higher |= bit * np.uint64(values[start + _count_bits(expressed & (bit - _ONE))] > cut)
+            higher |= bit * np.uint64(values[start + np.uint64(popcount(expressed & (bit - _ONE)))] > cut)
             left ^= bit
         words[middle], masks[middle], moved_words[moved], moved_masks[moved] = word, mask ^ higher, word, higher
         middle, moved = middle + (mask != higher), moved + (higher != 0)
