@@ -6,19 +6,21 @@ from typing import Any
 
 from cohortrisk import files
 from cohortrisk.jobs.context import Record, StepContext
+from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.steps import Simulate
+from cohortrisk.simulate.study import Simulation
 from cohortrisk.version import __version__
 
 
 def run_simulation(
     spec: Simulate,
     context: StepContext,
-    simulate: Callable[[Any, Path], Record],
+    simulate: Callable[[Any, Path], Simulation],
     outputs: Sequence[str],
     *,
     also_reads: Sequence[str | None] = (),
 ) -> Record:
-    """``simulate`` writes ``outputs``, among them ``labels.tsv``, and gives the facts of the simulation."""
+    """``simulate`` writes those ``outputs`` that are not its tables."""
     contents = [
         files.content_fingerprint(files.locate(name)) for name in also_reads if name and files.locate(name).is_file()
     ]
@@ -26,7 +28,10 @@ def run_simulation(
     if record := context.reuse_or_begin(fingerprint, outputs):
         return record
     context.stage("simulating")
-    return context.publish(simulate(spec, context.staging) | {"simulated": True})
+    tables, facts = simulate(spec, context.staging)
+    for name, table in tables.items():
+        write_tables(context.staging / name, [marked(table, simulated=True)], ["tsv"])
+    return context.publish(facts | {"simulated": True})
 
 
 def study_summary(spec: Simulate, record: Record) -> str:

@@ -1,7 +1,5 @@
 """PLINK 1 .bed files."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
@@ -17,7 +15,7 @@ MAGIC = b"\x6c\x1b\x01"
 _ROWS_CHECKED_FOR_PADDING = 256
 
 
-def _row_bytes(people: int) -> int:
+def row_bytes(people: int) -> int:
     return -(-people // 4)
 
 
@@ -38,11 +36,11 @@ class BedFile(PlinkFile):
         return self.header_with(Encoding())
 
     def approximate_rows(self, header: Header) -> int:
-        return self.stored_bytes() // _row_bytes(len(header.samples))
+        return self.stored_bytes() // row_bytes(len(header.samples))
 
     def _record_count(self) -> int:
         people = len(self.people)
-        count, left_over = divmod(self.path.stat().st_size - len(MAGIC), _row_bytes(people))
+        count, left_over = divmod(self.path.stat().st_size - len(MAGIC), row_bytes(people))
         if left_over or not count or self._padding_holds_calls(count, people):
             raise InputError(
                 f"{self.path}: does not hold whole variants for the {people:,} people of {self.sample_path.name}. "
@@ -55,7 +53,7 @@ class BedFile(PlinkFile):
         if people % 4 == 0:
             return False
         rows = np.arange(min(count, _ROWS_CHECKED_FOR_PADDING))
-        padding = files.read_rows(self.path, rows, _row_bytes(people), len(MAGIC))[:, -1] >> 2 * (people % 4)
+        padding = files.read_rows(self.path, rows, row_bytes(people), len(MAGIC))[:, -1] >> 2 * (people % 4)
         return bool((padding != padding[0]).any())
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
@@ -66,16 +64,6 @@ class BedFile(PlinkFile):
         return table
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
-        rows = files.read_rows(self.path, records["record"], _row_bytes(people), len(MAGIC))
+        rows = files.read_rows(self.path, records["record"], row_bytes(people), len(MAGIC))
         block = CallBlock(pack_bed_rows(rows, people), np.arange(len(records)), people)
         return self.with_haploid_copies(block, records)
-
-
-def write_bed(path: Path, calls: np.ndarray) -> None:
-    """Write ALT copies of shape (variants, people), 3 where missing."""
-    with files.atomic(path) as handle:
-        handle.write(MAGIC)
-        for row in calls:
-            codes = np.zeros(4 * _row_bytes(len(row)), np.uint8)
-            codes[: len(row)] = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)[row]
-            handle.write((codes[::4] | codes[1::4] << 2 | codes[2::4] << 4 | codes[3::4] << 6).tobytes())

@@ -3,8 +3,6 @@
 A cell draws its molecules from its donor's and its state's shares of the genes. No gene name is a real one.
 """
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,9 @@ import pandas as pd
 from numba import njit
 from scipy.sparse import csr_array
 
-from cohortrisk import files
 from cohortrisk.schemas.cells import SimulateCells
+from cohortrisk.simulate.h5ad import write_h5ad
+from cohortrisk.simulate.study import Simulation
 
 _STATES, _STATE_EFFECT, _VARYING_SHARE = 4, 0.7, 0.1
 _GENE_SPREAD, _DEPTH_SPREAD = 1.5, 0.3
@@ -95,63 +94,9 @@ class SimulatedCells:
                 yield csr_array(arrays, shape=(len(arrays[2]) - 1, self.spec.genes))
 
 
-def _write_h5ad(path: Path, made: SimulatedCells) -> int:
-    """A block at a time, which anndata's own writer cannot do. Gives the number of values."""
-    import h5py
-
-    def element(node: Any, kind: str, version: str = "0.2.0", **more: Any) -> Any:
-        node.attrs.update({"encoding-type": kind, "encoding-version": version, **more})
-        return node
-
-    def array(group: Any, name: str, values: Any) -> None:
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            inner = element(group.create_group(name), "categorical", ordered=False)
-            array(inner, "codes", values.cat.codes)
-            array(inner, "categories", values.cat.categories)
-        elif values.dtype.kind in "if":
-            element(group.create_dataset(name, data=values.to_numpy()), "array")
-        else:
-            element(group.create_dataset(name, data=values.to_numpy(object), dtype=h5py.string_dtype()), "string-array")
-
-    with h5py.File(path, "w", locking=False) as root:
-        element(root, "anndata", "0.1.0")
-        for name, table in (("obs", made.cells), ("var", made.genes)):
-            group = element(root.create_group(name), "dataframe", _index="_index")
-            group.attrs["column-order"] = list(table.columns[1:])
-            for number, (column, values) in enumerate(table.items()):
-                array(group, column if number else "_index", values)
-        facts = element(root.create_group("uns"), "dict", "0.1.0")
-        element(facts.create_dataset("simulated", data=True), "numeric-scalar")
-        element(facts.create_dataset("organism", data="simulated"), "string")
-        matrix = element(root.create_group("X"), "csr_matrix", "0.1.0", shape=(len(made.cells), len(made.genes)))
-        for name, dtype in (("data", np.float32), ("indices", np.int32)):
-            matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(1 << 16,))
-        starts = [np.zeros(1, np.int64)]
-        for block in made.blocks():
-            first = int(starts[-1][-1])
-            for name in ("data", "indices"):
-                matrix[name].resize((first + block.nnz,))
-                matrix[name][first:] = getattr(block, name)
-            starts.append(first + block.indptr[1:].astype(np.int64))
-        matrix["indptr"] = np.concatenate(starts)
-    return int(starts[-1][-1])
-
-
-def simulate_cells(spec: SimulateCells, folder: Path) -> dict[str, Any]:
+def simulate_cells(spec: SimulateCells, folder: Path) -> Simulation:
     made = SimulatedCells(spec)
-    files.make_folder(folder)
-    if files.is_local(folder):
-        values = _write_h5ad(folder / "cells.h5ad", made)
-    else:
-        # HDF5 seeks as it writes, which an object store cannot.
-        with (
-            tempfile.TemporaryDirectory(prefix="cohortrisk-") as temporary,
-            files.atomic(folder / "cells.h5ad") as copy,
-        ):
-            values = _write_h5ad(Path(temporary, "cells.h5ad"), made)
-            with Path(temporary, "cells.h5ad").open("rb") as written:
-                shutil.copyfileobj(written, copy)
-    for name, table in (("labels.tsv", made.cells), ("planted.tsv", made.genes[made.genes["effect"] != 0])):
-        files.write_text(folder / name, table.assign(simulated=True).to_csv(sep="\t", index=False))
+    values = write_h5ad(folder / "cells.h5ad", made.cells, made.genes, made.blocks())
     cases = int((made.cells["disease"] == "case").sum())
-    return {"people": spec.samples, "cases": cases, "share_not_zero": values / (spec.samples * spec.genes)}
+    facts = {"people": spec.samples, "cases": cases, "share_not_zero": values / (spec.samples * spec.genes)}
+    return Simulation({"labels": made.cells, "planted": made.genes[made.genes["effect"] != 0]}, facts)

@@ -12,12 +12,11 @@ import pandas as pd
 from scipy import optimize, special
 
 from cohortrisk import files
-from cohortrisk.readers.bed import write_bed
-from cohortrisk.readers.genotype_file import SIMULATED_MARK
 from cohortrisk.readers.packing import MISSING_CALL
 from cohortrisk.schemas.clinical import SimulateClinical
 from cohortrisk.schemas.clinical_variables import FEATURES
-from cohortrisk.simulate.genotypes import write_plain_table
+from cohortrisk.simulate.plink_files import write_plink_files
+from cohortrisk.simulate.study import Simulation, simulated_ids
 
 HORIZON, STUDY_YEARS, LOST_IN_A_YEAR = 5, 12, 0.02
 _FIXED_SEED, _PEOPLE_TO_SET_THE_RISK = 2, 200_000
@@ -110,15 +109,12 @@ def _draw_genotypes(spec: SimulateClinical, random: np.random.Generator) -> tupl
 def _write_genotypes(folder: Path, calls: np.ndarray, ids: pd.Series) -> None:
     numbers = np.arange(len(calls))
     names = [f"simsnp{number + 1}" for number in numbers]
-    places = {"chrom": 1 + numbers * 22 // len(calls), "id": names, "cm": 0, "position": 1_000_000 + 5_000 * numbers}
-    write_bed(folder / "genotypes.bed", calls)
-    write_plain_table(folder / "genotypes.bim", pd.DataFrame(places | {"alt": "G", "ref": "A"}), header=False)
-    people = {"family": SIMULATED_MARK, "id": ids[: calls.shape[1]], "father": 0, "mother": 0, "sex": 0, "case": -9}
-    write_plain_table(folder / "genotypes.fam", pd.DataFrame(people), header=False)
+    places = {"chrom": 1 + numbers * 22 // len(calls), "id": names, "position": 1_000_000 + 5_000 * numbers}
+    write_plink_files(folder, calls, pd.DataFrame(places | {"alt": "G", "ref": "A"}), ids[: calls.shape[1]])
     files.write_text(folder / "panel.txt", "\n".join([*names, ""]))
 
 
-def simulate_clinical(spec: SimulateClinical, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+def simulate_clinical(spec: SimulateClinical, folder: Path) -> Simulation:
     """Write the genotypes and ``panel.txt``, and give the clinical table and the labels.
 
     ``case`` is onset within five years, known for everyone; ``diabetes`` and ``follow_up_years`` are what a study sees.
@@ -133,14 +129,15 @@ def simulate_clinical(spec: SimulateClinical, folder: Path) -> tuple[pd.DataFram
     for name in columns.keys() - {"sex", "age"}:
         blanks = np.random.default_rng([spec.seed, list(FEATURES).index(name)]).random(spec.samples) < spec.missing
         columns[name][blanks] = np.nan
-    ids = f"sim{spec.seed}-" + pd.Series(np.arange(1, spec.samples + 1)).astype("str")
+    ids = simulated_ids(spec.seed, spec.samples)
     _write_genotypes(folder, calls, ids)
     outcomes = {
         "case": (onset <= HORIZON).astype(int),
         "diabetes": (onset <= last_visit).astype(int),
         "follow_up_years": np.ceil(1000 * np.minimum(onset, last_visit)) / 1000,
-        "simulated": True,
     }
     truth = np.full(spec.samples, spec.risk) if spec.shuffle_labels else _risk(log_hazard).round(9)
     table = pd.DataFrame({"sample_id": ids, **{name: columns[name] for name in FEATURES}, **outcomes})
-    return table, pd.DataFrame({"sample_id": ids, "true_risk": truth, **outcomes})
+    labels = pd.DataFrame({"sample_id": ids, "true_risk": truth, **outcomes})
+    sizes = {"people": spec.samples, "genotyped": spec.people_with_genotypes, "variants": spec.snps}
+    return Simulation({"clinical": table, "labels": labels}, sizes | {"cases": int(labels["case"].sum())})

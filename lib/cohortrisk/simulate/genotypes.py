@@ -3,21 +3,19 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize
 
-from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.evaluation.logistic import expit
 from cohortrisk.genetics.hardy_weinberg import genotype_frequencies
 from cohortrisk.models.haplotype_score import HaplotypeScore
-from cohortrisk.readers.bed import write_bed
-from cohortrisk.readers.genotype_file import SIMULATED_MARK
 from cohortrisk.readers.packing import MISSING_CALL
 from cohortrisk.schemas.genotypes import SimulateGenotypes
-from cohortrisk.simulate.study import draw_study, population_auc, simulated_ids, study_labels
+from cohortrisk.simulate.plink_files import write_plink_files
+from cohortrisk.simulate.study import Simulation, draw_study, population_auc, simulated_ids, study_labels
 
 MODEL = "t1d-grs2"
 _STEEPEST_SLOPE = 50
@@ -34,14 +32,14 @@ class DiseaseModel:
     slope: float
 
     def risk(self, scores: np.ndarray) -> np.ndarray:
-        return special.expit(self.intercept + self.slope * scores)
+        return expit(self.intercept + self.slope * scores)
 
     @staticmethod
     def with_auc(scores: np.ndarray, mass: np.ndarray, risk: float, auc: float) -> "DiseaseModel":
         """The logistic model that gives this mean risk, and this AUC for the score itself."""
 
         def at(slope: float) -> DiseaseModel:
-            intercept = optimize.brentq(lambda start: mass @ special.expit(start + slope * scores) - risk, -5e3, 5e3)
+            intercept = optimize.brentq(lambda start: mass @ expit(start + slope * scores) - risk, -5e3, 5e3)
             return DiseaseModel(intercept, slope)
 
         def auc_of(slope: float) -> float:
@@ -89,26 +87,20 @@ class _BeyondTheScore:
             return disease
         copies, scores = _draw_people(self.model, np.random.default_rng(0), _PEOPLE_TO_CALIBRATE)
         log_odds = disease.slope * scores + self.log_odds(copies)
-        intercept = optimize.brentq(lambda start: special.expit(start + log_odds).mean() - self.spec.risk, -5e3, 5e3)
+        intercept = optimize.brentq(lambda start: expit(start + log_odds).mean() - self.spec.risk, -5e3, 5e3)
         return DiseaseModel(intercept, disease.slope)
 
 
 def _add_labels(labels: pd.DataFrame, spec: SimulateGenotypes, random: np.random.Generator) -> None:
     is_case, scores = labels["case"] == 1, labels["true_score"]
     # As in the SNP network's external cohort, four cases in five have GADA, and more of those with high scores.
-    gada = random.random(len(labels)) < special.expit(1.5 + 0.4 * (scores - scores[is_case].mean()))
+    gada = random.random(len(labels)) < expit(1.5 + 0.4 * (scores - scores[is_case].mean()))
     labels["gada"] = gada.astype("Int8").where(is_case)
     if spec.type_2:
         labels["diagnosis"] = np.select([is_case, (~is_case).cumsum() <= spec.type_2], ["type 1", "type 2"], "none")
 
 
-def write_plain_table(path: Path, table: pd.DataFrame, *, header: bool) -> None:
-    with files.atomic(path) as handle:
-        table.to_csv(handle, sep="\t", header=header, index=False, lineterminator="\n")
-
-
-def simulate_genotypes(spec: SimulateGenotypes, folder: Path) -> dict[str, Any]:
-    """Write ``genotypes.bed``, ``.bim`` and ``.fam`` and ``labels.tsv``, and give the facts of the simulation."""
+def simulate_genotypes(spec: SimulateGenotypes, folder: Path) -> Simulation:
     model, random = HaplotypeScore(MODEL), np.random.default_rng(spec.seed)
     beyond = _BeyondTheScore(model, spec)
     disease = beyond.keeping_the_risk(DiseaseModel.with_auc(*model.distribution(), spec.risk, spec.auc))
@@ -117,11 +109,11 @@ def simulate_genotypes(spec: SimulateGenotypes, folder: Path) -> dict[str, Any]:
         return disease.intercept + disease.slope * scores + beyond.log_odds(copies)
 
     calls, scores, is_case = draw_study(
-        partial(_draw_people, model, random), lambda *people: special.expit(log_odds(*people)), spec, random
+        partial(_draw_people, model, random), lambda *people: expit(log_odds(*people)), spec, random
     )
     ids = simulated_ids(spec.seed, spec.samples)
     labels = study_labels(ids, is_case, scores).assign(true_log_odds=log_odds(calls, scores).round(9))
-    variants = model.variants.assign(position=model.variants[f"position_{spec.build.lower()}"], genetic_distance=0)
+    variants = model.variants.assign(position=model.variants[f"position_{spec.build.lower()}"])
     for row, counts_ref in zip(calls, variants["effect_allele"] == variants["ref"], strict=True):
         row[:] = 2 - row if counts_ref else row
         row[random.random(len(row), np.float32) < spec.missing] = MISSING_CALL
@@ -130,16 +122,8 @@ def simulate_genotypes(spec: SimulateGenotypes, folder: Path) -> dict[str, Any]:
     calls[np.ix_(chosen[::-1][: spec.gappy_snps], gappy)] = MISSING_CALL
     order = np.lexsort((variants["position"], variants["chrom"].astype(int)))
     order = order[~np.isin(order, chosen[: spec.absent_snps])]
-    write_bed(folder / "genotypes.bed", calls[order])
-    bim = variants.iloc[order][["chrom", "id", "genetic_distance", "position", "alt", "ref"]]
-    write_plain_table(folder / "genotypes.bim", bim, header=False)
-    fam = pd.DataFrame({"family": SIMULATED_MARK, "id": ids, "father": 0, "mother": 0, "sex": 0, "case": is_case + 1})
-    write_plain_table(folder / "genotypes.fam", fam, header=False)
+    write_plink_files(folder, calls[order], variants.iloc[order], ids, is_case)
     _add_labels(labels, spec, random)
-    write_plain_table(folder / "labels.tsv", labels, header=True)
-    return {
-        "people": spec.samples,
-        "cases": int(is_case.sum()),
-        "variants": len(order),
-        "disease_model": {"score": MODEL, "auc": spec.auc, "risk": spec.risk, **vars(disease)},
-    }
+    sizes = {"people": spec.samples, "cases": int(is_case.sum()), "variants": len(order)}
+    described = {"score": MODEL, "auc": spec.auc, "risk": spec.risk, **vars(disease)}
+    return Simulation({"labels": labels}, sizes | {"disease_model": described})

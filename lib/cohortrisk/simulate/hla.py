@@ -1,7 +1,6 @@
 """Made-up HLA types: two haplotypes a person, and a disease with allele effects and a term for DR3 with DQ8."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from cohortrisk.evaluation.logistic import expit
 from cohortrisk.hla.alleles import DP, DR_DQ, agree, known_haplotypes
 from cohortrisk.readers.hla_tables import read_haplotypes
 from cohortrisk.schemas.hla import LOCI, SimulateHla
-from cohortrisk.simulate.genotypes import write_plain_table
-from cohortrisk.simulate.study import draw_study, population_auc, simulated_ids, study_labels
+from cohortrisk.simulate.study import Simulation, draw_study, population_auc, simulated_ids, study_labels
 
 # Log-odds for each copy. They are made up, with the signs of the associations in Zhao et al. 2017.
 ALLELE_EFFECTS = {
@@ -78,8 +76,7 @@ def _haplotype_tables(spec: SimulateHla) -> list[tuple[pd.DataFrame, np.ndarray]
     return [(table, frequencies)]
 
 
-def simulate_hla(spec: SimulateHla, folder: Path) -> dict[str, Any]:
-    """Write ``hla.tsv`` and ``labels.tsv``, and give the facts of the simulation."""
+def simulate_hla(spec: SimulateHla) -> Simulation:
     population, random = _Population(_haplotype_tables(spec), spec), np.random.default_rng(spec.seed)
     # The same people for every seed, so that cohorts of different seeds share one disease.
     scores, counts = np.unique(
@@ -92,15 +89,11 @@ def simulate_hla(spec: SimulateHla, folder: Path) -> dict[str, Any]:
         lambda people: population.draw(random, people), lambda _, scores: expit(intercept + scores), spec, random
     )
     ids = simulated_ids(spec.seed, spec.samples)
-    write_plain_table(
-        folder / "hla.tsv",
-        pd.DataFrame({"sample_id": ids, **population.columns(drawn), "simulated": True}),
-        header=True,
-    )
+    types = pd.DataFrame({"sample_id": ids, **population.columns(drawn)})
     labels, centre = study_labels(ids, is_case, scores), scores[is_case].mean() if is_case.any() else 0
     for name, (base, slope) in _AUTOANTIBODIES.items():
         positive = random.random(len(ids)) < expit(base + slope * (scores - centre))
         labels[name] = pd.Series(positive, dtype="Int8").where(is_case)
-    write_plain_table(folder / "labels.tsv", labels, header=True)
     disease = {"auc": auc, "risk": spec.risk, "intercept": intercept, "dr3_dq8": spec.dr3_dq8}
-    return {"people": spec.samples, "cases": int(is_case.sum()), "disease_model": disease}
+    facts = {"people": spec.samples, "cases": int(is_case.sum()), "disease_model": disease}
+    return Simulation({"hla": types, "labels": labels}, facts)

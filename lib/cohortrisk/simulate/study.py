@@ -1,6 +1,7 @@
 """Drawing a population, or a case-control study from one, whatever its people are made of."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,13 @@ from cohortrisk.schemas.genotypes import SimulateStudy
 _BATCH = 50_000
 # Makes this many people: an array with a column for each, and their true scores.
 Draw = Callable[[int], tuple[np.ndarray, np.ndarray]]
+
+
+class Simulation(NamedTuple):
+    """The tables to be written, by name, and the facts for the run's record."""
+
+    tables: dict[str, pd.DataFrame]
+    facts: dict[str, Any]
 
 
 def draw_study(
@@ -47,6 +55,4 @@ def simulated_ids(seed: int, people: int) -> pd.Series:
 
 
 def study_labels(ids: pd.Series, is_case: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"sample_id": ids, "case": is_case.astype(int), "true_score": scores.round(9), "simulated": True}
-    )
+    return pd.DataFrame({"sample_id": ids, "case": is_case.astype(int), "true_score": scores.round(9)})

@@ -1,13 +1,10 @@
 """The ``simulate clinical`` step."""
 
-from pathlib import Path
-
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.jobs.simulation import run_simulation, study_summary
 from cohortrisk.readers.blocks import Encoding
-from cohortrisk.report.export import write_tables
 from cohortrisk.schemas.clinical import SimulateClinical
 from cohortrisk.simulate.clinical import simulate_clinical
 
@@ -24,16 +21,8 @@ def estimate(spec: SimulateClinical, upstream: Upstream) -> Estimate:
     )
 
 
-def _simulate(spec: SimulateClinical, folder: Path) -> Record:
-    table, labels = simulate_clinical(spec, folder)
-    write_tables(folder / "clinical", [table], ["tsv"])
-    write_tables(folder / "labels", [labels], ["tsv"])
-    sizes = {"people": spec.samples, "genotyped": spec.people_with_genotypes, "variants": spec.snps}
-    return sizes | {"cases": int(labels["case"].sum())}
-
-
 def run(spec: SimulateClinical, context: StepContext) -> Record:
-    return run_simulation(spec, context, _simulate, OUTPUTS)
+    return run_simulation(spec, context, simulate_clinical, OUTPUTS)
 
 
 summary = study_summary
