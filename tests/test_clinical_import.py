@@ -63,6 +63,11 @@ def test_every_format_gives_the_same_store(tmp_path, name):
     check_people(cohortrisk.open_cohort(tmp_path / "store"))
 
 
+def test_a_markdown_fence_is_not_a_person(imported):
+    check_people(imported(f"```csv\n{PEOPLE.to_csv(index=False)}```\n"))
+    check_people(imported(f"```\n{PEOPLE.assign(simulated=True).to_csv(index=False)}```"))
+
+
 def test_batches_and_chunks_change_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(table_reader, "_CELLS_IN_A_BATCH", 7)
     monkeypatch.setattr(clinical_sources, "_CELLS_AT_ONCE", 8)

@@ -19,6 +19,8 @@ from cohortrisk.readers.text_columns import any_holds
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
 _CELLS_IN_A_BATCH, _MOST_LINES_IN_A_ROW = 1 << 21, 200
+# Comments, and the fence that closes a table copied from Markdown.
+_NOT_ROWS = ("#", "```")
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 
 
@@ -117,7 +119,7 @@ def _records(path: Path, delimiter: str, skip: int, width: int) -> Iterator[tupl
     rest, number = islice(lines(path), skip, None), skip + 1
     ahead: deque[str] = deque()
     while line := ahead.popleft() if ahead else next(rest, ""):
-        cells, length = [] if line.startswith("#") else split(line, delimiter), 1
+        cells, length = [] if line.startswith(_NOT_ROWS) else split(line, delimiter), 1
         if cells and _ends_in_a_quoted_cell(line, delimiter):
             ahead.extend(islice(rest, _MOST_LINES_IN_A_ROW - len(ahead)))
             cells, length = _record_over_lines([line, *ahead], delimiter, width) or (cells, 1)
