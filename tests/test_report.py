@@ -95,6 +95,14 @@ def test_small_counts_are_hidden_and_every_rate_comes_from_rounded_counts(run, t
     close(found, found.round())
 
 
+def test_a_title_gives_the_prevalence_only_if_all_models_share_it(run, tmp_path):
+    assert "Precision and recall, at the sample's prevalence" in html.unescape((run / "report/report.html").read_text())
+    labels = "--labels", run.parent / "labels.csv", "--label", "case"
+    cli("evaluate", run.parent / "scores.csv", *labels, "--prevalence", 0.02, "--out", tmp_path / "stated")
+    page = cohortrisk.write_report(tmp_path / "stated").read_text()
+    assert "Precision and recall, at a prevalence of 2" in page and "Decision curve, at a prevalence of 2" in page
+
+
 def test_a_hidden_count_cannot_be_had_from_the_other_parts():
     disclosure = Disclosure(5)
     for small in range(5):

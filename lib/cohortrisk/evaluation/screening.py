@@ -144,9 +144,15 @@ def tallied_yield(
     return _summarised(values, without_interval=auc is not None)
 
 
+def first_test_counts(row: dict[str, Any]) -> tuple[float, float]:
+    """The people flagged and the cases found by the genetic test, whether or not a second test follows."""
+    flagged, found = (row.get(f"first_stage_{name}", row[name]) for name in ("positives", "cases_detected"))
+    return flagged, found
+
+
 def check_consistent(row: dict[str, Any]) -> None:
     """A study and a cohort are separate samples, and can imply more cases found than people flagged."""
-    found, flagged = (row.get(f"first_stage_{name}", row[name]) for name in ("cases_detected", "positives"))
+    flagged, found = first_test_counts(row)
     if found > flagged * (1 + 1e-9) or row["cases"] - found > (row["population"] - flagged) * (1 + 1e-9) + 1e-6:
         where = f" in {row['stratum']!r}" if row.get("stratum") else ""
         raise InputError(

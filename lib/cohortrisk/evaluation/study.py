@@ -71,10 +71,13 @@ def density_counts(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return -np.diff([len(ordered), *count_above(ordered, edges[1:-1]), 0])
 
 
+def _class_sizes(is_case: np.ndarray) -> dict[str, Any]:
+    return {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
+
+
 def _auc(study: Study, scores: np.ndarray, people: np.ndarray) -> dict[str, Any]:
     is_case = study.is_case[people]
-    counts = {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
-    return auc_with_interval(scores[people], is_case, study.clusters_of(people)) | counts
+    return auc_with_interval(scores[people], is_case, study.clusters_of(people)) | _class_sizes(is_case)
 
 
 def _subgroups(study: Study, by: Groups, scores: np.ndarray, usable: np.ndarray) -> list[dict[str, Any]]:
@@ -93,7 +96,7 @@ def _subgroups(study: Study, by: Groups, scores: np.ndarray, usable: np.ndarray)
 def _adjusted(study: Study, covariates: np.ndarray, scores: np.ndarray, usable: np.ndarray) -> dict[str, Any]:
     people = usable & ~np.isnan(covariates).any(axis=1)
     is_case, clusters, own = study.is_case[people], study.clusters_of(people), scores[people]
-    counts = {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
+    counts = _class_sizes(is_case)
     if not min(counts.values()):
         return counts
     others = covariates[people].T
@@ -224,9 +227,7 @@ def compare_models(study: Study, models: dict[str, np.ndarray]) -> dict[str, lis
                 test = compare_placements(
                     placed(name, people), placed(other, people), is_case, study.clusters_of(people)
                 )
-                comparisons[name].append(
-                    {"against": other, "cases": int(is_case.sum()), "controls": int((~is_case).sum()), **test}
-                )
+                comparisons[name].append({"against": other, **_class_sizes(is_case), **test})
         if number and len(names) > MOST_MODELS_IN_ALL_PAIRS:
             cached.pop(name, None)
     return comparisons

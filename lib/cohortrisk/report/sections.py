@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.evaluation.rates import ratio, threshold_metrics
+from cohortrisk.evaluation.screening import first_test_counts
 from cohortrisk.report import figures, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.schemas.analysis import Screen
@@ -71,7 +72,7 @@ def screening_section(suffix: str, record: Record, disclosure: Disclosure) -> Se
     if "curve" in record:
 
         def shares(row: Record) -> tuple[float, float]:
-            flagged, found = (row.get(f"first_stage_{key}", row[key]) for key in ("positives", "cases_detected"))
+            flagged, found = first_test_counts(row)
             return flagged / row["population"], found / row["cases"]
 
         points = [disclosure.tallied(spec, first["risk"], tallies, auc, draws=0) for tallies in record["curve"]]
@@ -136,10 +137,7 @@ def accuracy_section(suffix: str, record: Record, disclosure: Disclosure) -> Sec
             panels[f"in {group.split(',')[0]}" if within else "by group"].append(table)
         for panel, tables in panels.items():
             section.add_figure(f"Scores of {model} {panel}", tables, figures.densities)
-    curves, at = (
-        [_curve_table(*pair) for pair in drawn.items()],
-        f"at a prevalence of {wording.percent(best['prevalence'])}",
-    )
+    curves, at = [_curve_table(*pair) for pair in drawn.items()], wording.at_prevalence(results)
     scaled = {model: result for model, result in drawn.items() if "bands" in result}
     section.add_figure("ROC", curves, figures.roc)
     section.add_figure(f"Precision and recall, {at}", curves, figures.precision_recall)

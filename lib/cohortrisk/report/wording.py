@@ -134,6 +134,13 @@ def _threshold_rows(name: str, table: Result) -> Rows:
     ]
 
 
+def at_prevalence(results: dict[str, Result]) -> str:
+    """Unless it is stated it has no one figure: each model's is that of the people whom it scored."""
+    first = next(iter(results.values()))
+    stated = first["prevalence_is"] == "stated"
+    return f"at a prevalence of {percent(first['prevalence'])}" if stated else "at the sample's prevalence"
+
+
 def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] = count) -> dict[str, Rows]:
     """Tables by title; some may have no rows. ``people`` writes a count of people."""
 
@@ -146,12 +153,6 @@ def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] =
     def every(key: str) -> list[tuple[str, Result]]:
         return [(name, row) for name, rows in each(key) for row in rows]
 
-    first = next(iter(results.values()))
-    prevalence = (
-        f"a prevalence of {percent(first['prevalence'])}"
-        if first["prevalence_is"] == "stated"
-        else "the sample's prevalence"
-    )
     return {
         "Discrimination": [
             {
@@ -173,7 +174,7 @@ def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] =
             }
             for name, row in every("comparisons")
         ],
-        f"Thresholds, with PPV, NPV and F at {prevalence}": [
+        f"Thresholds, with PPV, NPV and F {at_prevalence(results)}": [
             row for pair in each("thresholds") for row in _threshold_rows(*pair)
         ],
         "Subgroups": [
