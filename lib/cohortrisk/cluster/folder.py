@@ -4,8 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.schemas.profile import Profile
 
 if TYPE_CHECKING:
     from distributed import Security
@@ -47,6 +50,9 @@ class ClusterFolder:
             **{f"tls_{role}_cert": str(self.certificate) for role in roles},
             **{f"tls_{role}_key": str(self.key) for role in roles},
         )
+
+    def read_profile(self) -> Profile:
+        return TypeAdapter[Profile](Profile).validate_python(files.read_json(self.profile))
 
     def read_record(self) -> dict[str, Any]:
         """Empty unless the cluster has been started and not stopped."""

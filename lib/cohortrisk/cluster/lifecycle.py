@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 
 from distributed.comm import get_address_host
 from distributed.utils import get_ip
-from pydantic import TypeAdapter
 
 from cohortrisk import files, locks
 from cohortrisk.cluster import kubernetes, slurm
@@ -142,10 +141,7 @@ def status(path: Path) -> dict[str, Any]:
 
 def stop(path: Path) -> None:
     folder = _existing(path)
-    record, profile = (
-        folder.read_record(),
-        TypeAdapter[Profile](Profile).validate_python(files.read_json(folder.profile)),
-    )
+    record, profile = folder.read_record(), folder.read_profile()
     if isinstance(profile, KubernetesProfile):
         kubernetes.stop(profile)
     elif _is_alive(folder) and "address" not in record and "slurm_job" in record:

@@ -12,12 +12,11 @@ from typing import Any
 import dask
 import dask.system
 from distributed import LocalCluster
-from pydantic import TypeAdapter
 
 from cohortrisk import files, locks
 from cohortrisk.cluster.folder import ClusterFolder
 from cohortrisk.cluster.settings import LOOPBACK, WORKER_SETTINGS, scheduler_settings
-from cohortrisk.schemas.profile import LocalProfile, Profile, SlurmProfile
+from cohortrisk.schemas.profile import LocalProfile, SlurmProfile
 
 UNTIL_INPUT_CLOSES = "--until-input-closes"
 
@@ -79,7 +78,7 @@ async def _serve(folder: ClusterFolder, profile: LocalProfile | SlurmProfile, *,
 def own_cluster(path: Path, *, until_input_closes: bool = False) -> None:
     """Run the cluster whose folder this is until it is stopped."""
     folder = ClusterFolder(path)
-    profile: Any = TypeAdapter(Profile).validate_python(files.read_json(folder.profile))
+    profile: Any = folder.read_profile()
     with locks.holding(folder.lock), dask.config.set(WORKER_SETTINGS | scheduler_settings(dashboard=profile.dashboard)):
         asyncio.run(_serve(folder, profile, until_input_closes=until_input_closes))
 

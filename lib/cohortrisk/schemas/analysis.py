@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from cohortrisk.schemas.options import IsPath, OneOrMore, SampleOptions, Share
+from cohortrisk.schemas.options import IsPath, OneOrMore, SampleOptions, Share, comma_separated, refuse_first
 from cohortrisk.schemas.steps import Chance, Count, Step
 
 MinCount = Annotated[
@@ -50,7 +50,7 @@ class Evaluate(UsesLabels):
 
     @property
     def covariate_columns(self) -> list[str]:
-        return [name.strip() for names in self.covariates for name in names.split(",")]
+        return comma_separated(self.covariates)
 
 
 class Screen(UsesLabels):
@@ -114,9 +114,7 @@ class Screen(UsesLabels):
             "a second test needs --second-sensitivity and --second-specificity": len(second) == 1
             or (self.second_cost is not None and not second),
         }
-        for problem, found in problems.items():
-            if found:
-                raise ValueError(problem)
+        refuse_first(problems)
         return self
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cohortrisk.schemas.options import IsPath, OneOrMore, Spec
+from cohortrisk.schemas.options import IsPath, OneOrMore, Spec, refuse_first
 from cohortrisk.schemas.steps import Count, Import, Simulate
 from cohortrisk.schemas.training import Folds, Train
 
@@ -97,9 +97,7 @@ class SimulateCells(Simulate):
             "each donor needs a cell; raise --samples, which counts cells": self.samples < self.donors,
             "at most a fifth of --genes can be --planted": self.planted > self.genes // 5,
         }
-        for problem, found in problems.items():
-            if found:
-                raise ValueError(problem)
+        refuse_first(problems)
         return self
 
 

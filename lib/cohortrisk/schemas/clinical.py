@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from cohortrisk.schemas.analysis import UsesLabels
-from cohortrisk.schemas.options import IsModel, IsPath, OneOrMore, Share, Spec
+from cohortrisk.schemas.options import IsModel, IsPath, OneOrMore, Share, Spec, comma_separated
 from cohortrisk.schemas.steps import Count, Import, Simulate
 from cohortrisk.schemas.training import Train, TrainsOnGenotypes, UsesTorch
 
@@ -112,7 +112,7 @@ class TrainsOnClinical(DefinesOutcome, UsesTorch, Train):
         always, optional = self.baselines()
         groups = {"baselines": optional, "imbalance": list(IMBALANCE), "all": [*optional, *IMBALANCE]}
         known = {name: [name] for name in (*always, *optional, *IMBALANCE)} | groups
-        asked = [name.strip() for names in self.compare for name in names.split(",")]
+        asked = comma_separated(self.compare)
         if unknown := [name for name in asked if name not in known]:
             raise ValueError(f"cannot compare with {unknown[0]!r} here; name one of {', '.join(known)}")
         chosen = {method for name in asked for method in known[name]} - {self.imbalance}

@@ -31,6 +31,17 @@ class _OneOrMore(BeforeValidator):
 OneOrMore = _OneOrMore(_as_list)
 
 
+def comma_separated(values: list[str]) -> list[str]:
+    return [name.strip() for names in values for name in names.split(",")]
+
+
+def refuse_first(problems: dict[str, Any]) -> None:
+    """Each message is paired with whether it applies."""
+    for problem, found in problems.items():
+        if found:
+            raise ValueError(problem)
+
+
 class Spec(BaseModel):
     # Defaults are validated, so that a specification has the same fingerprint after it has been saved and read back.
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True, allow_inf_nan=False)
