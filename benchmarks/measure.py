@@ -15,6 +15,8 @@ from pathlib import Path
 
 COHORTRISK = str(Path(sys.executable).parent / "cohortrisk")
 CORES = len(os.sched_getaffinity(0))
+# pip compiles a package as it installs it. An editable one would be compiled at every run.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 Command = Sequence[object]
 
