@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cohortrisk import files
 from cohortrisk.cluster.compute import Compute, thread_count
@@ -26,6 +27,7 @@ _MOST_THREADS = 4
 
 Listener = Callable[[RunStatus], None]
 Record = dict[str, Any]
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -157,6 +159,17 @@ class StepContext:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def one_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """The same items, each made in another thread while the one before is used, if two threads are allowed."""
+        if thread_count(self.compute) == 1:
+            yield from items
+            return
+        with self.threads() as pool:
+            coming = pool.submit(list, islice(items, 1))
+            while made := coming.result():
+                coming = pool.submit(list, islice(items, 1))
+                yield made.pop()
 
     def record(self, facts: Record) -> Record:
         """The step's ``run.json``, but for the list of its outputs."""

@@ -73,7 +73,7 @@ def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None =
 
 def _write_scores(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:
     metadata = {"simulated": scoring.simulated, "only_simulated": scoring.only_simulated, "models": scoring.described()}
-    write_tables(context.staging / "scores", scoring.tables(), formats, metadata)
+    write_tables(context.staging / "scores", context.one_ahead(scoring.tables()), formats, metadata)
     if scoring.sums:
         scoring.sums.save_frequencies(context.staging / "reference")
     for each in scoring.blocks:
