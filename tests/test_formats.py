@@ -187,6 +187,8 @@ def test_files_that_disagree_on_a_call_leave_it_missing(tmp_path, cohort):
         "Sample ID\np1\np2\n",
         "0 p1\n0 p2\n",
         "#FID\tIID\n0\tp1\n0\tp2\n",
+        "```text\n0 p1\n0 p2\n```\n",
+        "```\nsample_id\np1\np2\n```\n",
         '\ufeffSample ID;why\r\n"p1";x\r\np2;y\r\n',
     ],
 )

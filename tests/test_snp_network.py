@@ -16,7 +16,9 @@ from sklearn.model_selection import cross_val_score
 import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.genetics.missing_draws import Frequencies
+from cohortrisk.jobs.training.panel import load_panel
 from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.snp_network import TrainSnpNet
 from cohortrisk.training import loop
 from cohortrisk.training.snp_grid import grid
@@ -120,6 +122,12 @@ def test_scoring_equals_a_slow_twin_of_the_formula(small, panel, tmp_path):
         cohortrisk.score(people.vcf(tmp_path / "p.vcf"), tmp_path / "net")["net_raw_probability"],
         1 / (1 + np.exp(-np.array(expected))),
     )
+
+
+def test_markdown_fences_are_not_variants_of_a_listed_panel(tmp_path):
+    (tmp_path / "panel.txt").write_text("```text\nrs1\nrs2\n```\n")
+    panel, _ = load_panel(str(tmp_path / "panel.txt"), ModelOptions())
+    assert list(panel.query.ids) == ["rs1", "rs2"]
 
 
 def test_missing_calls_cannot_give_the_label_away(tmp_path):

@@ -19,8 +19,8 @@ from cohortrisk.readers.text_columns import any_holds
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
 _CELLS_IN_A_BATCH, _MOST_LINES_IN_A_ROW = 1 << 21, 200
-# Comments, and the fence that closes a table copied from Markdown.
-_NOT_ROWS = ("#", "```")
+# It opens and closes text that was copied from Markdown.
+_FENCE = "```"
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 
 
@@ -53,6 +53,11 @@ def lines(path: Path) -> Iterator[str]:
             if len(line) == LONGEST_LINE:
                 raise InputError(f"{path}, line {number}: is over {LONGEST_LINE:,} characters long. Is it a table?")
             yield line
+
+
+def list_entries(path: Path) -> Iterator[str]:
+    """The lines of a list that has no header, less white space and any fences around them."""
+    return (line.strip() for line in lines(path) if not line.startswith(_FENCE))
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -119,7 +124,7 @@ def _records(path: Path, delimiter: str, skip: int, width: int) -> Iterator[tupl
     rest, number = islice(lines(path), skip, None), skip + 1
     ahead: deque[str] = deque()
     while line := ahead.popleft() if ahead else next(rest, ""):
-        cells, length = [] if line.startswith(_NOT_ROWS) else split(line, delimiter), 1
+        cells, length = [] if line.startswith(("#", _FENCE)) else split(line, delimiter), 1
         if cells and _ends_in_a_quoted_cell(line, delimiter):
             ahead.extend(islice(rest, _MOST_LINES_IN_A_ROW - len(ahead)))
             cells, length = _record_over_lines([line, *ahead], delimiter, width) or (cells, 1)

@@ -24,7 +24,7 @@ def read_sample_list(path: Path) -> pd.Series:
             column_key(cell) for separator in "\t,;\n " for line in head.split("\n") for cell in line.split(separator)
         }
         if not cells & set(SAMPLE_ID_COLUMNS):
-            rows = [row for line in delimited.lines(path) if (row := line.strip().rstrip(",;"))]
+            rows = [row for line in delimited.list_entries(path) if (row := line.rstrip(",;"))]
             if separated := next((row for row in rows if "," in row or ";" in row), None):
                 raise InputError(
                     f"{path}: has several cells in {separated!r} and no header. Name the id column sample_id."
