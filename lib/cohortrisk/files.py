@@ -1,11 +1,14 @@
 """Paths on a disk or an object store: atomic writes, row reads and fingerprints."""
 
+import errno
 import hashlib
 import io
 import json
 import mmap
 import os
+import re
 import shutil
+import stat
 import threading
 import uuid
 from collections.abc import Iterator
@@ -13,14 +16,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
+import deflate
 import numpy as np
 
 from cohortrisk.errors import InputError
 
-_FINGERPRINT_BYTES = 1 << 16
+_FINGERPRINT_BYTES, _CHECKSUM_BYTES = 1 << 16, 1 << 20
 _GAP_WORTH_A_REQUEST = 1 << 18
 # numpy parses a saved array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
 NUMPY_HEADER_LOCK = threading.Lock()
+# What `atomic` and Zarr call a file while they write it.
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.tmp|.+\.[0-9a-f]{32}\.partial")
+
+# Changes whenever a file does. It is empty if there is no file.
+Stamp = tuple[Any, ...]
 
 
 def locate(where: str | Path) -> Path:
@@ -36,6 +45,11 @@ def locate(where: str | Path) -> Path:
 
 def is_local(path: Path) -> bool:
     return "://" not in str(path)
+
+
+def real_path(path: Path) -> str:
+    """The one name of a file that links may give several."""
+    return os.path.realpath(path) if is_local(path) else str(path)
 
 
 def make_folder(path: Path) -> None:
@@ -54,10 +68,37 @@ def files_under(folder: Path, depth: int) -> list[Path]:
     return [path for entry in entries for path in (files_under(entry, depth - 1) if entry.is_dir() else [entry])]
 
 
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot flush a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)
+
+
+def flush(path: Path) -> None:
+    """Make a file, or a folder and all in it, survive a loss of power. An object store does so by itself."""
+    if not is_local(path):
+        return
+    if path.is_file():
+        _sync(path)
+    for folder, _, names in os.walk(path):
+        for name in (*names, "."):
+            # A task that runs twice may have renamed its draft meanwhile.
+            with suppress(FileNotFoundError):
+                _sync(Path(folder, name))
+
+
 def move(source: Path, target: Path) -> None:
-    """Rename a file or folder within one disk or bucket."""
+    """Rename a file or folder within one disk or bucket. It is flushed, since what it replaces is then gone."""
     if is_local(source):
+        flush(source)
         source.replace(target)
+        _sync(target.parent)
         return
     storage, old, new = cast(Any, source).fs, cast(Any, source).path, cast(Any, target).path
     # Objects alone: a recursive move would try to copy the folders between them too.
@@ -71,15 +112,29 @@ def remove(path: Path) -> None:
     with suppress(FileNotFoundError):
         if not is_local(path):
             cast(Any, path).fs.rm(cast(Any, path).path, recursive=True)
-        elif path.is_dir():
+        elif path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink()
 
 
+def remove_drafts(folder: Path, *, below: bool) -> None:
+    """Delete the half-written files that killed processes left in a folder that the caller owns, and ``below`` it."""
+    if not is_local(folder):
+        return
+    for place, folders, names in os.walk(folder):
+        for name in filter(_DRAFT.fullmatch, names):
+            Path(place, name).unlink(missing_ok=True)
+        if not below:
+            folders.clear()
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """A binary file that appears at ``path`` whole or not at all."""
+def atomic(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
+    """A binary file that appears at ``path`` whole or not at all.
+
+    It is flushed before it replaces another. A ``durable`` one is always flushed, and so is its name.
+    """
     if not is_local(path):
         upload = cast(Any, path).fs.open(cast(Any, path).path, "wb", autocommit=False)
         try:
@@ -95,7 +150,11 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     try:
         with draft.open("wb") as handle:
             yield handle
+        if durable or path.exists():
+            _sync(draft)
         draft.replace(path)
+        if durable:
+            _sync(path.parent)
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
@@ -108,8 +167,19 @@ def write_text(path: Path, text: str) -> None:
         handle.write(text.encode())
 
 
+def append_text(path: Path, text: str) -> None:
+    if is_local(path):
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as handle:
+            handle.write(text)
+    else:
+        # Object stores cannot append.
+        write_text(path, (path.read_text(encoding="utf-8") if path.is_file() else "") + text)
+
+
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    """Records and manifests are what commits other files, so they are flushed."""
+    with atomic(path, durable=True) as handle:
+        handle.write(f"{json.dumps(content, indent=2, allow_nan=False)}\n".encode())
 
 
 def read_json(path: Path) -> Any:
@@ -174,14 +244,50 @@ def content_fingerprint(path: Path) -> str:
         return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
+def checksum(path: Path) -> str:
+    """The length and CRC-32 of a file. It shows accidents as well as a hash does, and is as fast as reading."""
+    crc = size = 0
+    with path.open("rb") as handle:
+        while content := handle.read(_CHECKSUM_BYTES):
+            crc, size = deflate.crc32(content, crc), size + len(content)
+    return f"{size}-{crc:08x}"
+
+
 def quick_fingerprint(path: Path) -> str:
-    """A digest of the size, time of change and both ends of a file that is too large to hash."""
+    """A digest of the size, time of change and both ends of a file that is too large to read whole."""
     status = path.stat()
     with path.open("rb") as handle:
-        ends = handle.read(_FINGERPRINT_BYTES)
-        handle.seek(max(status.st_size - _FINGERPRINT_BYTES, 0), os.SEEK_SET)
-        ends += handle.read()
-    return fingerprint(status.st_size, status.st_mtime, hashlib.sha256(ends).hexdigest())
+        start = handle.read(_FINGERPRINT_BYTES)
+        handle.seek(max(status.st_size - _FINGERPRINT_BYTES, len(start)), os.SEEK_SET)
+        return fingerprint(status.st_size, status.st_mtime, deflate.crc32(start), deflate.crc32(handle.read()))
+
+
+def identify(path: Path, *, bulky: bool) -> str:
+    """What a file is known by. A pipe can be read only once, so it is never taken for the same again."""
+    if not path.is_file():
+        return uuid.uuid4().hex
+    return quick_fingerprint(path) if bulky else checksum(path)
+
+
+def stamp(path: Path) -> Stamp:
+    """Take a file's stamp without reading it.
+
+    No program can set the time of a file's last change of status, so an edit that keeps the size and the time of
+    writing shows too, and so does a file that was moved away and back.
+    """
+    try:
+        if not is_local(path):
+            facts = cast(Any, path).fs.info(cast(Any, path).path)
+            return tuple(str(facts.get(name)) for name in ("size", "ETag", "LastModified", "mtime"))
+        status = path.lstat()
+        link: Stamp = ()
+        if stat.S_ISLNK(status.st_mode):
+            link, status = (status.st_ctime_ns,), path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    if not stat.S_ISREG(status.st_mode):
+        return ("not a file",)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, *link
 
 
 def require_file(path: Path, what: str) -> None:

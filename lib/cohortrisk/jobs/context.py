@@ -1,32 +1,40 @@
 """What a running step is given: somewhere to work, a way to run parts, and a way to publish."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from cohortrisk import files
-from cohortrisk.cluster.compute import Compute, thread_count
+from cohortrisk.cluster.compute import Compute, LocalCompute, thread_count
 from cohortrisk.errors import CohortriskError, InputError
+from cohortrisk.jobs.input_state import InputState
+from cohortrisk.jobs.output_folder import OutputFolder, Record, read_record, sizes
 from cohortrisk.jobs.ownership import owning
-from cohortrisk.jobs.parts import Part, build_graph
+from cohortrisk.jobs.parts import Part, build_graph, unfinished_parts
 from cohortrisk.jobs.run_folder import RunFolder, now
+from cohortrisk.jobs.work_folder import (
+    WORK_FOLDER,
+    attempts_in,
+    check_and_record,
+    discard_attempts,
+    drop_doubtful_parts,
+)
 from cohortrisk.schemas.status import RUN_FORMAT_VERSION, RunStatus, StepStatus
-from cohortrisk.schemas.steps import Step
+from cohortrisk.schemas.steps import Import, Step
 from cohortrisk.version import __version__
 
-RECORD = "run.json"
-WORK_FOLDER = ".work"
 _STATUS_SECONDS = 0.5
+# A status lists every step, so writing it at each stage of a longer job would take time by the square of its length.
+_STEPS_REPORTED_AT_ONCE = 50
 # More would only wait for the GIL, and the driver often runs on a login node.
 _MOST_THREADS = 4
 
 Listener = Callable[[RunStatus], None]
-Record = dict[str, Any]
 Item = TypeVar("Item")
 
 
@@ -40,11 +48,19 @@ class Progress:
     step: StepStatus | None = None
     pieces: dict[str, int] = field(default_factory=dict)
     written: float = 0
+    # The running step's check of its inputs.
+    watch: Callable[[], None] = lambda: None
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.status.steps) > _STEPS_REPORTED_AT_ONCE
 
     def report(self, *, urgent: bool = True) -> None:
         if urgent or time.monotonic() - self.written > _STATUS_SECONDS:
             self.run.write_status(self.status)
             self.written = time.monotonic()
+        elif self.is_long:
+            return
         if self.listener:
             self.listener(self.status)
 
@@ -55,25 +71,11 @@ class Progress:
 
     def idle(self, *, has_workers: bool) -> None:
         self.run.cancel.check()
+        self.watch()
         before, self.status.state = self.status.state, "running" if has_workers else "waiting for workers"
         if before != self.status.state and not has_workers:
             self.run.append_log("waiting for workers")
         self.report(urgent=before != self.status.state)
-
-
-def read_record(folder: Path) -> Record | None:
-    """The ``run.json`` that commits a step's outputs, if there is one."""
-    if not (folder / RECORD).is_file():
-        return None
-    record = files.read_json(folder / RECORD)
-    if not isinstance(record, dict) or "cohortrisk_version" not in record:
-        return None
-    files.check_version(folder, "run", record.get("format_version"), RUN_FORMAT_VERSION)
-    return record
-
-
-def _sizes(folder: Path, names: Sequence[str]) -> dict[str, int | None]:
-    return {name: (folder / name).stat().st_size if (folder / name).is_file() else None for name in names}
 
 
 @dataclass
@@ -83,7 +85,11 @@ class StepContext:
     compute: Compute
     progress: Progress
     exits: ExitStack
+    inputs: InputState
     work: Path = field(init=False)
+    _owns_folder: bool = field(default=False, init=False)
+    _may_have_drafts: bool = field(default=False, init=False)
+    _already_put: list[str] = field(default_factory=list, init=False)
 
     @property
     def folder(self) -> Path:
@@ -92,8 +98,15 @@ class StepContext:
     @property
     def may_replace(self) -> bool:
         """A step's own folder inside the run follows the job. Anything else is replaced only on request."""
-        own = [self.progress.run.path / step.name for step in self.progress.status.steps]
-        return self.spec.overwrite or self.folder in own
+        if self.spec.overwrite:
+            return True
+        in_the_run = self.folder.parent == self.progress.run.path
+        return in_the_run and any(step.name == self.folder.name for step in self.progress.status.steps)
+
+    @property
+    def afresh(self) -> bool:
+        """A command with --overwrite computes again. In a job, whose finished steps must stay so, it only permits."""
+        return self.spec.overwrite and self.folder == self.progress.run.path
 
     def log(self, message: str) -> None:
         self.progress.run.append_log(f"{self.status.name}: {message}")
@@ -101,34 +114,69 @@ class StepContext:
     def stage(self, name: str, tasks: int = 0, done: int = 0) -> None:
         self.progress.run.cancel.check()
         self.status.stage, self.status.tasks, self.status.tasks_done = name, tasks, done
-        self.progress.report()
+        self.progress.report(urgent=not self.progress.is_long)
 
-    def begin(self, fingerprint: str) -> None:
-        """Take the output folder, and work in a place that only the same inputs and options will use again."""
+    def _take_folder(self) -> None:
         scratch = self.folder / WORK_FOLDER
         self.exits.enter_context(owning(scratch, self.progress.status.owner))
-        self.work = scratch / fingerprint
-        files.make_folder(self.work)
+        self._owns_folder = True
+        # A killed attempt leaves half-written files, and so may a cluster's worker whose death the run outlives.
+        self._may_have_drafts = bool(attempts_in(scratch)) or not isinstance(self.compute, LocalCompute)
 
-    def reuse_or_begin(self, fingerprint: str, outputs: Sequence[str]) -> Record | None:
-        """The record of an identical finished step; else begin, unless that would overwrite ``outputs`` unasked."""
+    def begin(self, fingerprint: str | None = None) -> None:
+        """Take the output folder, and work in a place that only the same inputs and options will use again."""
+        self.work = self.folder / WORK_FOLDER / (fingerprint or self.inputs.fingerprint())
+        self._take_folder()
+        drop_doubtful_parts(self.work, self.inputs)
+        check_and_record(self.work, self.inputs)
+        self.progress.watch = self._check_inputs_if_due
+
+    def _check_inputs_if_due(self) -> None:
+        if self._owns_folder and self.inputs.check_is_due:
+            check_and_record(self.work, self.inputs)
+
+    def finish_reading(self) -> None:
+        """Raise unless the inputs are as they were. Call it before a commit, which may then replace them."""
+        self.inputs.check()
+        self.inputs.release()
+        self.progress.watch = lambda: None
+
+    def _refuse_to_overwrite(self, fingerprint: str, outputs: Sequence[str]) -> None:
         record = read_record(self.folder)
-        same = record is not None and record["fingerprint"] == fingerprint
-        if record and same and _sizes(self.folder, list(record["outputs"])) == record["outputs"]:
-            self.status.state = "reused"
-            return record
-        present = sorted({RECORD, *outputs} & files.names_in(self.folder))
         if record and record["step"] != self.status.kind:
             raise InputError(f"{self.folder}: holds the results of a {record['step']} step. Name another folder.")
-        resuming = (self.folder / WORK_FOLDER / fingerprint / "publishing").is_file()
-        if present and not (self.spec.overwrite or resuming or (record and self.may_replace)):
+        OutputFolder(self.folder, self.inputs.paths).check_before_work(outputs)
+        if record and not self.may_replace:
+            same = record["fingerprint"] == fingerprint
             what = "has been changed since it was written" if same else "comes from other inputs, models or options"
-            raise InputError(
-                f"{self.folder}: holds {', '.join(present)}, which {what}. Pass --overwrite or another --out."
-            )
+            raise InputError(f"{self.folder}: holds a result which {what}. Pass --overwrite or another --out.")
+
+    def reuse_or_begin(self, outputs: Sequence[str], *, groups: Collection[str] | None = None) -> Record | None:
+        """Give the record of an identical finished step, or else begin, unless that would replace something unasked.
+
+        ``outputs`` names what the step may write. ``groups`` are those that it reads of a store, by default all.
+        """
+        if groups is not None:
+            self.inputs.limit_to_groups(groups)
+        record, fingerprint = read_record(self.folder), self.inputs.fingerprint()
+        same = record and record["fingerprint"] == fingerprint and not self.afresh
+        if record and same and sizes(self.folder, record["outputs"]) == record["outputs"]:
+            self.reuse()
+            return record
+        self._refuse_to_overwrite(fingerprint, outputs)
         self.begin(fingerprint)
+        # Another run may have finished there while this one waited for the folder.
+        if read_record(self.folder) != record:
+            self._refuse_to_overwrite(fingerprint, outputs)
         files.remove(self.staging)
         return None
+
+    def reuse(self) -> None:
+        """Let the finished result stand, and clear away what killed attempts left beside it."""
+        self.status.state = "reused"
+        if attempts_in(self.folder / WORK_FOLDER):
+            self._take_folder()
+            self.discard_work()
 
     @property
     def staging(self) -> Path:
@@ -137,8 +185,7 @@ class StepContext:
 
     def run_parts(self, stage: str, parts: Sequence[Part], *, holds_gil: bool = False) -> None:
         """Compute the parts that are not there yet. All parts of a stage lie in one folder."""
-        finished = files.names_in(parts[0].path.parent)
-        left = [part for part in parts if part.path.name not in finished]
+        left = unfinished_parts(parts)
         tasks = sum(len(part.pieces) for part in parts)
         self.status.parts_reused += len(parts) - len(left)
         self.log(f"{stage}: {len(left)} of {len(parts)} parts to compute")
@@ -183,24 +230,27 @@ class StepContext:
             **facts,
         }
 
+    def publish_now(self, name: str) -> None:
+        """Put one staged file in place at once, such as a log that explains why the step may yet fail."""
+        OutputFolder(self.folder, self.inputs.paths).put(self.staging, name)
+        self._already_put.append(name)
+
     def publish(self, facts: Record) -> Record:
         """Move the staged outputs into place, and then write the record that commits them."""
-        names = sorted(files.names_in(self.staging))
-        staged = [str(path.relative_to(self.staging)) for path in files.files_under(self.staging, depth=2)]
-        record = self.record(facts) | {"outputs": _sizes(self.staging, staged)}
-        earlier = {name.split("/")[0] for name in (read_record(self.folder) or {}).get("outputs", [])}
-        # An earlier output that this step has read, such as the run's saved reference, stays.
-        earlier -= {"reference"} if getattr(self.spec, "reference", None) else set()
-        files.write_text(self.work / "publishing", "")
-        for name in (RECORD, *(earlier & files.names_in(self.folder)), *names):
-            files.remove(self.folder / name)
-        for name in names:
-            files.move(self.staging / name, self.folder / name)
-        files.write_json(self.folder / RECORD, record)
+        folder = OutputFolder(self.folder, self.inputs.paths)
+        self.finish_reading()
+        if self._may_have_drafts:
+            files.remove_drafts(self.staging, below=True)
+        record = folder.commit(self.staging, self.record(facts), already_put=self._already_put)
         self.discard_work()
         return record
 
     def discard_work(self) -> None:
-        # A task that ran twice may still be writing there.
-        with suppress(OSError):
-            files.remove(self.folder / WORK_FOLDER)
+        """Delete the work of this attempt and of all earlier ones, if this step has the folder."""
+        if not self._owns_folder:
+            return
+        self._owns_folder = False
+        if self._may_have_drafts:
+            # All of a store is ours, but below any other folder there may be other runs.
+            files.remove_drafts(self.folder, below=isinstance(self.spec, Import))
+        discard_attempts(self.folder / WORK_FOLDER)

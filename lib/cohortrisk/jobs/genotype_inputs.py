@@ -29,21 +29,6 @@ from cohortrisk.schemas.scoring import ReadsGenotypes
 from cohortrisk.store.block_reader import ALL_REFERENCE
 from cohortrisk.store.groups import GENOTYPES
 from cohortrisk.store.joined import JoinedGenotypes
-from cohortrisk.version import __version__
-
-# Covered by the content of what they name, or without effect on the result.
-NOT_IN_FINGERPRINT = {
-    "out",
-    "overwrite",
-    "inputs",
-    "models",
-    "reference",
-    "keep",
-    "remove",
-    "sample",
-    "fasta",
-    "chain",
-}
 
 
 def _model_or_refusal(options: ModelOptions, name: str) -> AnyModel | str:
@@ -142,16 +127,6 @@ class GenotypeInputs:
                     f"{self.spec.fasta}: is {self._genome.build}, but the genotypes are {self.build}. Give theirs."
                 )
             self.build = self.build or self._genome.build
-
-    def fingerprint(self) -> str:
-        return files.fingerprint(
-            __version__,
-            self.cohort.fingerprint(),
-            [(model.id, model.fingerprint) for model in self.models],
-            self.reference and self.reference.card,
-            [name and files.quick_fingerprint(files.locate(name)) for name in (self.spec.fasta, self.spec.chain)],
-            self.spec.model_dump(exclude=NOT_IN_FINGERPRINT),
-        )
 
     def scan(self, context: StepContext, *, also: Sequence[Query] | None = ()) -> None:
         """Sets ``index`` and ``records``: for the variants of the models and of ``also``.

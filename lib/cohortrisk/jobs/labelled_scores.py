@@ -16,15 +16,6 @@ from cohortrisk.readers.labels import CASE, CONTROL, NEITHER, PeopleTable
 from cohortrisk.readers.scores import GROUP_COLUMN, Scores, scores_file
 from cohortrisk.schemas.analysis import Evaluate, Screen, UsesLabels
 from cohortrisk.store.people import chosen_people
-from cohortrisk.version import __version__
-
-_FILE_FIELDS = ("scores", "cohort", "labels", "keep", "remove")
-
-
-def input_fingerprint(spec: Evaluate | Screen) -> str:
-    names = [name for field in _FILE_FIELDS if (name := getattr(spec, field, None))]
-    contents = [files.quick_fingerprint(scores_file(files.locate(name))) for name in names]
-    return files.fingerprint(__version__, contents, spec.model_dump(exclude={"out", "overwrite"}))
 
 
 def label_columns(spec: Evaluate | Screen) -> list[str]:

@@ -35,16 +35,18 @@ def save_arrays(handle: IO[bytes], arrays: Arrays) -> None:
     np.savez(handle, allow_pickle=False, **arrays)
 
 
+def _discarded(path: Path) -> CohortriskError:
+    files.remove(path)
+    return CohortriskError(f"{path}: a finished part was damaged, and has been discarded. Run the job again.")
+
+
 def load_arrays(path: Path) -> Arrays:
     content = io.BytesIO(path.read_bytes())
     try:
         with files.NUMPY_HEADER_LOCK, np.load(content) as saved:
             return dict(saved)
     except (zipfile.BadZipFile, ValueError, EOFError):
-        files.remove(path)
-        raise CohortriskError(
-            f"{path}: a finished part was damaged, and has been discarded. Run the job again."
-        ) from None
+        raise _discarded(path) from None
 
 
 def save_table(handle: IO[bytes], frame: pd.DataFrame) -> None:
@@ -54,8 +56,11 @@ def save_table(handle: IO[bytes], frame: pd.DataFrame) -> None:
 
 
 def load_table(path: Path) -> pd.DataFrame:
-    with path.open("rb") as handle:
-        return pa.ipc.open_file(handle).read_all().to_pandas(use_threads=False, split_blocks=True)
+    try:
+        with path.open("rb") as handle:
+            return pa.ipc.open_file(handle).read_all().to_pandas(use_threads=False, split_blocks=True)
+    except pa.ArrowInvalid:
+        raise _discarded(path) from None
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,30 @@ def _run_piece(piece: Callable[[CancelMarker], Any], cancel: CancelMarker, versi
     return piece(cancel)
 
 
+def _seal(part: Path, content: Path) -> Path:
+    """An empty file whose name holds a part's checksum. A task that runs twice leaves a valid one either way."""
+    return part.with_name(f"{part.name}.{files.checksum(content)}.seal")
+
+
 def _save(path: Path, save: Callable[[IO[bytes], Any], None], result: Any) -> None:
     with files.atomic(path) as handle:
         save(handle, result)
+        if files.is_local(path):
+            handle.flush()
+            _seal(path, Path(handle.name)).touch()
+
+
+def unfinished_parts(parts: Sequence[Part]) -> list[Part]:
+    """Find the parts of one folder that are absent or damaged, as a loss of power may leave them.
+
+    An object store keeps checksums of its own.
+    """
+    present = files.names_in(parts[0].path.parent)
+
+    def is_whole(path: Path) -> bool:
+        return path.name in present and (not files.is_local(path) or _seal(path, path).name in present)
+
+    return [part for part in parts if not is_whole(part.path)]
 
 
 def _run_and_save(piece: Callable[[], Any], save: Callable[[Any], None]) -> None:

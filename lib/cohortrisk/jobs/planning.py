@@ -37,8 +37,9 @@ class Upstream:
 
     def will_make(self, name: str) -> tuple[AnyStep, Estimate] | None:
         path = files.locate(name)
-        for folder, (step, estimate) in self.steps.items():
-            if path == folder or folder in path.parents:
+        for folder in (path, *path.parents):
+            if folder in self.steps:
+                step, estimate = self.steps[folder]
                 outputs = getattr(step_module(step), "OUTPUTS", ())
                 if path != folder and path.relative_to(folder).parts[0] not in outputs:
                     raise InputError(

@@ -1,28 +1,22 @@
 """Making a job stand alone: absolute paths and one output folder for each step, so that any machine can run it."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
+from cohortrisk.jobs.input_files import COHORT_FIELDS, LIST_MARK, path_fields, paths_in
 from cohortrisk.jobs.store_inputs import genotype_sources
 from cohortrisk.models.catalog import fetch_scoring_file, is_catalog_id
 from cohortrisk.models.registry import builtin_names
 from cohortrisk.schemas.analysis import Report
 from cohortrisk.schemas.job import AnyStep, Job
-from cohortrisk.schemas.options import IsModel, IsPath
+from cohortrisk.schemas.steps import Import
 from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.root import is_store
 
 _REFERENCE = re.compile(r"\$\{([^}]*)\}(/.*)?")
-
-
-def _path_fields(step: AnyStep) -> Iterator[tuple[str, bool]]:
-    """The names of the fields that hold paths, and whether each holds models."""
-    for name, declared in type(step).model_fields.items():
-        if getattr(step, name) and (IsPath in declared.metadata or IsModel in declared.metadata):
-            yield name, IsModel in declared.metadata
 
 
 def _absolute(text: str, base: Path) -> str:
@@ -42,9 +36,8 @@ def _build_of(step: Any, earlier: dict[str, AnyStep]) -> str | None:
 
 def _with_downloads(step: AnyStep, earlier: dict[str, AnyStep]) -> AnyStep:
     """Catalog ids become files now, since the machines that run the job may be offline."""
-    for field, is_model in _path_fields(step):
-        value = getattr(step, field)
-        names = value if isinstance(value, list) else [value]
+    for field, is_model in path_fields(step):
+        value, names = getattr(step, field), paths_in(step, field)
         if is_model and (ids := list(filter(is_catalog_id, names))):
             build = _build_of(step, earlier)
             if build is None:
@@ -60,10 +53,34 @@ def _share_a_store(step: AnyStep, other: AnyStep) -> bool:
     return step.run == other.run == "import" and step.command() != other.command()
 
 
+def _refuse_outputs_in_stores(run: str, steps: dict[str, AnyStep]) -> None:
+    """Whatever lay in a store would be lost with the next import, and kept by a purge."""
+    stores = {files.real_path(files.locate(step.out or "")) for step in steps.values() if isinstance(step, Import)}
+    outputs = [(step.out or "", isinstance(step, Import)) for step in steps.values()]
+    # An import that is a command of its own keeps its run in its store until it ends.
+    outputs.append((run, len(steps) == 1 and outputs[0] == (run, True)))
+    checked = set()
+    for out, may_be_one in outputs:
+        path = files.locate(files.real_path(files.locate(out)))
+        for folder in path.parents if may_be_one else (path, *path.parents):
+            if folder not in checked and (str(folder) in stores or _is_readable_store(folder)):
+                raise InputError(f"{out}: lies in the store {folder}. Name a folder outside it.")
+            checked.add(folder)
+
+
+def _is_readable_store(folder: Path) -> bool:
+    try:
+        return is_store(folder)
+    except PermissionError:
+        # Keys often give access to one prefix of a bucket, and not to what lies above it.
+        return False
+
+
 def resolve_job(job: Job, base: Path) -> Job:
     """``job.out`` must be set. Relative paths are taken from ``base``."""
     run = _absolute(job.out or "", base)
     steps: dict[str, AnyStep] = {}
+    writers: dict[str, list[str]] = {}
 
     def resolve(text: str, name: str, *, is_model: bool) -> str:
         if reference := _REFERENCE.fullmatch(text):
@@ -78,27 +95,31 @@ def resolve_job(job: Job, base: Path) -> Job:
         changes: dict[str, str | list[str]] = {"out": str(files.locate(run) / name)}
         if isinstance(step, Report) and not step.sources:
             changes["sources"] = [earlier.out or "" for earlier in steps.values()]
-        for field, is_model in _path_fields(step):
-            value = getattr(step, field)
+        for field, is_model in path_fields(step):
             resolved = [
-                resolve(text, name, is_model=is_model) for text in (value if isinstance(value, list) else [value])
+                LIST_MARK + resolve(text.removeprefix(LIST_MARK), name, is_model=False)
+                if field in COHORT_FIELDS and text.startswith(LIST_MARK) and not (base / text).exists()
+                else resolve(text, name, is_model=is_model)
+                for text in paths_in(step, field)
             ]
-            changes[field] = resolved if isinstance(value, list) else resolved[0]
-        beside = (other for other, earlier in steps.items() if earlier.out == changes["out"])
+            changes[field] = resolved if isinstance(getattr(step, field), list) else resolved[0]
+        beside = writers.setdefault(str(changes["out"]), [])
         if other := next((other for other in beside if not _share_a_store(step, steps[other])), None):
             raise InputError(f"Steps {other} and {name} both write {changes['out']}. Give each its own folder.")
+        beside.append(name)
         steps[name] = _with_downloads(step.model_copy(update=changes), steps)
+    _refuse_outputs_in_stores(run, steps)
     return job.model_copy(update={"out": run, "steps": steps})
 
 
 def paths_for_workers(job: Job, *, detached: bool) -> list[Path]:
     """The inputs that exist now and that workers will read: the genotypes or, if a worker drives the job, all."""
-    values = [
-        getattr(step, name)
+    names = [
+        name
         for step in job.steps.values()
-        for name, _ in _path_fields(step)
-        if name != "out" and (detached or (name in ("inputs", "sources", "sample") and step.run != "report"))
+        for field, _ in path_fields(step)
+        if field != "out" and (detached or (field in ("inputs", "sources", "sample") and step.run != "report"))
+        for name in paths_in(step, field)
     ]
-    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
     paths = [files.locate(name) for name in dict.fromkeys(names) if name not in builtin_names()]
     return [path for path in paths if path.exists()]

@@ -11,6 +11,7 @@ from cohortrisk import files
 from cohortrisk.cluster.compute import Compute
 from cohortrisk.errors import CohortriskError, InputError
 from cohortrisk.jobs.context import Listener, Progress, Record, StepContext
+from cohortrisk.jobs.input_state import InputsChangedError, InputState
 from cohortrisk.jobs.ownership import Owner, busy, owning, task_state, this_process
 from cohortrisk.jobs.planning import step_module
 from cohortrisk.jobs.resolve import paths_for_workers
@@ -33,6 +34,7 @@ def open_run(job: Job, run: RunFolder, owner: Owner) -> RunStatus:
         "queued", [StepStatus(name, step.run, step.out or "") for name, step in job.steps.items()], owner
     )
     files.remove(run.cancel.path)
+    files.remove_drafts(run.state, below=False)
     run.write_job(job)
     run.write_status(status)
     return status
@@ -71,16 +73,32 @@ def _explain(error: BaseException) -> str:
     return str(error) if isinstance(error, CohortriskError) else f"{type(error).__name__}: {error}"
 
 
+def _run_step(context: StepContext) -> Record:
+    """Run a step on one state of its inputs."""
+    try:
+        try:
+            return step_module(context.spec).run(context.spec, context)
+        except Exception:
+            # A file that is replaced under a reader can cause any error, and then the change is what to report.
+            context.inputs.check()
+            raise
+    except InputsChangedError:
+        context.discard_work()
+        raise
+    finally:
+        context.progress.watch = lambda: None
+
+
 def _run_steps(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
     """A refused model does not stop the job, whose other models go on; it is the error at the end."""
     records, refusals = {}, list[str]()
     for (name, spec), step in zip(job.steps.items(), progress.status.steps, strict=True):
         progress.step, step.state, started = step, "running", time.monotonic()
         with ExitStack() as exits:
-            context = StepContext(spec, step, compute, progress, exits)
+            context = StepContext(spec, step, compute, progress, exits, InputState(spec))
             context.stage("starting")
             try:
-                records[name] = step_module(spec).run(spec, context)
+                records[name] = _run_step(context)
             except InputError as error:
                 raise InputError("\n".join([*refusals, f"Step {name}: " * (len(job.steps) > 1) + str(error)])) from None
         step.state, step.stage = "reused" if step.state == "reused" else "finished", ""

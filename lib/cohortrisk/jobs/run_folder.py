@@ -81,8 +81,7 @@ class RunFolder:
         return RunStatus(**{**recorded, "steps": [StepStatus(**step) for step in recorded["steps"]]})
 
     def read_log(self) -> str:
-        return self.log.read_text(encoding="utf-8") if self.log.is_file() else ""
+        return self.log.read_text(encoding="utf-8", errors="replace") if self.log.is_file() else ""
 
     def append_log(self, message: str) -> None:
-        # Object stores cannot append, and a log is a few lines for each step.
-        files.write_text(self.log, f"{self.read_log()}{now()} {message}\n")
+        files.append_text(self.log, f"{now()} {message}\n")

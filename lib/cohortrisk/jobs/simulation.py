@@ -4,28 +4,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cohortrisk import files
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.steps import Simulate
 from cohortrisk.simulate.study import Simulation
-from cohortrisk.version import __version__
 
 
 def run_simulation(
-    spec: Simulate,
-    context: StepContext,
-    simulate: Callable[[Any, Path], Simulation],
-    outputs: Sequence[str],
-    *,
-    also_reads: Sequence[str | None] = (),
+    spec: Simulate, context: StepContext, simulate: Callable[[Any, Path], Simulation], outputs: Sequence[str]
 ) -> Record:
     """``simulate`` writes those ``outputs`` that are not its tables."""
-    contents = [
-        files.content_fingerprint(files.locate(name)) for name in also_reads if name and files.locate(name).is_file()
-    ]
-    fingerprint = files.fingerprint(__version__, contents, spec.model_dump(exclude={"out", "overwrite"}))
-    if record := context.reuse_or_begin(fingerprint, outputs):
+    if record := context.reuse_or_begin(outputs):
         return record
     context.stage("simulating")
     tables, facts = simulate(spec, context.staging)

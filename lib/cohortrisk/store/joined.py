@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.labels import joined_simulated
@@ -14,14 +13,14 @@ from cohortrisk.readers.variants import NO_SITE, POOLED, distinct
 from cohortrisk.schemas.options import Build, ReadOptions
 from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.inputs import genotype_paths, open_genotypes
-from cohortrisk.store.people import chosen_people, lists_fingerprint, usable_ids
+from cohortrisk.store.people import chosen_people, usable_ids
 
 
 class JoinedGenotypes:
     """The headers of a cohort's files, checked against each other. Reads no variants."""
 
     def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
-        # A step is a ReadOptions with more fields, which tasks and the fingerprint have no use for.
+        # A step is a ReadOptions with more fields, which tasks have no use for.
         self.options = ReadOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
         self.files = [open_genotypes(path, options) for path in genotype_paths(names)]
         self.headers = [file.header() for file in self.files]
@@ -75,10 +74,6 @@ class JoinedGenotypes:
         """The store, if the cohort is all of one: its recorded counts then hold, and it can be split by people."""
         only = self.files[0]
         return only if isinstance(only, GenotypeStore) and len(self.files) == 1 and self.columns[0] is None else None
-
-    def fingerprint(self) -> str:
-        options = self.options.model_dump(exclude={"keep", "remove", "sample"})
-        return files.fingerprint([file.fingerprint() for file in self.files], options, lists_fingerprint(self.options))
 
     def join_variants(self, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray]:
         """The cohort's variant table, and the records that each of its rows is read from, in the order of the rows.

@@ -32,11 +32,6 @@ def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
     return chosen
 
 
-def lists_fingerprint(options: SampleOptions) -> list[str | None]:
-    """Of what ``keep`` and ``remove`` hold."""
-    return [files.content_fingerprint(files.locate(name)) if name else None for name in (options.keep, options.remove)]
-
-
 def usable_ids(path: Path, ids: pd.Series) -> pd.Series:
     """UK Biobank gives those who withdraw a negative id, so where all ids are whole numbers those are left out."""
     negative = ids.str.startswith("-")

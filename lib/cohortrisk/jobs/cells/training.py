@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import vstack
 
-from cohortrisk import files
 from cohortrisk.cells import expression, filters
 from cohortrisk.cells.genes import is_mitochondrial
 from cohortrisk.errors import InputError, listed
@@ -22,7 +21,7 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.shared_arrays import SharedArrays, Work, run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
-from cohortrisk.jobs.training.people import TrainingPeople, labels_fingerprint
+from cohortrisk.jobs.training.people import TrainingPeople
 from cohortrisk.models.cell_model import CellModel
 from cohortrisk.models.registry import load_model
 from cohortrisk.readers.cell_file import as_categories
@@ -31,7 +30,6 @@ from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.store.cells import CellsGroup
 from cohortrisk.training.cell_fits import SAMPLE, Fit, matrix_arrays, shared_matrix
 from cohortrisk.training.cell_validation import design_validation, p_value, permuted_labels
-from cohortrisk.version import __version__
 
 _PLOTTED_CELLS, _LABELLINGS_IN_A_TASK = 1_000, 50
 
@@ -157,12 +155,6 @@ class CellTraining:
                     f"{group.store}: {spec.group} divides the cells of one {group.donor}, who would be trained on and "
                     f"tested. Use --group {group.donor}; or, if that does not name donors, import with --donor."
                 )
-
-    def fingerprint(self) -> str:
-        compared = self.compared and self.compared.fingerprint
-        return files.fingerprint(
-            __version__, self.group.fingerprint(), labels_fingerprint(self.spec, self.labels), compared
-        )
 
     def fit(self, number: int) -> Fit:
         return Fit(number, self.spec.seed, self.spec.balance, is_final=number == self.design.final)

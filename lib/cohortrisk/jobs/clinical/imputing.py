@@ -21,8 +21,7 @@ from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.variables import SAMPLE_ID, Variable
 from cohortrisk.store.clinical import ClinicalGroup, meaning_of
 from cohortrisk.store.groups import PEOPLE_PER_CHUNK
-from cohortrisk.store.people import chosen_people, lists_fingerprint
-from cohortrisk.version import __version__
+from cohortrisk.store.people import chosen_people
 
 
 def _array_name(feature: str) -> str:
@@ -78,10 +77,7 @@ def impute_clinical(spec: Impute, context: StepContext, output_name: str) -> Rec
     group, model = find_group(spec.inputs, "clinical"), clinical_model(spec.models, spec)
     ids = group.sample_ids()
     rows = np.flatnonzero(chosen_people(ids, spec))
-    fingerprint = files.fingerprint(
-        __version__, group.fingerprint(), model and model.fingerprint, lists_fingerprint(spec)
-    )
-    if record := context.reuse_or_begin(fingerprint, [output_name]):
+    if record := context.reuse_or_begin([output_name], groups=["clinical"]):
         return record
     context.stage("fitting")
     preparation, output = model.preparation if model else _fitted(group, rows), ZarrOutput(context.work / output_name)

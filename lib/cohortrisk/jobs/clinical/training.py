@@ -1,12 +1,10 @@
 """What ``train clinical-net`` and ``train fusion-net`` do: choose features and people, run the splits, and publish."""
 
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cohortrisk import files
 from cohortrisk.clinical.networks import named_under
 from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
@@ -15,7 +13,7 @@ from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
-from cohortrisk.jobs.training.people import check_labels, labels_fingerprint
+from cohortrisk.jobs.training.people import check_labels
 from cohortrisk.models.clinical_network import ClinicalNetwork
 from cohortrisk.models.folder import TRAINED_ON
 from cohortrisk.models.registry import load_model
@@ -26,7 +24,6 @@ from cohortrisk.schemas.clinical_variables import FEATURES, FOLLOW_UP, VARIABLES
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.store.clinical import ClinicalGroup
 from cohortrisk.training.split_task import SplitTask, parts_of, run_split
-from cohortrisk.version import __version__
 
 _EXTRAS = {XGBOOST: "xgboost", "smote-nc": "imblearn"}
 _MOST_MISSING = 0.5
@@ -126,11 +123,6 @@ class ClinicalTraining:
     @property
     def simulated(self) -> bool:
         return self.group.simulated or self.labels.simulated or bool(self.start and self.start.folder.card.simulated)
-
-    def fingerprint(self, *more: Any) -> str:
-        start = self.start and [self.start.fingerprint, (self.start.folder.path / TRAINED_ON).is_file()]
-        labels = labels_fingerprint(self.spec, self.labels)
-        return files.fingerprint(__version__, self.group.fingerprint(), labels, start, *more)
 
     def choose_people(self) -> None:
         """Sets ``people``, their ``values``, and which were ``seen`` by the model to start from."""

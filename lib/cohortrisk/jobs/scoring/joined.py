@@ -12,7 +12,6 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import (
-    NOT_IN_FINGERPRINT,
     GenotypeInputs,
     describe_cohort,
     genotype_part,
@@ -33,8 +32,6 @@ from cohortrisk.reference.frequencies import Reference
 from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.scoring import Score
 from cohortrisk.store.groups import GENOTYPES, StoreGroup
-from cohortrisk.store.people import lists_fingerprint
-from cohortrisk.version import __version__
 
 REFUSED_LOG = "refused_match_log"
 
@@ -91,17 +88,6 @@ class Scoring:
                 self.refused[model.id] = f"{model.id}: {error}"
         return model.id not in self.refused
 
-    def fingerprint(self) -> str:
-        return files.fingerprint(
-            __version__,
-            self.genotypes.fingerprint() if self.genotypes else self.reference and self.reference.card,
-            {name: group.fingerprint() for name, group in self.groups.items()},
-            [(model.id, model.fingerprint) for model in self.models],
-            self.spec.model_dump(exclude=NOT_IN_FINGERPRINT),
-            lists_fingerprint(self.spec),
-            self.refused,
-        )
-
     def bind(self, context: StepContext) -> None:
         """Models that the cohort cannot be scored with join ``refused``, and their match log is written."""
         inputs, refused_logs = self.genotypes, {}
@@ -123,9 +109,9 @@ class Scoring:
                     if error.log:
                         refused_logs[model.id] = error.log
                         self.refused[model.id] += f" Every row's outcome is in {context.folder / REFUSED_LOG}.tsv."
-        files.remove(context.folder / f"{REFUSED_LOG}.tsv")
         if refused_logs:
-            write_tables(context.folder / REFUSED_LOG, self.log_tables(refused_logs), ["tsv"])
+            write_tables(context.staging / REFUSED_LOG, self.log_tables(refused_logs), ["tsv"])
+            context.publish_now(f"{REFUSED_LOG}.tsv")
         self.models = [model for model in self.models if model.id not in self.refused]
         if not self.models:
             context.discard_work()

@@ -11,7 +11,6 @@ from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.labelled_scores import (
     LabelledScores,
     check_inputs,
-    input_fingerprint,
     notes_on,
     read_labels,
     read_scores,
@@ -115,7 +114,7 @@ def summary_table(record: Record) -> pd.DataFrame:
 
 
 def run(spec: Evaluate, context: StepContext) -> Record:
-    if record := context.reuse_or_begin(input_fingerprint(spec), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS):
         return record
     context.stage("evaluating")
     record = compute(spec)

@@ -190,7 +190,7 @@ def _write(spec: ImportCells, context: StepContext, staged: Path) -> dict[str, A
 
 
 def run(spec: ImportCells, context: StepContext) -> Record:
-    return import_group(spec, context, partial(_write, spec, context), also_reads=("annotations",))
+    return import_group(spec, context, partial(_write, spec, context))
 
 
 def summary(spec: ImportCells, record: Record) -> str:

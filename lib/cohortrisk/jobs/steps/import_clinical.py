@@ -112,7 +112,7 @@ def run(spec: ImportClinical, context: StepContext) -> Record:
     if _is_a_rewrite(spec, paths):
         return import_group(spec, context, partial(_from_store, spec, paths[0]))
     tables = _tables(spec, paths, context.folder.with_name(f"{context.folder.stem}.mapping.yaml"))
-    return import_group(spec, context, partial(_from_tables, spec, tables, context), also_reads=("mapping",))
+    return import_group(spec, context, partial(_from_tables, spec, tables, context))
 
 
 def summary(spec: ImportClinical, record: Record) -> str:

@@ -21,7 +21,6 @@ from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.models.registry import builtin_names
 from cohortrisk.reference.frequencies import Reference, reference_folder
 from cohortrisk.schemas.genotypes import ImportGenotypes
-from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
 from cohortrisk.store import genotypes_writer as writer
 from cohortrisk.store.block_reader import BlockReader, save_layout
 from cohortrisk.store.genotypes import GROUP, GenotypeStore, Manifest, segment_path
@@ -36,7 +35,6 @@ _DRIVER_BYTES_PER_VARIANT = 400
 
 class _Wanted(NamedTuple):
     id: str
-    fingerprint: str
     query: Query
 
 
@@ -46,8 +44,8 @@ def _wanted(names: list[str], spec: ImportGenotypes) -> list[_Wanted]:
     references = {name: Reference.load(path) for name, path in paths.items() if reference_folder(path)}
     models = require_genotype_parts([name for name in names if name not in references], spec)
     return [
-        *(_Wanted(model.id, model.fingerprint, model.query) for model in models),
-        *(_Wanted(paths[name].name, files.fingerprint(each.card), each.query()) for name, each in references.items()),
+        *(_Wanted(model.id, model.query) for model in models),
+        *(_Wanted(paths[name].name, each.query()) for name, each in references.items()),
     ]
 
 
@@ -104,14 +102,10 @@ def run(spec: ImportGenotypes, context: StepContext) -> Record:
     writer.finish_commit(store)
     finish_commits(store)
     cohort, models = JoinedGenotypes(spec.sources, spec), _wanted(spec.for_models, spec)
-    options = spec.chunk_samples, spec.chunk_variants, spec.chain and files.quick_fingerprint(files.locate(spec.chain))
-    fingerprint = files.fingerprint(
-        STORE_FORMAT_VERSION, cohort.fingerprint(), [m.fingerprint for m in models], options
-    )
+    fingerprint = context.inputs.fingerprint()
     if existing := _existing_import(store, spec):
-        # A command with --overwrite imports afresh, which is how a damaged store is mended.
-        afresh = spec.overwrite and store == context.progress.run.path
-        if existing.fingerprint == fingerprint and not afresh and has_all_chunks(store):
+        # Importing afresh is how a damaged store is mended.
+        if existing.fingerprint == fingerprint and not context.afresh and has_all_chunks(store):
             context.status.state = "reused"
             context.begin(fingerprint)
             writer.discard_other_imports(store, fingerprint)
@@ -145,6 +139,7 @@ def run(spec: ImportGenotypes, context: StepContext) -> Record:
     context.run_parts("importing", parts, holds_gil=holds_gil)
 
     context.stage("committing")
+    context.finish_reading()
     segments: list[Arrays] = [{} for _ in starts[1:]]
     for part in parts:
         for key, array in load_arrays(part.path).items():

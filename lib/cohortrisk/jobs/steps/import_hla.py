@@ -68,7 +68,7 @@ def run(spec: ImportHla, context: StepContext) -> Record:
         notes = [f"Left out: {(~usable).sum():,} withdrawn, with negative ids."] * (not usable.all())
         return write_hla(staged, types.only(kept)) | {"left_out": int((~kept).sum()), "notes": notes}
 
-    return import_group(spec, context, write, also_reads=("ukb_header",))
+    return import_group(spec, context, write)
 
 
 def summary(spec: ImportHla, record: Record) -> str:

@@ -111,7 +111,7 @@ def run(spec: Impute, context: StepContext) -> Record:
         raise InputError(
             f"{cohort.name}: has under {FEWEST_PEOPLE} people, too few to estimate frequencies. Pass --reference."
         )
-    if record := context.reuse_or_begin(inputs.fingerprint(), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["genotypes"]):
         return record
     inputs.scan(context)
     rows, frequencies, work = _wanted_rows(inputs), inputs.frequencies(), context.work

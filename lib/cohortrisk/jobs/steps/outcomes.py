@@ -14,14 +14,13 @@ from cohortrisk.jobs.labelled_scores import LabelledScores, notes_on
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.store_inputs import find_group
-from cohortrisk.jobs.training.people import check_labels, labels_fingerprint
+from cohortrisk.jobs.training.people import check_labels
 from cohortrisk.readers.labels import PeopleTable
-from cohortrisk.readers.scores import Scores, scores_file
+from cohortrisk.readers.scores import Scores
 from cohortrisk.report import wording
 from cohortrisk.report.export import marked, plain, write_tables
 from cohortrisk.schemas.analysis import UsesLabels
 from cohortrisk.schemas.clinical import Outcomes
-from cohortrisk.version import __version__
 
 OUTPUTS = ("labels.tsv", "labels.parquet", "calibration.tsv")
 LABEL = "case"
@@ -52,9 +51,7 @@ def _calibration(spec: Outcomes, scores: Scores, people: ClinicalPeople, labels:
 
 def run(spec: Any, context: StepContext) -> Record:
     group, given = find_group(spec.inputs, "clinical"), read_outcome_table(spec)
-    scored = spec.scores and files.quick_fingerprint(scores_file(files.locate(spec.scores)))
-    fingerprint = files.fingerprint(__version__, group.fingerprint(), labels_fingerprint(spec, given), scored)
-    if record := context.reuse_or_begin(fingerprint, OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["clinical"]):
         return record
     people = ClinicalPeople(spec, group, given)
     assert people.follow_up is not None

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs, genotype_part, require_models
@@ -69,12 +68,6 @@ def estimate(spec: BuildReference, upstream: Upstream) -> Estimate:
     )
 
 
-def _fingerprint(spec: BuildReference, scoring: Scoring, other: GenotypeInputs | None) -> str:
-    labels = spec.labels and files.content_fingerprint(files.locate(spec.labels))
-    own = spec.model_dump(exclude={*Score.model_fields, "labels", "match"})
-    return files.fingerprint(scoring.fingerprint(), labels, other and other.fingerprint(), own)
-
-
 def _draft(
     spec: BuildReference, scoring: Scoring, other: GenotypeInputs | None, people: ReferencePeople, context: StepContext
 ) -> tuple[Reference, pd.Series]:
@@ -122,7 +115,7 @@ def run(spec: BuildReference, context: StepContext) -> Record:
         raise InputError("\n".join(scoring.refused.values()))
     people = ReferencePeople(spec, scoring)
     other = matched_cohort(spec, options, scoring.genotypes.models) if scoring.genotypes else None
-    if record := context.reuse_or_begin(_fingerprint(spec, scoring, other), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["genotypes", *scoring.groups]):
         return record
     notes = list(scoring.genotypes.cohort.notes if scoring.genotypes else [])
     if people.relatives:

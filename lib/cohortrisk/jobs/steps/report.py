@@ -9,6 +9,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.evaluation.study import density_counts, density_edges
 from cohortrisk.jobs.context import Record, StepContext, read_record
+from cohortrisk.jobs.output_folder import RECORD
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import RunFolder
 from cohortrisk.jobs.shape import Estimate
@@ -20,7 +21,6 @@ from cohortrisk.report.ancestry import component_cells
 from cohortrisk.report.figures import MOST_LINES
 from cohortrisk.report.page import REPORTED_STEPS, write_report
 from cohortrisk.schemas.analysis import Report
-from cohortrisk.version import __version__
 
 OUTPUTS = ("report.html", "tables")
 _NOTHING = (
@@ -70,13 +70,12 @@ def _cells(folder: Path, clouds: dict[str, Record], count: int) -> list[Record]:
 
 
 def run(spec: Report, context: StepContext) -> Record:
+    read = (RECORD, "scores.parquet", REPORT_DATA)
+    context.inputs.add(folder / name for folder in _records(spec.sources) for name in read)
     found = _records(spec.sources)
     if not found:
         raise InputError(f"{', '.join(spec.sources)}: {_NOTHING}")
-    fingerprints = [(record["fingerprint"], record["finished"]) for record in found.values()]
-    if record := context.reuse_or_begin(
-        files.fingerprint(__version__, fingerprints, spec.min_count, spec.title), OUTPUTS
-    ):
+    if record := context.reuse_or_begin(OUTPUTS):
         return record
     context.stage("drawing")
     evaluated = {files.locate(each["options"]["scores"]) for each in found.values() if each["step"] == "evaluate"}

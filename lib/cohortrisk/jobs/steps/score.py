@@ -92,8 +92,10 @@ def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]
 def run(spec: Score, context: StepContext) -> Record:
     context.stage("reading models")
     with context.threads() as pool:
-        scoring = Scoring(spec, *load_models(spec.models, spec, pool.map))
-    if record := context.reuse_or_begin(scoring.fingerprint(), OUTPUTS):
+        models, refused = load_models(spec.models, spec, pool.map)
+    scoring = Scoring(spec, models, refused)
+    groups = {GENOTYPES, *(model.group for model in models if isinstance(model, BlockModel))}
+    if record := context.reuse_or_begin(OUTPUTS, groups=groups):
         return record
     scoring.bind(context)
     formats = {"parquet", spec.format}

@@ -7,7 +7,6 @@ from cohortrisk.evaluation.screening import stated_yield
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.labelled_scores import (
     check_inputs,
-    input_fingerprint,
 )
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.screening.assumptions import assumptions_of
@@ -61,7 +60,7 @@ def yield_table(record: Record) -> pd.DataFrame:
 
 
 def run(spec: Screen, context: StepContext) -> Record:
-    if record := context.reuse_or_begin(input_fingerprint(spec), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS):
         return record
     context.stage("screening")
     record = compute(spec)

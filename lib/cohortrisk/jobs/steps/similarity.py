@@ -26,7 +26,6 @@ from cohortrisk.schemas.variables import Variable
 from cohortrisk.store.groups import PEOPLE_PER_CHUNK
 from cohortrisk.store.hla import HlaGroup
 from cohortrisk.store.people import chosen_people
-from cohortrisk.version import __version__
 
 OUTPUT = "similarity.zarr"
 _ARRAY = Variable("similarity", ("samples", "exemplars"), "float32", "From 0 to 1; NaN with too few alleles typed.")
@@ -64,10 +63,7 @@ def run(spec: Similarity, context: StepContext) -> Record:
     group, (model, exemplars) = find_group(spec.inputs, "hla"), _exemplars(spec)
     ids = group.sample_ids()
     rows = np.flatnonzero(chosen_people(ids, spec))
-    settings = exemplars.shares, spec.min_coverage, rows.tolist() if len(rows) < len(ids) else None
-    if record := context.reuse_or_begin(
-        files.fingerprint(__version__, group.fingerprint(), model.fingerprint, settings), OUTPUTS
-    ):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["hla"]):
         return record
     work, count = context.work, len(model.log_odds_ratios)
     files.save_array(work / "rows.npy", rows)

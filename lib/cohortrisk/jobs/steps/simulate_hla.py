@@ -20,4 +20,4 @@ def estimate(spec: SimulateHla, upstream: Upstream) -> Estimate:
 
 
 def run(spec: SimulateHla, context: StepContext) -> Record:
-    return run_simulation(spec, context, lambda spec, _: simulate_hla(spec), OUTPUTS, also_reads=[spec.haplotypes])
+    return run_simulation(spec, context, lambda spec, _: simulate_hla(spec), OUTPUTS)

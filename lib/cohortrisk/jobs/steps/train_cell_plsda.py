@@ -15,7 +15,7 @@ __all__ = ["OUTPUTS", "estimate", "run", "summary"]
 
 def run(spec: TrainCellPlsda, context: StepContext) -> Record:
     training = CellTraining(spec)
-    if record := context.reuse_or_begin(training.fingerprint(), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["cells"]):
         return record
     training.prepare(context)
     components = range(spec.components or 1, (spec.components or spec.max_components) + 1)

@@ -20,7 +20,7 @@ _CELLS_IN_A_TASK, _FEWEST_TREES = 2_500_000, 25
 
 def run(spec: TrainCellTrees, context: StepContext) -> Record:
     training = CellTraining(spec)
-    if record := context.reuse_or_begin(training.fingerprint(), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["cells"]):
         return record
     training.prepare(context)
     fits = [replace(training.fit(number), min_leaf=spec.min_leaf) for number in range(len(training.genes))]

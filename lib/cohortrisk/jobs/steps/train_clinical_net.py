@@ -13,6 +13,6 @@ estimate, summary = estimate_training, trained_model.summary
 def run(spec: TrainClinicalNet, context: StepContext) -> Record:
     training = ClinicalTraining(spec)
     training.choose_people()
-    if record := context.reuse_or_begin(training.fingerprint(), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["clinical"]):
         return record
     return publish_results(training, context, training.fit(context))

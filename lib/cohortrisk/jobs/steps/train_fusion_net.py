@@ -59,7 +59,7 @@ def _links(spec: TrainFusionNet, copies: np.ndarray, context: StepContext) -> np
 def run(spec: TrainFusionNet, context: StepContext) -> Record:
     training, calls = ClinicalTraining(spec), TrainingPanel(spec)
     training.choose_people()
-    if record := context.reuse_or_begin(training.fingerprint(calls.inputs.fingerprint()), OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=["genotypes", "clinical"]):
         return record
     calls.read(context)
     genotypes = _genotypes(spec, training, calls)

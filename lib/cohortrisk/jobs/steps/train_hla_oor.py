@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.evaluation.logistic import fit_logistic
 from cohortrisk.hla.similarity import untyped_share
@@ -15,7 +14,7 @@ from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.shared_arrays import run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.training import trained_model
-from cohortrisk.jobs.training.people import TrainingPeople, check_labels, labels_fingerprint, read_training_labels
+from cohortrisk.jobs.training.people import TrainingPeople, check_labels, groups_read, read_training_labels
 from cohortrisk.jobs.training.trained_model import Trained, publish_model
 from cohortrisk.models.hla_exemplars import exemplar_settings
 from cohortrisk.models.protocol import lacks_too_much
@@ -27,7 +26,6 @@ from cohortrisk.store.hla import HlaGroup
 from cohortrisk.training.folds import assign_folds, groups_of, split
 from cohortrisk.training.hla_association import describe_locus, similar_groups
 from cohortrisk.training.hla_oor import TEST, Profiles, Selected, fit_path, plan_fits
-from cohortrisk.version import __version__
 
 OUTPUTS, summary = trained_model.OUTPUTS, trained_model.summary
 _MOST_PEOPLE_DRAWN, _GROUPS_DRAWN = 20_000, 150
@@ -126,8 +124,7 @@ def _card(people: TrainingPeople, profiles: Profiles, saved: Selected, simulated
 
 def run(spec: TrainHlaOor, context: StepContext) -> Record:
     group, labels = find_group(spec.inputs, "hla"), read_training_labels(spec, spec.markers)
-    fingerprint = files.fingerprint(__version__, group.fingerprint(), labels_fingerprint(spec, labels))
-    if record := context.reuse_or_begin(fingerprint, OUTPUTS):
+    if record := context.reuse_or_begin(OUTPUTS, groups=groups_read(spec, "hla")):
         return record
     weights, everyone = _gene_weights(spec, group), group.loci(LOCI)
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}

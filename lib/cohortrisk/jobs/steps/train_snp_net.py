@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk import files
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE
 from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.genetics.missing_draws import MISSING, Frequencies, hard_calls
@@ -15,7 +14,7 @@ from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.training import trained_model
 from cohortrisk.jobs.training.panel import TrainingPanel, load_panel
-from cohortrisk.jobs.training.people import TrainingPeople, check_labels, labels_fingerprint, read_training_labels
+from cohortrisk.jobs.training.people import TrainingPeople, check_labels, groups_read, read_training_labels
 from cohortrisk.jobs.training.snp_net_search import Searched, search
 from cohortrisk.jobs.training.trained_model import Trained, publish_model
 from cohortrisk.models.folder import ModelFolder
@@ -141,9 +140,7 @@ def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, dict[str, 
 
 def run(spec: TrainSnpNet, context: StepContext) -> Record:
     source, labels = TrainingPanel(spec), read_training_labels(spec)
-    if record := context.reuse_or_begin(
-        files.fingerprint(source.inputs.fingerprint(), labels_fingerprint(spec, labels)), OUTPUTS
-    ):
+    if record := context.reuse_or_begin(OUTPUTS, groups=groups_read(spec, "genotypes")):
         return record
     cohort = source.cohort
     source.read(context)

@@ -14,7 +14,7 @@ from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.schemas.training import Train
 from cohortrisk.store.groups import groups_in
-from cohortrisk.store.people import chosen_people, lists_fingerprint
+from cohortrisk.store.people import chosen_people
 
 
 def read_training_labels(spec: Train, more: Sequence[str] = (), own_group: str = "clinical") -> PeopleTable:
@@ -39,11 +39,9 @@ def check_labels(spec: Train, upstream: Upstream, more: Sequence[str] = (), own_
         read_training_labels(spec, more, own_group).classes(spec.label, spec.positive, spec.negative)
 
 
-def labels_fingerprint(spec: Train, labels: PeopleTable) -> str:
-    """Of the labels, who is left out, and the options. The recipe adds that of its cohort."""
-    content = pd.util.hash_pandas_object(labels.table.frame, index=False).to_numpy()
-    options = spec.model_dump(exclude={"out", "overwrite", "inputs", "labels", "keep", "remove"})
-    return files.fingerprint(int(content.sum()), lists_fingerprint(spec), options, files.locate(spec.out or "").name)
+def groups_read(spec: Train, own: str) -> list[str]:
+    """Name the groups of a store that a recipe reads: its own, and the one that stands in for ``--labels``."""
+    return [own] if spec.labels else [own, "clinical"]
 
 
 class TrainingPeople:
