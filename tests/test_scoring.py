@@ -53,7 +53,7 @@ def test_every_format_and_a_cluster_give_the_same_scores(tmp_path, cluster):
         cohortrisk.import_genotypes(source, store, chunk_samples=64, chunk_variants=36, cluster=cluster)
         for name, each in (("file", source), ("store", store)):
             close(score(each, model)["w"], expected)
-            close(score(each, model, out=tmp_path / f"{name}{number}", cluster=cluster, tasks=70)["w"], expected)
+            close(score(each, model, out=tmp_path / f"{name}-{number}", cluster=cluster, tasks=70)["w"], expected)
 
 
 def test_many_tasks_are_summed_into_few_parts(tmp_path):
