@@ -12,7 +12,8 @@ class HaplotypeCalls:
     first: np.ndarray
     second: np.ndarray
     term: np.ndarray
-    excess: np.ndarray
+    # How many haplotypes the tags call, which may be more than two.
+    called: np.ndarray
     # (tags, people): tags without a call that could hide one of the person's haplotypes.
     unseen: np.ndarray
 
@@ -39,4 +40,4 @@ def call_haplotypes(dosages: np.ndarray, pair_values: np.ndarray, frequencies: n
     chances /= chances.sum(axis=1, keepdims=True)
     other = np.where(called[unsure, None] == 1, pair_values[first[unsure]], chances @ pair_values)
     term[unsure] = (other * chances).sum(axis=1)
-    return HaplotypeCalls(first, second, term, called > 2, unseen)
+    return HaplotypeCalls(first, second, term, called, unseen)

@@ -16,7 +16,16 @@ from cohortrisk.models.panel import PanelModel, builtin_table
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
 from cohortrisk.schemas.options import MatchOptions
 
-_FLAGS = ["", "excess_calls", "dq_imputed"]
+EXCESS_CALLS = "excess_calls"
+_FLAGS = ["", EXCESS_CALLS, "dq_imputed"]
+_PALINDROMES = ("AT", "TA", "CG", "GC")
+# Nearer one half than this, an allele's frequency says nothing of the strand.
+_TELLING_FREQUENCY = 0.35
+
+
+def witness_column(row: int) -> str:
+    """The output column that ``CohortCheck`` reads for a variant, and then removes."""
+    return f"strand_witness_{row}"
 
 
 class HaplotypeScore(PanelModel):
@@ -58,19 +67,34 @@ class HaplotypeScore(PanelModel):
         )
         return grid + (self.values * chances)[linear & ~used].sum(), mass
 
+    def witness_rows(self, log: MatchLog) -> list[int]:
+        """The variants that the cohort has as A/T or C/G SNPs, and whose calls can show their strand."""
+        palindromic = (self.query.effect + self.query.other).isin(_PALINDROMES).to_numpy()[log.decided_by]
+        telling = np.minimum(self.frequencies, 1 - self.frequencies) < _TELLING_FREQUENCY
+        return np.flatnonzero(log.used & palindromic & telling).tolist()
+
     def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundHaplotypeScore":
         found = self.as_panel(variant_weights(self.values, self.frequencies)).bind(index, options)
         linear = [
             found.terms(chosen, self.values, channel, weigh=True)
             for channel, chosen in enumerate(self.parts.values(), 1)
         ]
-        tag_channels = np.zeros(len(self.variants), np.int64)
-        tag_channels[self.tag_rows] = 1 + len(self.parts) + np.arange(len(self.tag_rows))
+        witnesses = self.witness_rows(found.log)
+        counted = list(dict.fromkeys([*self.tag_rows.tolist(), *witnesses]))
+        channels = np.zeros(len(self.variants), np.int64)
+        channels[counted] = 1 + len(self.parts) + np.arange(len(counted))
         copies = np.broadcast_to(COPIES, self.values.shape)
-        tags = found.terms(tag_channels > 0, copies, tag_channels, weigh=False, fill=False)
+        counts = found.terms(channels > 0, copies, channels, weigh=False, fill=False)
         expected = [found.expected_for_absent(chosen, self.values) for chosen in self.parts.values()]
-        terms = in_row_order(*linear, tags)
-        return BoundHaplotypeScore(terms, int(tag_channels.max()) + 1, found.log, self, expected, options.min_coverage)
+        return BoundHaplotypeScore(
+            in_row_order(*linear, counts),
+            int(channels.max()) + 1,
+            found.log,
+            self,
+            expected,
+            options.min_coverage,
+            {row: int(channels[row]) for row in witnesses},
+        )
 
 
 @dataclass
@@ -81,11 +105,25 @@ class BoundHaplotypeScore:
     model: HaplotypeScore
     expected_for_absent: list[float]
     min_coverage: float
+    witness_channels: dict[int, int]
+
+    def _witnesses(self, sums: np.ndarray, called: np.ndarray) -> dict[str, np.ndarray]:
+        """Copies of each witness's rarer allele, or -1. A tag's count only where the other tags call two haplotypes."""
+        columns = {}
+        for row, channel in self.witness_channels.items():
+            known = ~np.isnan(sums[channel])
+            copies = np.rint(np.round(np.where(known, sums[channel], 0), 9)).astype(np.int8)
+            if row in self.model.tag_rows:
+                known &= called - copies >= 2
+            columns[witness_column(row)] = np.where(
+                known, 2 - copies if self.model.frequencies[row] > 0.5 else copies, -1
+            )
+        return columns
 
     def finish(self, sums: np.ndarray) -> dict[str, Any]:
         model, log = self.model, self.log
         tag_present, tag_shares = log.used[model.tag_rows], log.shares[model.tag_rows]
-        dosages = np.where(tag_present[:, None], sums[1 + len(model.parts) :], np.nan)
+        dosages = np.where(tag_present[:, None], sums[1 + len(model.parts) :][: len(tag_present)], np.nan)
         calls = call_haplotypes(dosages, model.pair_values, model.haplotype_frequencies)
         parts = {"dq": calls.term}
         for channel, (name, expected) in enumerate(zip(model.parts, self.expected_for_absent, strict=True), 1):
@@ -104,5 +142,6 @@ class BoundHaplotypeScore:
         return {
             **columns,
             "dq_call": pd.Categorical.from_codes(first * len(names) + second, pairs),
-            "flags": pd.Categorical.from_codes(calls.excess + 2 * imputed, _FLAGS),
+            "flags": pd.Categorical.from_codes((calls.called > 2) + 2 * imputed, _FLAGS),
+            **self._witnesses(sums, calls.called),
         }

@@ -30,6 +30,9 @@ class Score(ReadsGenotypes):
         None, ge=0.5, lt=1, description="The model's AUC, for a risk from its centile; by default the published one."
     )
     reference_group: str | None = Field(None, description="Also compare everyone with this group of the reference.")
+    trust_calls: bool = Field(
+        False, description="Only note calls that fit no population, as in a cohort that was chosen by its genotypes."
+    )
     format: Literal["parquet", "tsv"] = Field("parquet", description="tsv writes each table as text too.")
 
     @model_validator(mode="after")

@@ -20,6 +20,7 @@ from cohortrisk.jobs.genotype_inputs import (
 )
 from cohortrisk.jobs.scoring.blocks import BlockScoring
 from cohortrisk.jobs.scoring.centiles import Centiles, is_genetic
+from cohortrisk.jobs.scoring.checks import Checks
 from cohortrisk.jobs.scoring.sums import SumScoring
 from cohortrisk.jobs.store_inputs import find_group, has_genotypes
 from cohortrisk.models.block_model import BlockModel
@@ -62,7 +63,7 @@ class Scoring:
             raise InputError("\n".join(refused.values()))
         wanted = wanted_genotypes(self.models, has_genotypes(spec.inputs))
         self.reference = reference = Reference.load(files.locate(spec.reference)) if spec.reference else None
-        self.centiles = Centiles(spec, reference)
+        self.centiles, self._checks = Centiles(spec, reference), Checks(spec)
         if reference and reference.components and any(map(is_genetic, self.models)):
             projects = has_genotypes(spec.inputs)
         self.genotypes = GenotypeInputs(spec, wanted, reference) if wanted or projects else None
@@ -129,6 +130,7 @@ class Scoring:
         facts = model.describe() | {"fingerprint": model.fingerprint}
         facts |= ({} if checked is None else _input_summary(checked)) | (log.summary() if log else {})
         self.centiles.accept(model, facts, log)
+        self._checks.accept(model, log)
         self._described[model.id] = facts | self.centiles.described(model.id)
         if checked is not None:
             self.input_logs[model.id] = checked
@@ -157,7 +159,7 @@ class Scoring:
 
     def tables(self) -> Iterator[pd.DataFrame]:
         """The rows of ``scores.parquet``, in pieces."""
-        for table in [self._joined()] if self.blocks or not self.sums else self.sums.tables():
+        for table in self._checks.over([self._joined()] if self.blocks or not self.sums else self.sums.tables()):
             self._people += len(table)
             table = self.centiles.extended(table)
             _require_distinct(list(table.columns[1:]))
@@ -182,7 +184,7 @@ class Scoring:
         reasons = dict.fromkeys(outcomes, self.sums.reasons()) if self.sums else {}
         described = self.described()
         notes = [*(self.genotypes.cohort.notes if self.genotypes else [])]
-        notes += [note for facts in described.values() for note in facts.get("notes", [])]
+        notes += [note for facts in described.values() for note in facts.get("notes", [])] + self._checks.notes
         for each in self.blocks:
             outcomes[each.model.id] = Counter(each.scores["outcome"].value_counts(sort=False).to_dict())
             reasons[each.model.id] = each.model.reasons
