@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schemas/profile.schema.json
-# Needs kubectl 1.31 or later, and the dask-kubernetes operator in the cluster.
+# Needs kubectl, and the dask-kubernetes operator in the cluster.
 kind: kubernetes
 image: cohortrisk:0.1.0
 namespace: cohortrisk

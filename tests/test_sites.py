@@ -11,10 +11,12 @@ import uuid
 import pandas as pd
 import psutil
 import pytest
+import yaml
 
 import cohortrisk
 from cohortrisk import files
-from helpers import COMMAND, Cohort, cli, cli_json, close, follow_guide, tool, wait_for, write_weights
+from cohortrisk.cluster.connect import connect
+from helpers import COMMAND, ROOT, Cohort, cli, cli_json, close, follow_guide, tool, wait_for, write_weights
 
 pytestmark = pytest.mark.slow
 
@@ -146,6 +148,51 @@ def test_slurm_workers_come_for_a_detached_job_and_go_with_the_cluster(slurm, sl
         cli("cluster", "stop", cluster)
     wait_for(lambda: not tool("squeue", "-h"))
     slow_job.check(run)
+
+
+def slurm_jobs_of_workers(client):
+    return set(client.run(os.getenv, "SLURM_JOB_ID", on_error="ignore").values())
+
+
+def test_the_shipped_profile_outwaits_the_queue_and_replaces_workers_that_retire(slurm, slow_job, tmp_path):
+    # Jobs queue for longer than idle workers are kept, and their workers retire after about 42 seconds.
+    changes = {"host": "127.0.0.1", "interface": "lo", "walltime": "00:01:00", "directives": ["--begin=now+35"]}
+    profile, cluster, run = tmp_path / "slurm.yaml", tmp_path / "cluster", tmp_path / "run"
+    profile.write_text(json.dumps(yaml.safe_load((ROOT / "cluster/slurm.yaml").read_text()) | changes))
+    cli("cluster", "start", cluster, "--profile", profile)
+    try:
+        with connect(str(cluster)) as client:
+            # No worker has this resource, so there is work for as long as the test needs.
+            waiting = client.submit(int, resources={"nothing": 1})
+            cli("submit", slow_job.file, "--out", run, "--cluster", cluster, "--detach")
+            [first] = wait_for(lambda: tool("squeue", "-h", "-o", "%i").split())
+            wait_for(lambda: len(client.nthreads()) == 4, 120)
+            assert slurm_jobs_of_workers(client) == {first}
+            wait_for(lambda: first not in tool("squeue", "-h", "-o", "%i").split(), 120)
+            wait_for(lambda: len(client.nthreads()) == 4, 150)
+            assert first not in slurm_jobs_of_workers(client)
+            waiting.release()
+        cli("status", run, "--watch", timeout=300)
+    finally:
+        cli("cluster", "stop", cluster)
+    slow_job.check(run)
+
+
+def test_idle_slurm_jobs_end_and_broken_ones_are_tried_again(slurm, tmp_path):
+    profile, cluster, mended = tmp_path / "slurm.yaml", tmp_path / "cluster", tmp_path / "mended"
+    settings = {"kind": "slurm", "workers_per_job": 2, "memory": "2GB", "host": "127.0.0.1", "interface": "lo"}
+    profile.write_text(json.dumps(settings | {"prologue": [f"test -e {mended} || exit 1"]}))
+    cli("cluster", "start", cluster, "--profile", profile)
+    try:
+        with connect(str(cluster)) as client:
+            task = client.submit(int, "7")
+            wait_for(lambda: "ended before any worker" in (cluster / "cluster.log").read_text())
+            mended.touch()
+            assert task.result(90) == 7
+        wait_for(lambda: not tool("squeue", "-h"), 90)
+        assert len(list(cluster.glob("worker-*.log"))) == 2
+    finally:
+        cli("cluster", "stop", cluster)
 
 
 @pytest.fixture

@@ -3,17 +3,21 @@
 ``KubeCluster`` talks to its scheduler without TLS, so the resource is applied with kubectl instead.
 """
 
+import time
+from contextlib import ExitStack
 from typing import Any
 
 from cohortrisk import files
 from cohortrisk.cluster.folder import ClusterFolder
 from cohortrisk.cluster.programs import run_program
 from cohortrisk.cluster.settings import LOOPBACK, WORKER_SETTINGS, as_environment, scheduler_settings
+from cohortrisk.errors import CohortriskError
 from cohortrisk.schemas.profile import KubernetesProfile
 
 PORT = 8786
 DEFAULT_WORKERS = 2
 _USER = 1000
+_START_SECONDS = 300
 _KEYS = ["--tls-ca-file=/keys/certificate.pem", "--tls-cert=/keys/certificate.pem", "--tls-key=/keys/key.pem"]
 
 
@@ -76,18 +80,39 @@ def dask_cluster(profile: KubernetesProfile) -> dict[str, Any]:
     }
 
 
+def _wait_for_scheduler(profile: KubernetesProfile) -> None:
+    selector = f"--selector=dask.org/cluster-name={profile.name},dask.org/component=scheduler"
+    pods, deadline = ("pod", selector, f"--namespace={profile.namespace}"), time.monotonic() + _START_SECONDS
+    # `kubectl wait` fails at once if no pod has the labels yet, and on some versions even with --for=create.
+    while not run_program("kubectl", "get", *pods, "--output=name"):
+        if time.monotonic() > deadline:
+            raise CohortriskError(
+                f"No scheduler pod was made in {_START_SECONDS} s. Check that the dask-kubernetes operator is running."
+            )
+        time.sleep(1)
+    run_program("kubectl", "wait", *pods, "--for=condition=Ready", f"--timeout={_START_SECONDS}s")
+
+
 def start(profile: KubernetesProfile, folder: ClusterFolder) -> None:
+    """Create the keys and the cluster. A start that fails deletes what it made, so that the next one can begin."""
     resource, namespace = folder.path / "dask-cluster.json", f"--namespace={profile.namespace}"
     files.write_json(resource, dask_cluster(profile))
     keys = [f"--from-file={path}" for path in (folder.certificate, folder.key)]
-    run_program("kubectl", "create", "secret", "generic", f"{profile.name}-keys", namespace, *keys)
-    files.write_json(folder.record, {"address": profile.address or service_address(profile), "kind": profile.kind})
-    run_program("kubectl", "create", f"--filename={resource}")
-    pods = f"--selector=dask.org/cluster-name={profile.name},dask.org/component=scheduler"
-    for condition in ("create", "condition=Ready"):
-        run_program("kubectl", "wait", "pod", pods, namespace, f"--for={condition}", "--timeout=300s")
+    with ExitStack() as undo:
+        run_program("kubectl", "create", "secret", "generic", f"{profile.name}-keys", namespace, *keys)
+        # Should this process be killed, the record tells the user that there is something to stop.
+        files.write_json(folder.record, {"address": profile.address or service_address(profile), "kind": profile.kind})
+        undo.callback(folder.record.unlink)
+        undo.callback(_delete, profile, f"secret/{profile.name}-keys")
+        run_program("kubectl", "create", f"--filename={resource}")
+        undo.callback(_delete, profile, f"daskcluster/{profile.name}")
+        _wait_for_scheduler(profile)
+        undo.pop_all()
+
+
+def _delete(profile: KubernetesProfile, *resources: str) -> None:
+    run_program("kubectl", "delete", *resources, f"--namespace={profile.namespace}", "--ignore-not-found")
 
 
 def stop(profile: KubernetesProfile) -> None:
-    resources = f"daskcluster/{profile.name}", f"secret/{profile.name}-keys"
-    run_program("kubectl", "delete", *resources, f"--namespace={profile.namespace}", "--ignore-not-found")
+    _delete(profile, f"daskcluster/{profile.name}", f"secret/{profile.name}-keys")

@@ -42,7 +42,7 @@ def _wait_until(condition: Callable[[], Any], seconds: float) -> bool:
 
 def _is_alive(folder: ClusterFolder) -> bool:
     record = folder.read_record()
-    queued = "address" not in record and "slurm_job" in record and slurm.is_queued(record["slurm_job"])
+    queued = "address" not in record and "slurm_job" in record and record["slurm_job"] in slurm.queued_jobs()
     return locks.is_held(folder.lock) or queued or record.get("kind") == "kubernetes"
 
 

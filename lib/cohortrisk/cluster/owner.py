@@ -16,6 +16,8 @@ from distributed import LocalCluster
 from cohortrisk import files, locks
 from cohortrisk.cluster.folder import ClusterFolder
 from cohortrisk.cluster.settings import LOOPBACK, WORKER_SETTINGS, scheduler_settings
+from cohortrisk.cluster.slurm import slurm_cluster
+from cohortrisk.cluster.slurm_scaling import SlurmScaler
 from cohortrisk.schemas.profile import LocalProfile, SlurmProfile
 
 UNTIL_INPUT_CLOSES = "--until-input-closes"
@@ -49,10 +51,10 @@ async def _serve(folder: ClusterFolder, profile: LocalProfile | SlurmProfile, *,
             loop.call_soon_threadsafe(stopping.set)
 
         threading.Thread(target=wait_for_parent, daemon=True).start()
+    scaling = None
     if isinstance(profile, SlurmProfile):
-        from cohortrisk.cluster.slurm import slurm_cluster
-
         cluster = await slurm_cluster(profile, folder)
+        scaling = asyncio.create_task(SlurmScaler(cluster, profile).run())
     else:
         cluster = await _local_cluster(profile, folder)
     try:
@@ -72,6 +74,8 @@ async def _serve(folder: ClusterFolder, profile: LocalProfile | SlurmProfile, *,
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
     finally:
         folder.record.unlink(missing_ok=True)
+        if scaling:
+            scaling.cancel()
         await cluster.close()
 
 

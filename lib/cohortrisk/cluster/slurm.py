@@ -10,7 +10,6 @@ from cohortrisk.cluster.programs import run_program
 from cohortrisk.cluster.settings import LOOPBACK, WORKER_SETTINGS, as_environment
 from cohortrisk.schemas.profile import SlurmProfile
 
-DEFAULT_MOST_WORKERS = 10
 _LONGEST_MARGIN_SECONDS = 300
 
 
@@ -41,7 +40,7 @@ async def slurm_cluster(profile: SlurmProfile, folder: ClusterFolder) -> Any:
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **{**options, "security": None})
 
-    cluster = await SLURMCluster(
+    return await SLURMCluster(
         job_cls=cast(Any, Job),
         job_name="cohortrisk-worker",
         cores=profile.workers_per_job * profile.threads,
@@ -65,10 +64,6 @@ async def slurm_cluster(profile: SlurmProfile, folder: ClusterFolder) -> Any:
         },
         asynchronous=True,
     )
-    most = DEFAULT_MOST_WORKERS if profile.workers is None else profile.workers
-    # Matching and finalising run between a job's stages, and workers should outlast those gaps.
-    cluster.adapt(minimum=min(profile.min_workers, most), maximum=most, interval="1s", wait_count=30)
-    return cluster
 
 
 def submit_scheduler(profile: SlurmProfile, folder: ClusterFolder, command: list[str]) -> str:
@@ -83,5 +78,6 @@ def submit_scheduler(profile: SlurmProfile, folder: ClusterFolder, command: list
     return run_program("sbatch", "--parsable", *options, *_sbatch_options(profile), f"--wrap={script}").split(";")[0]
 
 
-def is_queued(job: str) -> bool:
-    return job in run_program("squeue", "--me", "--noheader", "--format=%i").split()
+def queued_jobs() -> set[str]:
+    """The ids of this user's jobs that are waiting or running, in hidden partitions too."""
+    return set(run_program("squeue", "--me", "--all", "--noheader", "--format=%i").split())
