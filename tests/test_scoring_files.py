@@ -189,6 +189,31 @@ class QuietHandler(http.server.SimpleHTTPRequestHandler):
         pass
 
 
+def test_a_download_outlasts_a_passing_failure_and_its_licence_is_recorded(tmp_path, cohort, monkeypatch):
+    licence = "CC BY-NC-ND 4.0, for research only; see https://example.org/terms?of=use"
+    header = ["#pgs_id=PGS000123", f"#license={licence}"]
+    content = gzip.compress(write_weights(tmp_path / "w.txt", cohort.weights(), header=header).read_bytes())
+    failures = [503] * 5
+
+    class Handler(QuietHandler):
+        def do_GET(self):
+            self.send_response(failures.pop() if failures else 200)
+            self.end_headers()
+            self.wfile.write(hashlib.md5(content).hexdigest().encode() if self.path.endswith(".md5") else content)
+
+    monkeypatch.setattr("cohortrisk.models.catalog._PAUSE_SECONDS", (0, 0, 0))
+    vcf = cohort.vcf(tmp_path / "c.vcf")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        monkeypatch.setenv("COHORTRISK_CATALOG_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("COHORTRISK_CACHE", str(tmp_path / "cache"))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(InputError, match=r"in 4 tries .*answers 503.*Try again later"):
+            score(vcf, "PGS000123", build="GRCh38")
+        score(vcf, "PGS000123", build="GRCh38", out=tmp_path / "run")
+        server.shutdown()
+    assert cohortrisk.inspect(tmp_path / "run")["models"]["PGS000123"]["license"] == licence
+
+
 def test_a_catalog_id_is_fetched_checked_and_cached(tmp_path, cohort, monkeypatch):
     text = write_weights(tmp_path / "w.txt", cohort.weights(), header=["#pgs_id=PGS000123"]).read_bytes()
     published = tmp_path / "site/PGS000123/ScoringFiles/Harmonized/PGS000123_hmPOS_GRCh38.txt.gz"
@@ -208,6 +233,7 @@ def test_a_catalog_id_is_fetched_checked_and_cached(tmp_path, cohort, monkeypatc
         published.write_bytes(content)
         cli(*command, "PGS000123", "--build", "GRCh38")
         server.shutdown()
+    monkeypatch.setattr("cohortrisk.models.catalog._PAUSE_SECONDS", ())
     close(score(tmp_path / "c.vcf", "PGS000123", build="GRCh38")["PGS000123"], cohort.slow_scores(cohort.weights()))
     next(tmp_path.glob("cache/pgs/*.gz")).write_bytes(gzip.compress(text[:-40]))
     with pytest.raises(InputError, match="cannot download"):

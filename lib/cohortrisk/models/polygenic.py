@@ -110,7 +110,8 @@ class PolygenicScore:
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
 
     def describe(self) -> dict[str, Any]:
-        stated = {key: self._metadata.get(key) for key in ("pgs_name", "trait_reported", "weight_type", "citation")}
+        keys = ("pgs_name", "trait_reported", "weight_type", "citation", "license")
+        stated = {key: self._metadata.get(key) for key in keys}
         return {
             "kind": "polygenic score",
             "source": str(self.path),

@@ -27,3 +27,5 @@ class ModelCard(Spec):
     participant_data: bool = Field(False, description="Whether the model itself holds individuals' data.")
     settings: dict[str, Any] = Field({}, description="What this kind of model needs besides its weights.")
     weights_sha256: str = ""
+    trained_on_sha256: str = Field("", description="Of trained_on.parquet, which may be left out but not changed.")
+    checksum: str = Field("", description="Of all else in this file. Models of version 0.1.0 have none.")

@@ -78,8 +78,8 @@ def publish_model(spec: Train, context: StepContext, trained: Trained, labels: P
     auc = wording.with_interval(wording.fixed, metrics["auc"], metrics["auc_low"], metrics["auc_high"])
     accuracy = f"Held-out AUC {auc}. {card.accuracy}".strip()
     card = card.model_copy(update={"accuracy": accuracy, "cohortrisk_version": __version__})
-    ModelFolder(staging, card, trained.weights).save()
     write_tables((staging / TRAINED_ON).with_suffix(""), [trained.fitted_to], ["parquet"])
+    ModelFolder(staging, card, trained.weights).save()
     for name, table in (trained.tables | (trained.tables_of_results(own) if trained.tables_of_results else {})).items():
         write_tables(staging / name, [marked(table, card.simulated)], ["tsv"])
     files.write_json(staging / METRICS, metrics)
