@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
 
-.PHONY: install demo test test-slow test-wheel lint schemas benchmark
+.PHONY: install demo test test-slow test-wheel test-lowest lint schemas benchmark
 
 install: .venv/installed
 
@@ -23,6 +24,15 @@ test-slow: install
 
 test-wheel: install
 	PYTHON=$(PYTHON) tests/installed.sh
+
+# Every dependency at the lowest version that pyproject.toml allows, but for torch, which constraints.txt pins.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --constraint constraints.txt torch uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[baselines,s3,slurm]'
+	$(LOWEST)/bin/pip freeze --exclude-editable > $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
+	$(LOWEST)/bin/pytest -m 'not slow' --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .

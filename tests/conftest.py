@@ -15,6 +15,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fail-skips", action="store_true", help="Fail a test that skips for want of data or a tool.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    # A skipif mark describes the machine that a test is about, and nothing that could be installed.
+    by_design = hasattr(report, "wasxfail") or any(True in mark.args for mark in item.iter_markers("skipif"))
+    wanting = report.skipped and not by_design
+    if wanting and item.config.getoption("--fail-skips"):
+        report.outcome, report.longrepr = "failed", f"{call.excinfo.value}, and --fail-skips allows no skip."
+    return report
+
+
 @pytest.fixture
 def cohort():
     return Cohort.random()
