@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import time
 
 import cloudpickle
 import jsonschema
@@ -16,6 +17,7 @@ import yaml
 import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.cluster import kubernetes, lifecycle, slurm
+from cohortrisk.cluster.slurm_scaling import jobs_wanted
 from cohortrisk.jobs.parts import build_graph
 from cohortrisk.jobs.run_folder import RunFolder
 from cohortrisk.jobs.scoring.plan import score_parts
@@ -166,6 +168,8 @@ def test_deployment_files_agree_with_the_command_and_the_profiles():
         if command := service.get("command"):
             usage = cli(*command[:2], "--help").stdout
             assert all(word in usage for word in command if word.startswith("--"))
+    # Services that each build one tag race with each other.
+    assert sum("build" in service for service in compose["services"].values()) == 1
     copied = [
         line.split()[1:-1] for line in (ROOT / "deploy/Dockerfile").read_text().splitlines() if line.startswith("COPY")
     ]
@@ -203,3 +207,48 @@ def test_a_terminal_gets_a_progress_bar(slow_job, tmp_path):
             raise OSError
     os.close(terminal)
     assert process.returncode == 0 and b"scores: scoring" in drawn and b"%" in drawn
+
+
+def test_a_long_job_takes_time_in_proportion_to_its_steps(tmp_path):
+    step = {"run": "screen", "population": 1000, "risks": 0.01, "sensitivity": 0.8, "specificity": 0.8}
+
+    def seconds(count):
+        (tmp_path / "job.yaml").write_text(json.dumps({"steps": {f"s{n}": step for n in range(count)}}))
+        started = time.process_time()
+        assert cohortrisk.submit(tmp_path / "job.yaml", out=tmp_path / str(count))["steps"][-1]["state"] == "finished"
+        return time.process_time() - started
+
+    seconds(1)
+    assert seconds(600) < 20 * seconds(60)
+
+
+@pytest.mark.parametrize(
+    ("profile", "workers", "jobs"),
+    [({}, 0, 0), ({}, 1, 1), ({}, 5, 2), ({}, 999, 25), ({"workers": 10}, 99, 2), ({"workers": 2}, 9, 1),
+     ({"workers": 0}, 9, 0), ({"min_workers": 5}, 0, 2)],
+)  # fmt: skip
+def test_slurm_is_asked_for_whole_jobs(profile, workers, jobs):
+    assert jobs_wanted(lifecycle.read_profile(ROOT / "cluster/slurm.yaml").model_copy(update=profile), workers) == jobs
+
+
+def test_a_kubernetes_start_waits_for_its_pod_and_undoes_itself_if_it_fails(tmp_path, monkeypatch):
+    # No Kubernetes runs here. As with the real kubectl, the pod appears late, and `wait` fails until it has.
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(
+        f"""#!/bin/sh
+        cd {tmp_path}; echo "$1 $2" >> calls
+        case $1 in
+          get) test -e asked && touch pod && echo pod/scheduler; touch asked;;
+          wait) test -e pod && test -e ready || {{ echo "timed out" >&2; exit 1; }};;
+        esac"""
+    )
+    kubectl.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    profile = lifecycle.read_profile(ROOT / "cluster/kubernetes.yaml")
+    with pytest.raises(InputError, match="timed out"):
+        lifecycle.start(tmp_path / "cluster", profile)
+    undone = ["get pod", "get pod", "wait pod", "delete daskcluster/cohortrisk", "delete secret/cohortrisk-keys"]
+    assert (tmp_path / "calls").read_text().splitlines()[2:] == undone
+    (tmp_path / "ready").touch()
+    lifecycle.start(tmp_path / "cluster", profile)
+    assert (tmp_path / "calls").read_text().endswith("wait pod\n")

@@ -1,5 +1,7 @@
 """Killing real processes in mid-job, and who may talk to a cluster."""
 
+import errno
+import fcntl
 import os
 import shutil
 import signal
@@ -7,13 +9,14 @@ import socket
 import ssl
 import stat
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 import cohortrisk
 from cohortrisk.cluster.connect import connect
-from helpers import COMMAND, ROOT, cli, cli_json, wait_for
+from helpers import COMMAND, ROOT, Cohort, cli, cli_json, close, tool, wait_for, write_weights
 from slow_job import PARTS
 
 
@@ -207,3 +210,47 @@ def test_an_address_works_with_the_certificate_and_not_with_another(cluster, own
     assert "cannot connect" in cli(*command, code=2, env=presenting(own_cluster("--workers", 0))).stderr
     cli(*command, env=presenting(cluster))
     assert "already running" in cli("cluster", "start", cluster, code=2).stderr
+
+
+@pytest.mark.parametrize("pattern", ["*.npz", "*.arrow"])
+@pytest.mark.parametrize("damage", ["cut", "one byte"])
+def test_a_damaged_part_of_any_kind_is_computed_again(tmp_path, pattern, damage):
+    cohort, run = Cohort.random(), tmp_path / "run"
+    model = write_weights(tmp_path / "w.txt", cohort.weights())
+    sources = [cohort.take(rows).vcf(tmp_path / f"{n}.vcf") for n, rows in enumerate((slice(20), slice(20, None)))]
+
+    def interrupt(status):
+        if status.state == "running" and status.steps[0].stage == "writing":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cohortrisk.score(sources, model, out=run, listener=interrupt)
+    part = next((run / ".work").rglob(pattern))
+    content = bytearray(part.read_bytes())
+    content[len(content) // 2] ^= 1
+    part.write_bytes(content[:100] if damage == "cut" else content)
+    before = cohortrisk.logs(run)
+    close(cohortrisk.score(sources, model, out=run)["w"], cohort.slow_scores(cohort.weights()))
+    assert cohortrisk.logs(run).removeprefix(before).count(": 1 of ") == 1
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_gets_a_remedy(cohort, weights, tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with pytest.raises(cohortrisk.CohortriskError, match=r"no file locks.*Write to another disk"):
+        cohortrisk.score(cohort.bed(tmp_path / "c.bed"), weights, out=tmp_path / "run")
+
+
+def test_a_read_only_install_with_no_home_keeps_compiled_code_in_a_private_folder(tmp_path):
+    script = """
+        mount --bind "$1" "$1" && mount -o remount,bind,ro "$1" && mount -t tmpfs -o ro none home &&
+        exec "$0" -c 'from cohortrisk.readers import packing'
+    """
+    (tmp_path / "home").mkdir()
+    settings = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    tool(*private_mounts(), "sh", "-c", script, sys.executable, ROOT / "lib", cwd=tmp_path, env=settings)
+    [cache] = tmp_path.glob("cohortrisk-numba-*")
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700 and list(cache.iterdir())

@@ -3,9 +3,12 @@
 from importlib import import_module
 from typing import Any
 
+from cohortrisk.compiled_cache import provide_cache
 from cohortrisk.errors import CohortriskError, InputError
 from cohortrisk.garbage import collecting_rarely
 from cohortrisk.version import __version__
+
+provide_cache()
 
 # Loaded on first use, so that importing the package, as every command does, costs nothing.
 _API = (
