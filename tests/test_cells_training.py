@@ -14,6 +14,7 @@ import cohortrisk
 from cell_helpers import TRAINING, as_a_peer, changed, logged, make_cells, read_tsv, saved, scanpy_genes, stored
 from cohortrisk import InputError
 from helpers import ROOT, cli, close, shared
+from report_checks import assert_figures_hold
 
 RECIPES = {"pls": ("cell-plsda", {"components": 2}), "trees": ("cell-trees", {"trees": 30})}
 
@@ -305,3 +306,8 @@ def test_counts_are_normalised_for_a_model_of_logged_values_only_if_it_knows_the
     close(cohortrisk.score(tmp_path / "new", tmp_path / "whole")["whole"], expected, 1e-5)
     with pytest.raises(InputError, match="too few genes to normalise counts"):
         cohortrisk.score(tmp_path / "new", tmp_path / "part")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_figure_of_the_report_holds_the_exact_one(trained, name):
+    assert assert_figures_hold(trained / name) > 1000

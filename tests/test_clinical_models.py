@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 import cohortrisk
 from cohortrisk import InputError
 from helpers import ROOT, cli, close, shared, wait_for, write_vcf
+from report_checks import assert_figures_hold
 
 MODEL = "t2d-clinical"
 PERSON = {"glucose_mg_dl": 100, "triglycerides_mg_dl": 120, "bmi": 25, "sbp": 125, "dbp": 80, "age": 50, "sex": "M"}
@@ -328,3 +329,16 @@ def test_what_version_1_wrote_still_opens_and_scores_the_same(tmp_path):
     inputs = [v1 / "clinical.zarr", write_vcf(tmp_path / "g.vcf", ["007"], records)]
     scores = cohortrisk.score(inputs, [v1 / "clinical-net", v1 / "fusion-net"])
     close(scores[["clinical-net", "fusion-net"]], [[0.128083, 0.022829], [0.525538, 0.496626]], 1e-6)
+
+
+def test_every_figure_of_the_report_holds_the_exact_one(fusion):
+    """That of clinical-net is all but one section of it. Three splits are too few to hide counts in, unless at 2."""
+    assert assert_figures_hold(fusion, minima=(2, 5, 21)) > 1000
+    assert len(json.loads((fusion / "metrics.json").read_text())["absolute_risk"]["groups"]) >= 3
+
+
+def test_evaluate_knows_that_the_score_is_a_probability(study):
+    scores = cohortrisk.score(study / "store", MODEL)
+    results = cohortrisk.evaluate(scores, labels=study / "made/clinical.tsv", label="diabetes").attrs["results"][MODEL]
+    assert results["probabilities"] == "the model's own" and results["regressed_on"] == "log-odds"
+    assert results["probability_at"] == cohortrisk.inspect(MODEL)["probability_at"] < 0.1

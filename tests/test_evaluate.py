@@ -261,3 +261,65 @@ def test_the_command_joins_ids_as_text_and_names_bad_tables(tmp_path):
     scores.write_text("sample_id,m\n007,4\n10,1\n11,2\n")
     labels.write_text("sample_id,case\n7,1\n10,0\n11,1\n")
     assert "leading zeros" in cli(*command, code=2).stderr
+
+
+def centres():
+    """Codes in no order of risk."""
+    table, random = study(1500), np.random.default_rng(1)
+    centre = random.choice([11, 12, 13, 14], len(table), p=[0.1, 0.2, 0.3, 0.4])
+    return table.assign(centre=np.where((table["case"] == 1) & (random.random(len(table)) < 0.3), 12, centre))
+
+
+def by_statsmodels(table):
+    dummies = pd.get_dummies(table["centre"], drop_first=True, dtype=float).assign(age=table["age"])
+    base, full = (
+        sm.Logit(table["case"], sm.add_constant(columns)).fit(
+            disp=0, method="bfgs", gtol=1e-10, maxiter=2000, warn_convergence=False
+        )
+        for columns in (dummies, dummies.assign(a=table["a"]))
+    )
+    gain = metrics.roc_auc_score(table["case"], full.predict()) - metrics.roc_auc_score(table["case"], base.predict())
+    return [np.exp(full.params["a"] * table["a"].std()), gain]
+
+
+@pytest.mark.parametrize("said_by", ["option", "frame", "parquet"])
+def test_numeric_codes_are_categories_as_in_statsmodels(said_by, tmp_path):
+    table = centres()
+    labels, options = table.astype({"centre": "category"}), {}
+    if said_by == "option":
+        table.to_csv(labels := tmp_path / "labels.csv", index=False)
+        options = {"categorical": "centre"}
+    elif said_by == "parquet":
+        labels.to_parquet(labels := tmp_path / "labels.parquet")
+    ours = evaluate(table[["sample_id", "a"]], labels=labels, label="case", covariates="age,centre", **options)
+    adjusted = ours.attrs["results"]["a"]["adjusted"]
+    close(
+        [adjusted["odds_ratio_per_sd"]["odds_ratio"], adjusted["auc_gain"]["difference"]], by_statsmodels(table), 1e-5
+    )
+    assert adjusted["covariates"] == {"age": "a straight line", "centre": "4 categories"}
+    assert not ours.attrs["notes"]
+
+
+def test_a_centre_of_controls_alone_and_one_with_no_complete_row_do_not_stop_the_fit():
+    table = centres()
+    table.loc[table.index[table["case"] == 0][:40], "centre"] = 99
+    table.loc[table["centre"] == 11, "age"] = np.nan
+    adjusted = results(table, covariates="age", categorical="centre")["a"]["adjusted"]
+    expected = by_statsmodels(table.dropna())
+    close([adjusted["odds_ratio_per_sd"]["odds_ratio"], adjusted["auc_gain"]["difference"]], expected, 1e-4)
+
+
+def test_the_command_says_how_each_covariate_was_used(tmp_path):
+    centres().to_csv(tmp_path / "t.csv", index=False)
+    labels = "--labels", tmp_path / "t.csv", "--label", "case"
+    said = cli("evaluate", tmp_path / "t.csv", "--model", "a", *labels, "--covariates", "centre,sex")
+    assert "centre a straight line sex 2 categories" in " ".join(said.stdout.split())
+    assert "pass --categorical centre" in said.stderr
+
+
+def test_a_probability_is_regressed_on_its_log_odds_as_in_statsmodels():
+    table = probabilities().assign(age=np.random.default_rng(0).normal(size=2000))
+    ours, log_odds = results(table, probability_at=0.1, covariates="age")["a"], np.log(table["a"] / (1 - table["a"]))
+    for result, columns in ((ours, [log_odds]), (ours["adjusted"], [log_odds, table["age"]])):
+        fit = sm.Logit(table["case"], sm.add_constant(np.transpose(columns))).fit(disp=0)
+        close(result["odds_ratio_per_sd"]["odds_ratio"], np.exp(fit.params.iloc[1] * log_odds.std()), 1e-6)

@@ -20,6 +20,7 @@ from cohortrisk.training.hla_association import trend_tests
 from cohortrisk.training.hla_oor import filter_exemplars
 from cohortrisk.training.lasso import lasso_path
 from helpers import ROOT, cli, close, tool
+from report_checks import assert_figures_hold
 
 
 def study(folder, name, **options):
@@ -227,3 +228,7 @@ def test_someone_with_no_types_is_not_trained_on_at_any_coverage(folder, tmp_pat
     options = {"labels": folder / "labels.csv", "label": "case", "min_coverage": 0, "folds": 2}
     held_out = cohortrisk.train("hla-oor", tmp_path / "store", out=tmp_path / "model", **options)
     assert held_out.attrs["metrics"]["left_out"] == {"with too few alleles typed": 3}
+
+
+def test_every_figure_of_the_report_holds_the_exact_one(folder):
+    assert assert_figures_hold(folder / "model") > 1000

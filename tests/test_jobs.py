@@ -20,9 +20,9 @@ from cohortrisk.cluster import kubernetes, lifecycle, slurm
 from cohortrisk.cluster.slurm_scaling import jobs_wanted
 from cohortrisk.jobs.parts import build_graph
 from cohortrisk.jobs.run_folder import RunFolder
+from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
 from cohortrisk.jobs.scoring.plan import score_parts
 from cohortrisk.jobs.shape import Shape
-from cohortrisk.jobs.steps.score import estimate_from_sizes
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.schemas.export import json_schemas
 from helpers import COMMAND, ROOT, Cohort, cli, close, tool, write_weights
@@ -136,7 +136,7 @@ def test_the_memory_estimate_bounds_a_measured_peak(tmp_path):
 
 def test_a_plan_for_a_whole_biobank_is_small(tmp_path):
     shape = Shape(500_000, 10_000_000, Encoding(), blocks=31, stored_bytes=1_250_000_000_000)
-    estimate = estimate_from_sizes(shape, [10_000_000] * 100)
+    estimate = estimate_from_sizes(shape, [ModelSize(10_000_000)] * 100)
     parts = score_parts(tmp_path / "scores/.work" / ("f" * 20), estimate.tasks // 31, range(31), count=8)
     graph, _ = build_graph("scoring", [part for block in parts for part in block], RunFolder(tmp_path).cancel)
     assert 1_000 < len(graph) < 50_000 and len(cloudpickle.dumps(graph)) < 10_000_000

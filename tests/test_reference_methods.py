@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
-from cohortrisk.evaluation.absolute_risk import risk_at_centile
+from cohortrisk.evaluation.assumed_accuracy import LikelihoodRatios
 from cohortrisk.genetics.standardised import WINDOW_BASES, Thinner, pack_by_variant, standardised
 from cohortrisk.jobs.reference import components as reference_components
 from cohortrisk.readers.blocks import to_fixed_point
@@ -145,12 +145,12 @@ def test_risks_are_those_of_a_population_with_that_auc():
     case = random.random(400_000) < 0.02
     scores = np.exp(random.normal(1.8 * case))
     centiles = 100 * (stats.rankdata(scores) - 0.5) / len(scores)
-    risks = risk_at_centile(centiles, case.mean(), roc_auc_score(case, scores))
+    risks = LikelihoodRatios.binormal(roc_auc_score(case, scores), case.mean()).risks(centiles, case.mean())
     close(risks.mean() / case.mean(), 1, 1e-3)
     for low, high in ((50, 90), (90, 99), (99, 100)):
         band = (centiles > low) & (centiles <= high)
         close(risks[band].mean() / case[band].mean(), 1, 0.06)
-    close(risk_at_centile(np.array([1, 99, np.nan]), 0.02, 0.5), [0.02, 0.02, np.nan], 1e-6)
+    close(LikelihoodRatios.binormal(0.5, 0.02).risks(np.array([1, 99, np.nan]), 0.02), [0.02, 0.02, np.nan], 1e-6)
 
 
 def test_children_and_later_siblings_are_relatives():

@@ -10,10 +10,16 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 import cohortrisk
+from cohortrisk.jobs.commands import analyse
+from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.schemas.analysis import Evaluate, Screen
 from helpers import cli, close, tool
+from report_checks import assert_figures_hold, tables_of
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=cmd()"
 
@@ -88,11 +94,14 @@ def test_small_counts_are_hidden_and_every_rate_comes_from_rounded_counts(run, t
     cases = round(113 / minimum) * minimum
     assert (row["cases"], row["no result"]) == (str(cases), f"<{minimum}")
     for cell in table(tmp_path / "report", "risk_bands").iloc[:, 2:].to_numpy().ravel():
-        assert cell == f"<{minimum}" or (int(cell.replace(",", "")) % minimum == 0 and cell != "0")
-    found = table(tmp_path / "report", "roc")["sensitivity"].astype(float) * cases / minimum
-    close(found, found.round())
-    found = table(tmp_path / "report", "yield_of")["found"].astype(float) * cases / minimum
-    close(found, found.round())
+        assert all(int(count) % minimum == 0 and count != "0" for count in re.findall(r"\d+", cell))
+    # Each bound of a rate is a ratio of the ends of two rounded counts.
+    half = minimum // 2
+    for name, column in (("roc", "sensitivity"), ("yield_of", "found")):
+        least = table(tmp_path / "report", name)[f"{column}_least"].astype(float)
+        found = least[(least > 0) & (least < 1)] * (cases + half)
+        assert len(found) > 3 and (found.round() >= minimum).all()
+        close(found, np.maximum((found / minimum).round() * minimum - half, minimum), 1e-6)
 
 
 def test_a_title_gives_the_prevalence_only_if_all_models_share_it(run, tmp_path):
@@ -117,3 +126,89 @@ def test_a_report_on_scores_alone_and_on_nothing(panel, tmp_path):
     cohortrisk.write_report(tmp_path / "run", min_count=21)
     assert "--overwrite" in cli("report", tmp_path / "run", code=2).stderr
     assert "no finished score, train, evaluate or screen" in cli("report", tmp_path, code=2).stderr
+
+
+def real_study(folder, seed, cases):
+    """Scores and labels of a study in three sites of unequal size, and of a population with another mix of them."""
+    random, people = np.random.default_rng(seed), 5 * cases
+    case = np.arange(people + 1500) < cases
+    site = np.append(random.choice(3, people, p=[0.7, 0.25, 0.05]), random.choice(3, 1500, p=[0.3, 0.6, 0.1]))
+    table = pd.DataFrame(
+        {"sample_id": [f"p{n}" for n in range(len(case))], "m": random.normal(1.5 * case - 0.3 * site)}
+    )
+    table.loc[random.random(len(table)) < 0.02, "m"] = np.nan
+    table[:people].to_csv(folder / "study.csv", index=False)
+    table[people:].to_csv(folder / "births.csv", index=False)
+    labels = table[["sample_id"]].assign(case=pd.Series(case[:people], dtype="Int8"), site=np.array(list("ABC"))[site])
+    labels.assign(age=random.normal(size=len(case))).to_csv(folder / "labels.csv", index=False)
+    return {"scores": str(folder / "study.csv"), "labels": str(folder / "labels.csv"), "label": "case", "by": "site"}
+
+
+def record_of(spec):
+    return analyse(spec) | {"step": spec.run, "options": spec.model_dump()}
+
+
+@settings(max_examples=5, phases=[Phase.generate])
+@given(seed=st.integers(0, 999), cases=st.sampled_from([40, 113, 2500]), prevalence=st.sampled_from([None, 0.005]))
+def test_every_figure_of_an_evaluation_holds_the_exact_one(tmp_path_factory, seed, cases, prevalence):
+    study = real_study(tmp_path_factory.mktemp("study"), seed, cases)
+    record = record_of(Evaluate(**study, prevalence=prevalence, covariates="age"))
+    assert assert_figures_hold(record) > 1000
+    unprotected = {title: table for (_, title), table in tables_of(record, 1).items()}
+    for title, rows in wording.evaluation_tables(record["results"]).items():
+        assert not rows or unprotected[title].to_dict("records") == rows
+
+
+SECOND_TEST = {"second_sensitivity": 0.9, "second_specificity": 0.98, "test_cost": 10, "second_cost": 25}
+
+
+@pytest.mark.parametrize("route", ["study", "study with risks", "cohort", "cohort with risks", "assumed"])
+@settings(max_examples=3, phases=[Phase.generate])
+@given(seed=st.integers(0, 999), cases=st.sampled_from([113, 400, 2500]), second=st.booleans())
+def test_every_figure_of_a_screen_holds_the_exact_one(tmp_path_factory, route, seed, cases, second):
+    folder = tmp_path_factory.mktemp("study")
+    options = real_study(folder, seed, cases) | (SECOND_TEST if second else {})
+    options |= {"cohort": str(folder / "births.csv")} if "cohort" in route else {}
+    options |= {"stratum_risks": {"A": 0.012, "C": 0.002}} if "risks" in route else {}
+    options |= {"label": None, "auc": 0.85} if route == "assumed" else {}
+    assert assert_figures_hold(record_of(Screen(**options, population=115_000, risks=0.005, centile=85))) > 200
+
+
+def test_people_whose_counts_round_alike_get_the_same_figures(tmp_path):
+    """So no figure, nor all of them together, can give a count more closely than its rounding does."""
+
+    def tables(found, false):
+        scores = np.r_[np.arange(100) < found, np.arange(400) < false].astype(float)
+        ids = {"sample_id": [f"p{n}" for n in range(500)]}
+        pd.DataFrame(ids | {"m": scores}).to_csv(tmp_path / "scores.csv", index=False)
+        pd.DataFrame(ids | {"case": np.arange(500) < 100}).to_csv(tmp_path / "labels.csv", index=False)
+        given = {"scores": str(tmp_path / "scores.csv"), "labels": str(tmp_path / "labels.csv"), "label": "case"}
+        screened = tables_of(record_of(Screen(**given, cut=0.5, population=115_000, risks=0.005)), 5)
+        evaluated = tables_of(record_of(Evaluate(**given, thresholds=0.5)), 5)
+        kept = screened | {title: table for title, table in evaluated.items() if title[1].startswith(("Thr", "ROC"))}
+        return {title: table.to_csv() for title, table in kept.items()}
+
+    assert tables(98, 1) == tables(99, 4) != tables(97, 4)
+
+
+def test_the_headline_says_what_each_test_does_and_names_each_step(tmp_path):
+    stated = {"run": "screen", "sensitivity": 0.8, "specificity": 0.9, "population": 10_000, "risks": 0.01}
+    second = {"second_sensitivity": 0.9, "second_specificity": 0.975, "test_cost": 10, "second_cost": 25}
+    steps = {"genes_only": stated, "with_antibodies": stated | second, "report": {"run": "report"}}
+    (tmp_path / "job.yaml").write_text(json.dumps({"out": "run", "steps": steps}))
+    cohortrisk.submit(tmp_path / "job.yaml")
+    page = (tmp_path / "run/report/report.html").read_text()
+    one, two = re.findall(r"<p><strong>(.*?)</p>", page)
+    assert one.startswith("genes_only:") and "1,070 are flagged" in one and "About 1 in 13 of those flagged" in one
+    assert two.startswith("with_antibodies:") and "sensitivity of 90% and a specificity of 97.5%" in two
+    assert "1,070 are flagged and get the second test. 97 are positive in both" in two
+    assert "Of those positive in both tests, 74.4% will become a case" in two
+    assert "It costs 126,750, or 1,760 for each case found" in two and "price of the second test" in page
+
+
+def test_no_input_is_named_since_a_file_may_be_named_after_its_person(panel, tmp_path):
+    people = [panel.take(people=[n]).vcf(tmp_path / f"secret{n}.vcf") for n in range(3)]
+    cohortrisk.score(people, "t1d-grs2", out=tmp_path / "secret0")
+    page = cohortrisk.write_report(tmp_path / "secret0", out=tmp_path / "report")
+    assert "3 file(s)" in page.read_text()
+    assert not any("secret" in path.read_text() for path in (page, *page.parent.glob("tables/*")))

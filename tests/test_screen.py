@@ -10,7 +10,7 @@ from scipy import stats
 import cohortrisk
 from cohortrisk import InputError, screen
 from cohortrisk.evaluation.cuts import Sample
-from cohortrisk.evaluation.screening import tallied_yield
+from cohortrisk.evaluation.screening import Programme, Tally
 from cohortrisk.schemas.analysis import Screen
 from helpers import cli, cli_json, close
 
@@ -149,13 +149,8 @@ def test_intervals_cover_the_truth_93_to_97_percent_of_the_time(route):
             if route == "cohort"
             else {"controls": random.normal(size=2000)}
         )
-        row = tallied_yield(
-            spec,
-            risk,
-            {name: Sample.of(s).tally(cut) for name, s in {"cases": cases, **others}.items()},
-            None,
-            draws=1500,
-        )
+        tallies = {name: Sample.of(scores).tally(cut) for name, scores in {"cases": cases, **others}.items()}
+        row = Programme(spec, risk).row({"": tallies}, draws=1500)
         found = 115_000 * risk * stats.norm.sf(cut - 1.8)
         truth = {"cases_detected": found, "positives": found + 115_000 * (1 - risk) * stats.norm.sf(cut)}
         covered.append([row[f"{name}_low"] <= value <= row[f"{name}_high"] for name, value in truth.items()])
@@ -186,3 +181,93 @@ def test_a_study_and_a_cohort_scored_on_different_variants_are_refused(panel, tm
 )
 def test_bad_options_are_named(arguments, message):
     assert re.search(message, cli("screen", "--population", 100, *arguments.split(), code=2).stderr)
+
+
+@pytest.fixture(scope="module")
+def two_ancestries():
+    """A study that is 70% European, and births that are 31%. The score is lower and weaker in the others."""
+    random = np.random.default_rng(0)
+    european = np.append(random.random(40_000) < 0.7, random.random(100_000) < 0.31)
+    case = np.append(np.arange(40_000) < 20_000, random.random(100_000) < np.where(european[40_000:], 0.008, 0.003))
+    scores = random.normal(np.where(european, 2.0 * case, 1.2 * case - 0.3))
+    table = pd.DataFrame({"sample_id": [f"p{n}" for n in range(len(case))], "m": scores})
+    labels = table[["sample_id"]].assign(
+        case=pd.Series(case[:40_000], dtype="Int8"), ancestry=np.where(european, "EUR", "other")
+    )
+    return {"scores": table[:40_000], "cohort": table[40_000:], "labels": labels, "label": "case", "by": "ancestry"}
+
+
+def true_sensitivities(cut):
+    return stats.norm.sf(cut - np.array([2.0, 0.9]))
+
+
+@pytest.mark.parametrize("stated", [None, {"EUR": 0.008}, ["EUR=0.008", "other = 0.003"]])
+def test_a_stratums_cases_are_its_births_times_its_risk(two_ancestries, stated):
+    table = screen(**two_ancestries, population=100_000, risks=0.003, stratum_risks=stated).set_index("stratum")
+    strata, whole = table.loc[["EUR", "other"]], table.loc["(all)"]
+    risks = np.array([0.008 if stated else 0.003, 0.003])
+    close(strata["cases"], strata["population"] * risks)
+    close(strata["mean_risk"], risks)
+    columns = ["population", "positives", "cases", "cases_detected", "own_cases_detected"]
+    close(strata[columns].sum(), whole[columns], 1e-6)
+    cases = np.array([31_000, 69_000]) * risks
+    truth = cases @ true_sensitivities(whole["cut"]) / cases.sum()
+    close([whole["coverage"], truth], 0.8, 0.015)
+
+
+def test_stated_risks_reweight_a_study_that_was_matched_by_stratum(two_ancestries):
+    study = two_ancestries | {"cohort": None}
+    table = screen(**study, population=100_000, risks=0.003, stratum_risks="EUR=0.008", centile=90).set_index("stratum")
+    close(table.loc[["EUR", "other"], "mean_risk"], [0.008, 0.003])
+    columns = ["population", "positives", "cases", "cases_detected"]
+    close(table.loc[["EUR", "other"], columns].sum(), table.loc["(all)", columns], 1e-6)
+    cases = np.array([70_000 * 0.008, 30_000 * 0.003])
+    whole = table.loc["(all)"]
+    close(whole["coverage"], cases @ true_sensitivities(whole["cut"]) / cases.sum(), 0.015)
+    close(whole[["population", "positives"]], [100_000, 10_000], 20)
+
+
+def test_without_labels_the_whole_is_the_sum_of_its_strata(two_ancestries):
+    given = {"labels": two_ancestries["labels"], "by": "ancestry", "auc": 0.9, "stratum_risks": {"EUR": 0.008}}
+    table = screen(two_ancestries["cohort"], **given, population=100_000, risks=0.003).set_index("stratum")
+    close(table["cases_detected"].iloc[1:].sum(), table.loc["(all)", "cases_detected"], 1e-6)
+    close(table.loc["(all)", "coverage"], 0.8, 1e-3)
+
+
+def test_the_weighted_interval_covers_the_truth():
+    random, truth, births = np.random.default_rng(0), np.array([0.9, 0.7, 0.5, 0.8]), [3000, 4000, 2000, 1000]
+    programme, covered = Programme(Screen(scores="unused", population=1000, risks=0.01), 0.01), []
+    for _ in range(1500):
+        strata = {
+            str(n): {
+                "cases": Tally(400, cases, random.binomial(cases, truth[n]), 0),
+                "cohort": Tally(10_000, born, 900, 0),
+            }
+            for n, (cases, born) in enumerate(zip([280, 60, 30, 30], births, strict=True))
+        }
+        row = programme.row(strata, draws=1000)
+        covered.append(row["coverage_low"] <= truth @ births / 10_000 <= row["coverage_high"])
+    close(np.mean(covered), 0.95, 0.02)
+
+
+def test_strata_with_births_but_no_cases_in_the_study(two_ancestries):
+    def with_unstudied(births):
+        labels = two_ancestries["labels"].copy()
+        labels.loc[len(labels) - births :, "ancestry"] = "new"
+        return screen(**two_ancestries | {"labels": labels}, population=100_000, risks=0.003)
+
+    table = with_unstudied(2_000)
+    row = table.set_index("stratum").loc["new"]
+    assert np.isnan(row["cases_detected"]) and row["cases"] == pytest.approx(6)
+    assert any("no cases in" in note for note in table.attrs["notes"])
+    with pytest.raises(InputError, match=r"no cases in 'new', where 30\.0% of future cases are"):
+        with_unstudied(30_000)
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [("AFR=0.01", "no stratum 'AFR'"), ("EUR=0,8%", "between 0 and 1"), (["EUR=0.1", "EUR=0.2"], "twice")],
+)
+def test_bad_stratum_risks_are_named(stated, message):
+    with pytest.raises(InputError, match=message):
+        from_study(SMALL.assign(site="EUR"), by="site", stratum_risks=stated)

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import torch
 from safetensors.numpy import load_file
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -18,6 +19,7 @@ from cohortrisk import InputError
 from cohortrisk.genetics.missing_draws import Frequencies
 from cohortrisk.jobs.training.panel import load_panel
 from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.models.snp_network import BANDS
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.snp_network import TrainSnpNet
 from cohortrisk.training import loop
@@ -25,6 +27,7 @@ from cohortrisk.training.snp_grid import grid
 from cohortrisk.training.snp_net import thinning_ranks
 from cohortrisk.training.stacked_network import StackedNetwork
 from helpers import ROOT, Cohort, cli, close, wait_for, write_weights
+from report_checks import assert_figures_hold
 
 QUICK = {"folds": 2, "epochs": 3}
 
@@ -292,3 +295,23 @@ def test_a_gpu_that_is_not_there_is_named(small, tmp_path):
 
 def test_the_study_job_is_sound():
     assert "6 networks on 67 variants" in cli("submit", ROOT / "jobs/snp_network_study.yaml", "--dry-run").stdout
+
+
+def test_every_figure_of_the_report_holds_the_exact_one(folder):
+    assert assert_figures_hold(folder / "net") > 1000
+
+
+def test_evaluate_knows_that_the_scores_are_probabilities(folder, tmp_path):
+    labels = cohortrisk.simulate_cohort(out=tmp_path / "new", samples=3000, cases=600, seed=3)
+    scores = cohortrisk.score(tmp_path / "new", folder / "net", out=tmp_path / "run").assign(case=labels["case"])
+    scored = scores.dropna(subset="net")
+    log_odds = np.log(scored["net"] / (1 - scored["net"]))
+    fit = sm.Logit(scored["case"], sm.add_constant(log_odds)).fit(disp=0)
+    for source in (tmp_path / "run", scores.drop(columns="case")):
+        ours = cohortrisk.evaluate(source, labels=labels, label="case").attrs["results"]["net"]
+        close(ours["odds_ratio_per_sd"]["odds_ratio"], np.exp(fit.params["net"] * log_odds.std()), 1e-6)
+        assert ours["bands"]["cases"] == scored["net_band"][scored["case"] == 1].value_counts().reindex(BANDS).tolist()
+    held_out = cohortrisk.evaluate(folder / "net", labels=folder / "made/labels.tsv", label="case").attrs["results"]
+    assert {result["probability_at"] for result in held_out.values()} == {0.25}
+    with pytest.raises(InputError, match=r"at a prevalence of 0\.25, not 0\.1"):
+        cohortrisk.evaluate(tmp_path / "run", labels=labels, label="case", probability_at=0.1)

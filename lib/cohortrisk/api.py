@@ -24,7 +24,8 @@ from cohortrisk.jobs.job_file import load_job
 from cohortrisk.jobs.planning import plan_job
 from cohortrisk.jobs.run_folder import RunFolder
 from cohortrisk.models.registry import builtin_names, is_model_folder, load_model
-from cohortrisk.readers.table import read_table
+from cohortrisk.readers.scores import recorded_facts
+from cohortrisk.readers.table import column_key, read_table
 from cohortrisk.report.export import write_tables
 from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 from cohortrisk.schemas.clinical import Outcomes
@@ -124,7 +125,8 @@ def train(recipe: str, inputs: OneOrMore, *, label: str, out: Where, **options: 
     """Write a model folder, and give its held-out scores. ``attrs["metrics"]`` is its ``metrics.json``."""
     record = _run(_kind("train", recipe), {"inputs": inputs, "label": label, "out": out, **options})
     scores = _read_parquet(files.locate(out) / "scores.parquet")
-    scores.attrs.update(metrics=record["metrics"], notes=record["notes"])
+    models = recorded_facts(files.locate(out) / "scores.parquet")["models"]
+    scores.attrs.update(metrics=record["metrics"], notes=record["notes"], run={"models": models})
     return scores
 
 
@@ -195,6 +197,12 @@ def evaluate(scores: Where | pd.DataFrame, *, labels: Where | pd.DataFrame, labe
     """One row for each model. ``attrs["results"]`` has all that ``evaluate --json`` prints."""
     from cohortrisk.jobs.steps.evaluate import summary_table
 
+    if isinstance(labels, pd.DataFrame):
+        # A frame reaches the step as a file, which keeps the categories' numbers but not their type.
+        typed = {column_key(str(name)) for name in labels.select_dtypes("category")}
+        given = make_spec(Evaluate, options | {"scores": "", "labels": "", "label": label, "cluster": None})
+        coded = [name for name in given.covariate_columns if column_key(name) in typed]
+        options["categorical"] = [*given.categorical, *coded]
     record = _analyse(Evaluate, {"scores": scores, "labels": labels, "label": label, **options})
     table = summary_table(record).set_index("model")
     table.attrs.update(results=record["results"], notes=record["notes"])

@@ -6,7 +6,7 @@ import typer
 
 from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, with_options_of
-from cohortrisk.report import wording
+from cohortrisk.report import wording, yield_wording
 from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 
 app = typer.Typer()
@@ -34,10 +34,10 @@ def _print_section(title: str, rows: list[dict[str, str]]) -> None:
 
 def print_yield(record: dict[str, Any]) -> None:
     results = record["results"]
-    print(wording.headline(results[0]))
-    _print_section("Expected yield", wording.yield_rows(results))
+    print(yield_wording.headline(results[0]))
+    _print_section("Expected yield", yield_wording.yield_rows(results))
     for row in results:
-        for title, rows in wording.stratum_tables(row).items():
+        for title, rows in yield_wording.stratum_tables(row).items():
             _print_section(title, rows)
     print("", *record["assumptions"], sep="\n")
 

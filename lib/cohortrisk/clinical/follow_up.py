@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_RISK_GROUPS = 10
+_FEWEST_RISK_GROUPS, _RISK_GROUPS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def risk_calibration(risks: np.ndarray, follow_up: FollowUp, horizon: float) -> 
 
     order = np.argsort(risks, kind="stable")
     mass = np.cumsum(risks[order])
-    # Where cases are few, ten groups would each show only noise.
-    groups = int(np.clip(follow_up.cases(horizon).sum() // 15, 1, _RISK_GROUPS))
+    # Where cases are few, ten groups would each show only noise, and one would show no slope.
+    groups = int(np.clip(follow_up.cases(horizon).sum() // 15, _FEWEST_RISK_GROUPS, _RISK_GROUPS))
     cuts = np.searchsorted(mass, mass[-1] * np.arange(1, groups) / groups)
     return compared(order) | {"groups": [compared(people) for people in np.split(order, cuts) if len(people)]}

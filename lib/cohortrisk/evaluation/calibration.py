@@ -22,15 +22,32 @@ def log_odds_of(probability: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class RiskScale:
-    """Scores as probabilities at ``prevalence``: as they stand, or else through ``intercept + slope * score``."""
+class ScoreScale:
+    """Whether scores are probabilities, and if it is known, the ``prevalence`` that they are calibrated to."""
 
+    is_probability: bool = False
+    prevalence: float | None = None
+
+    def linear(self, scores: np.ndarray) -> np.ndarray:
+        """What a logistic regression takes: a raw score itself, or a probability's log-odds."""
+        if not self.is_probability:
+            return scores
+        # A probability of 0 or 1 has no log-odds, and any stand-in far beyond the others would decide the fit.
+        inner = scores[(scores > 0) & (scores < 1)]
+        return log_odds_of(np.clip(scores, inner.min(), inner.max()) if len(inner) > 1 else scores)
+
+
+@dataclass(frozen=True)
+class RiskScale:
+    """Scores as probabilities at ``prevalence``: as they stand, or else through a ``line`` in their linear scale."""
+
+    scores: ScoreScale
     prevalence: float
     line: tuple[float, float] | None = None
 
     def log_odds(self, scores: np.ndarray, prevalence: float) -> np.ndarray:
         """Corrected to another prevalence, by Bayes' rule."""
-        own = log_odds_of(scores) if self.line is None else self.line[0] + self.line[1] * scores
+        own = log_odds_of(scores) if self.line is None else self.line[0] + self.line[1] * self.scores.linear(scores)
         return at_prevalence(own, self.prevalence, prevalence)
 
     def cuts(self, probabilities: np.ndarray, prevalence: float) -> np.ndarray:
@@ -38,7 +55,8 @@ class RiskScale:
         if self.line is None and prevalence == self.prevalence:
             return probabilities
         own = at_prevalence(logit(probabilities), prevalence, self.prevalence)
-        return expit(own) if self.line is None else (own - self.line[0]) / self.line[1]
+        linear = own if self.line is None else (own - self.line[0]) / self.line[1]
+        return expit(linear) if self.scores.is_probability else linear
 
 
 def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> dict[str, Any]:
@@ -71,12 +89,18 @@ def band_counts(scale: RiskScale, ordered: np.ndarray) -> np.ndarray:
     return -np.diff([len(ordered), *count_above(ordered, scale.cuts(BAND_EDGES, BAND_PREVALENCE)), 0])
 
 
+def tidy_risks(risks: Any) -> np.ndarray:
+    """With odds of three digits, since a multiple of the sample's odds would give back its numbers of people."""
+    odds = np.array([float(f"{risk / (1 - risk):.3g}") for risk in risks])
+    return odds / (1 + odds)
+
+
 def decision_curve(
     scale: RiskScale, cases: np.ndarray, controls: np.ndarray, prevalence: float
 ) -> dict[str, np.ndarray]:
     """Net benefit at risk thresholds whose odds run from a tenth of the prevalence's to a hundred times them."""
     risks = expit(logit(prevalence) + np.log(10) * np.linspace(-1, 2, 31))
-    risks = risks[risks < max(0.9, risks[10])]
+    risks = tidy_risks(risks[risks < max(0.9, risks[10])])
     tp, fp = (count_above(scores, scale.cuts(risks, prevalence)) for scores in (cases, controls))
     return {
         "risk_threshold": risks,

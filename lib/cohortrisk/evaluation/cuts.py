@@ -1,7 +1,7 @@
 """Choosing a cut. Positive means above it, so people with the same score always stay together."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,10 +46,11 @@ class Mixture:
         index = bisect_left(self._candidates, True, key=lambda cut: self.share_above(cut) <= share + _SLACK)
         return float(self._candidates[index])
 
-    def highest_cut_reaching(self, share: float) -> float:
-        """The cut that flags the fewest people while reaching this share, which must be within reach."""
-        index = bisect_left(self._candidates, True, key=lambda cut: self.share_above(cut) < share - _SLACK)
-        return float(self._candidates[index - 1])
+
+def highest_cut_reaching(share: float, share_at: Callable[[float], float], candidates: np.ndarray) -> float:
+    """The cut that flags the fewest people while ``share_at`` it reaches this share, which must be within reach."""
+    index = bisect_left(candidates, True, key=lambda cut: share_at(cut) < share - _SLACK)
+    return float(candidates[index - 1])
 
 
 def candidate_cuts(samples: Sequence[Sample]) -> np.ndarray:

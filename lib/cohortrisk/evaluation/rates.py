@@ -31,8 +31,8 @@ def design_effect(flagged: np.ndarray, clusters: np.ndarray) -> float:
 def threshold_metrics(
     tp: np.ndarray,
     fp: np.ndarray,
-    cases: int,
-    controls: int,
+    cases: Any,
+    controls: Any,
     prevalence: float | None,
     effects: tuple[Any, Any] = (1, 1),
 ) -> dict[str, np.ndarray]:
@@ -59,6 +59,6 @@ def threshold_metrics(
     }
 
 
-def net_benefit(sensitivity: Any, false_rate: Any, prevalence: float, risk_threshold: np.ndarray) -> np.ndarray:
+def net_benefit(sensitivity: Any, false_rate: Any, prevalence: Any, risk_threshold: np.ndarray) -> np.ndarray:
     """Cases found per person, less false positives weighed by the threshold's odds (Vickers and Elkin 2006)."""
     return prevalence * sensitivity - (1 - prevalence) * false_rate * risk_threshold / (1 - risk_threshold)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cohortrisk.evaluation import calibration
+from cohortrisk.evaluation.covariates import Covariate, adjusted
 from cohortrisk.evaluation.discrimination import (
     auc_with_interval,
     average_precision,
@@ -19,7 +20,6 @@ from cohortrisk.evaluation.rates import design_effect, threshold_metrics
 Columns = dict[str, Any]
 # Beyond this many models, each is compared only with the first.
 MOST_MODELS_IN_ALL_PAIRS = 8
-_PROBABILITY_THRESHOLDS = [0.1, 0.35, 0.5, 0.65, 0.9]
 _CONTROL_CENTILES = [0.5, 0.8, 0.9, 0.95, 0.99]
 _CURVE_POINTS, _DENSITY_BINS = 100, 30
 
@@ -41,7 +41,7 @@ class Study:
     labels: Groups
     by: Groups | None = None
     clusters: np.ndarray | None = None
-    covariates: np.ndarray | None = None
+    covariates: list[Covariate] = field(default_factory=list)
     markers: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -93,30 +93,6 @@ def _subgroups(study: Study, by: Groups, scores: np.ndarray, usable: np.ndarray)
     ]
 
 
-def _adjusted(study: Study, covariates: np.ndarray, scores: np.ndarray, usable: np.ndarray) -> dict[str, Any]:
-    people = usable & ~np.isnan(covariates).any(axis=1)
-    is_case, clusters, own = study.is_case[people], study.clusters_of(people), scores[people]
-    counts = _class_sizes(is_case)
-    if not min(counts.values()):
-        return counts
-    others = covariates[people].T
-    others = others[others.std(axis=1) > 0]
-    both = np.vstack([own, others])
-    base, full = fit_logistic(others, is_case), fit_logistic(both, is_case, clusters=clusters)
-    if np.isnan(full.coefficients).any():
-        return counts
-    without, with_score = (
-        placements(fit.coefficients[1:] @ columns, is_case, keep_order=True)
-        for fit, columns in ((base, others), (full, both))
-    )
-    return counts | {
-        "odds_ratio_per_sd": full.term(1, float(own.std(ddof=1))),
-        "auc_covariates": float(without[0].mean()),
-        "auc_with_score": float(with_score[0].mean()),
-        "auc_gain": compare_placements(with_score, without, is_case, clusters),
-    }
-
-
 def _markers(study: Study, scores: np.ndarray) -> list[dict[str, Any]]:
     rows = []
     for name, marker in study.markers.items():
@@ -156,15 +132,16 @@ def _sorted_by_group(study: Study, scores: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def evaluate_model(
-    study: Study, scores: np.ndarray, *, thresholds: list[float], prevalence: float | None, probability_at: float | None
+    study: Study, scores: np.ndarray, kind: calibration.ScoreScale, *, thresholds: list[float], prevalence: float | None
 ) -> dict[str, Any]:
     """People without a score are left out and counted. Tables are dictionaries of columns. Needs both classes."""
     usable = study.labelled & ~np.isnan(scores)
     own, is_case, groups = scores[usable], study.is_case[usable], _sorted_by_group(study, scores)
     cases, controls, spread = groups["cases"], groups["controls"], float(own.std(ddof=1))
     at = float(is_case.mean()) if prevalence is None else prevalence
-    fit = fit_logistic(own[None], is_case, clusters=study.clusters_of(usable))
-    usual = _PROBABILITY_THRESHOLDS if probability_at else _tidy(_quantiles(controls, _CONTROL_CENTILES), spread)
+    linear = kind.linear(scores)
+    fit = fit_logistic(linear[usable][None], is_case, clusters=study.clusters_of(usable))
+    usual = _tidy(_quantiles(controls, _CONTROL_CENTILES), spread)
     shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:-1]
     # The controls' upper tail decides precision for a rare disease.
     upper = np.append(shares, 1 - np.geomspace(1e-4, 1e-2, 20))
@@ -178,7 +155,8 @@ def evaluate_model(
         "prevalence": at,
         "prevalence_is": "the sample's" if prevalence is None else "stated",
         "average_precision": average_precision(cases, controls, at),
-        "odds_ratio_per_sd": fit.term(1, spread),
+        "odds_ratio_per_sd": fit.term(1, float(linear[usable].std(ddof=1))),
+        "regressed_on": "log-odds" if kind.is_probability else "score",
         "thresholds": _at_thresholds(study, scores, np.array(thresholds or usual, float), prevalence),
         "curve": {"threshold": grid, "tp": count_above(cases, grid), "fp": count_above(controls, grid)},
         "densities": {
@@ -187,15 +165,12 @@ def evaluate_model(
         },
     }
     # A score that falls with risk, or that separates the classes, has no rising scale of probabilities.
-    if probability_at or fit.coefficients[1] > 0:
+    if kind.prevalence or fit.coefficients[1] > 0:
         line = float(fit.coefficients[0]), float(fit.coefficients[1])
-        scale = (
-            calibration.RiskScale(probability_at)
-            if probability_at
-            else calibration.RiskScale(float(is_case.mean()), line)
-        )
+        scale = calibration.RiskScale(kind, kind.prevalence or float(is_case.mean()), None if kind.prevalence else line)
         result |= {
-            "probabilities": "the model's own" if probability_at else "fitted to these people",
+            "probabilities": "the model's own" if kind.prevalence else "fitted to these people",
+            "probability_at": kind.prevalence,
             "log_odds_line": scale.line and {"intercept": line[0], "slope": line[1], "prevalence": scale.prevalence},
             "calibration": calibration.calibration(scale, own, is_case),
             "bands": {name: calibration.band_counts(scale, values) for name, values in groups.items()},
@@ -203,9 +178,9 @@ def evaluate_model(
         }
     if study.by:
         result["subgroups"] = _subgroups(study, study.by, scores, usable)
-    if study.covariates is not None:
-        result["adjusted"] = _adjusted(study, study.covariates, scores, usable)
-    return result | {"markers": _markers(study, scores)}
+    if study.covariates:
+        result["adjusted"] = adjusted(study.covariates, linear, study.is_case, usable, study.clusters)
+    return result | {"markers": _markers(study, linear)}
 
 
 def compare_models(study: Study, models: dict[str, np.ndarray]) -> dict[str, list[dict[str, Any]]]:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -29,6 +31,16 @@ def read_labels(spec: Evaluate | Screen) -> PeopleTable:
         if column != GROUP_COLUMN or column != spec.by:
             labels.table.require(column, remedy="Check the name")
     return labels
+
+
+def categorical_columns(path: Path) -> list[str]:
+    """The columns that pandas marked as categorical in a Parquet file. Arrow gives numeric ones as plain numbers."""
+    try:
+        with path.open("rb") as handle:
+            described = pyarrow.parquet.read_schema(handle).pandas_metadata or {}
+    except (pa.ArrowException, OSError):
+        return []
+    return [column["name"] for column in described.get("columns", []) if column["pandas_type"] == "categorical"]
 
 
 def check_inputs(spec: Evaluate | Screen, upstream: Upstream) -> int:

@@ -70,7 +70,8 @@ class ClinicalNetwork(BlockModel):
     def describe(self) -> dict[str, Any]:
         shares = dict(zip(self.features, self.weights["importance"].round(3).tolist(), strict=True))
         horizon = {"horizon_years": years} if (years := self.settings["horizon_years"]) else {}
-        return super().describe() | {"rows": len(self.features), "features": shares} | horizon
+        facts = {"rows": len(self.features), "features": shares, "probability_at": self.settings["prevalence"]}
+        return super().describe() | facts | horizon
 
     def check(self, group: Any, options: Score) -> pd.DataFrame:
         used, shares = np.array([group.has_values(name) for name in self.features]), self.weights["importance"]

@@ -39,6 +39,7 @@ class HaplotypeScore(PanelModel):
         self.key_tags = haplotypes["essential"].to_numpy()
         tagged = self.frequencies[self.tag_rows]
         self.haplotype_frequencies = np.append(tagged, 1 - tagged.sum())
+        self.pair_chances = np.outer(self.haplotype_frequencies, self.haplotype_frequencies).ravel()
         betas = np.append(self.variants["beta"].to_numpy()[self.tag_rows], 0)
         self.pair_values = betas[:, None] + betas
         for first, second, beta in builtin_table(name, "pairs").itertuples(index=False):
@@ -47,25 +48,30 @@ class HaplotypeScore(PanelModel):
         self.values = self.variants["beta"].to_numpy()[:, None] * COPIES
         self.parts = {part: (self.variants["part"] == part).to_numpy() for part in self.card["linear_parts"]}
 
+    def pair_terms(self, used: np.ndarray) -> np.ndarray:
+        """The DQ term that each pair of haplotypes gets, in the order of ``pair_chances``, from the ``used`` tags."""
+        carried = np.eye(len(self.haplotypes))[:-1]
+        copies = (carried[:, :, None] + carried[:, None]).reshape(len(carried), -1)
+        copies[~used[self.tag_rows]] = np.nan
+        return call_haplotypes(copies, self.pair_values, self.haplotype_frequencies).term
+
+    def _linear_terms(self, chosen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The values and chances of each chosen variant that is not a tag."""
+        rows = np.setdiff1d(np.flatnonzero(chosen), self.tag_rows)
+        return list(zip(self.values[rows], genotype_frequencies(self.frequencies[rows]), strict=True))
+
+    def linear_distribution(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As ``distribution``, for the sum of the ``chosen`` variants that are not tags."""
+        return sum_distribution(self._linear_terms(chosen))
+
     def distribution(self, used: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Scores on a fine grid and their probabilities, with all variants independent and in equilibrium.
 
         Variants that are not ``used`` are absent, and count as they do in scoring.
         """
         used = np.ones(len(self.variants), bool) if used is None else used
-        linear = ~np.isin(np.arange(len(used)), self.tag_rows)
-        carried = np.eye(len(self.haplotypes))[:-1]
-        copies = (carried[:, :, None] + carried[:, None]).reshape(len(carried), -1)
-        copies[~used[self.tag_rows]] = np.nan
-        pairs = call_haplotypes(copies, self.pair_values, self.haplotype_frequencies).term
-        chances = genotype_frequencies(self.frequencies)
-        grid, mass = sum_distribution(
-            [
-                (pairs, np.outer(self.haplotype_frequencies, self.haplotype_frequencies).ravel()),
-                *zip(self.values[linear & used], chances[linear & used], strict=True),
-            ]
-        )
-        return grid + (self.values * chances)[linear & ~used].sum(), mass
+        grid, mass = sum_distribution([(self.pair_terms(used), self.pair_chances), *self._linear_terms(used)])
+        return grid + sum(values @ chances for values, chances in self._linear_terms(~used)), mass
 
     def witness_rows(self, log: MatchLog) -> list[int]:
         """The variants that the cohort has as A/T or C/G SNPs, and whose calls can show their strand."""

@@ -122,6 +122,11 @@ class PolygenicScore:
             "notes": self._notes,
         }
 
+    @property
+    def most_channels(self) -> int:
+        """The sums that it keeps for each person, if the cohort has all its interactions' variants."""
+        return _FIRST_FACTOR_CHANNEL + int(self._interactions[self._factor_rows].sum())
+
     def as_panel(self) -> tuple[Panel, np.ndarray]:
         """Its variants, and what one copy of each adds."""
         if self._interactions.any():

@@ -190,11 +190,3 @@ class PeopleTable:
         sample = values.dropna()[:10_000].astype("str").str.strip().str.lower()
         sample = sample[~sample.isin(NO_VALUE)]
         return len(sample) > 0 and sample.str.match(r"[-+\x{2212}]?[.,]?\d").mean() > 0.5
-
-    def design_columns(self, column: str) -> np.ndarray:
-        """A covariate as (rows, columns): itself if numeric, else one column for each value but the first."""
-        name = self.table.require(column, remedy="Check the name")
-        if self.is_numeric(name):
-            return self.table.numbers(name)[:, None]
-        codes, names = self.categories(column)
-        return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(1, len(names)))

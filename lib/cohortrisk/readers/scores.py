@@ -35,7 +35,7 @@ def scores_file(path: Path) -> Path:
     return path
 
 
-def _recorded_facts(path: Path) -> dict[str, Any]:
+def recorded_facts(path: Path) -> dict[str, Any]:
     """What a run wrote about its scores; its text copy is described by the Parquet file beside it."""
     described = path.with_name("scores.parquet") if path.name == "scores.tsv" else path
     try:
@@ -59,7 +59,7 @@ class Scores:
 
     def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
         self.path = scores_file(where)
-        recorded = _recorded_facts(self.path)
+        recorded = recorded_facts(self.path)
         self.facts: dict[str, dict[str, Any]] = recorded.get("models", {})
         names = list(chosen or self.facts)
         behind = {name: _model_behind(name, self.facts) for name in names}

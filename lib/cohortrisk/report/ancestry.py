@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import NullFormatter
 
-from cohortrisk.report import figures, wording
+from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import Exhibit, Record, Section
 
@@ -68,19 +68,23 @@ def _plot(cells: Record, clouds: dict[str, Record], disclosure: Disclosure) -> E
     return Exhibit(title, pd.DataFrame(table), _draw(first, edges, counts, clouds))
 
 
-def ancestry_sections(suffix: str, record: Record, disclosure: Disclosure) -> list[Section]:
+def ancestry_sections(record: Record, disclosure: Disclosure) -> list[Section]:
     """None, unless the record is of a score run with a built reference. It has ``component_cells`` as ``cells``."""
     if not (facts := record.get("ancestry")):
         return []
-    section = Section("Reference population" + suffix)
+    section = Section("Reference population")
     size = disclosure.show(disclosure.rounded(record["reference"]["people"]))
     counts = [*facts["groups"].items(), *((_WITHOUT_GROUP[key], n) for key, n in facts["without_group"].items())]
-    rounded = [disclosure.rounded(count) for _, count in counts]
+    everyone = sum(count for _, count in counts)
     section.add_table(
         "Most similar group",
         [
-            {"group": name, "people": disclosure.show(count), "share": wording.percent(count / max(sum(rounded), 1))}
-            for (name, _), count in zip(counts, rounded, strict=True)
+            {
+                "group": name,
+                "people": disclosure.show(disclosure.rounded(count)),
+                "share": wording.percent(ranges.rate(disclosure.share(count, everyone))),
+            }
+            for name, count in counts
         ],
     )
     section.remarks = [

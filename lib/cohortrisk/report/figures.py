@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from cohortrisk.report.ranges import bounds_in, rate_points
 from cohortrisk.report.wording import BANDS
 
 # Okabe and Ito's colours, with dashes so that lines differ in black and white too.
@@ -39,12 +40,32 @@ class Drawing:
     axes: Axes
     svg: bytes = b""
 
-    def lines(self, table: pd.DataFrame, name: str, x: str, y: str, **style: Any) -> None:
-        """One line for each value of the column ``name``."""
+    def lines(self, table: pd.DataFrame, name: str, x: str, y: str, *, falls: bool = False, **style: Any) -> None:
+        """One line for each value of the column ``name``, or a band if the table has bounds.
+
+        ``falls`` says that y falls as x rises, which decides the corners that a band passes through.
+        """
         for number, (label, rows) in enumerate(list(table.groupby(name, sort=False))[:MOST_LINES]):
-            self.axes.plot(
-                rows[x], rows[y], color=COLOURS[number], linestyle=_DASHES[number], label=label_of(label), **style
-            )
+            across, up = bounds_in(rows, x), bounds_in(rows, y)
+            across, up = (bounds[:, ~np.isnan(across + up).any(axis=0)] for bounds in (across, up))
+            look: dict[str, Any] = {"color": COLOURS[number], "linestyle": _DASHES[number], **style}
+            lower, upper = across if falls else across[::-1]
+            if np.array_equal(*across) and np.array_equal(*up):
+                self.axes.plot(upper, up[1], label=label_of(label), **look)
+                continue
+            self.axes.fill([*upper, *lower[::-1]], [*up[1], *up[0, ::-1]], color=COLOURS[number], alpha=0.2, lw=0)
+            self.axes.plot(upper, up[1], label=label_of(label), linewidth=0.9, **look)
+            self.axes.plot(lower, up[0], linewidth=0.9, **look)
+
+    def points(self, across: np.ndarray, up: np.ndarray, *, marker: str = "o", **style: Any) -> None:
+        """Points from their bounds. One whose place is not known to the eye has bars that reach them, and no dot."""
+        middles = across.mean(axis=0), up.mean(axis=0)
+        errors = [np.ptp(bounds, axis=0) / 2 for bounds in (across, up)]
+        near = ~np.isnan(rate_points(across) + rate_points(up))
+        self.axes.plot(middles[0][near], middles[1][near], marker, **style)
+        bars = {name: error[~near] for name, error in zip(("xerr", "yerr"), errors, strict=True) if error.any()}
+        look = {"color": style["color"], "elinewidth": 1.4, "capsize": 2, "alpha": style.get("alpha")}
+        self.axes.errorbar(middles[0][~near], middles[1][~near], fmt="none", **bars, **look)
 
 
 def label_of(text: Any) -> str:
@@ -78,11 +99,12 @@ def drawing_of(x: str, y: str, *, width: float = 4.8, height: float = 3.6, colum
         drawing.svg = content.getvalue()
 
 
-def yield_curve(table: pd.DataFrame, chosen: tuple[float, float]) -> bytes:
-    with drawing_of("Share of people flagged", "Share of future cases found") as drawing:
+def yield_curve(table: pd.DataFrame, chosen: np.ndarray) -> bytes:
+    """``chosen`` has the bounds of the share flagged, and of the share found, at the chosen cut."""
+    with drawing_of("Share of people flagged by the genetic test", "Share of future cases among them") as drawing:
         axes = drawing.axes
-        drawing.lines(table[table["flagged"] > 0], "model", "flagged", "found")
-        axes.plot(*chosen, "o", color="black", label="the chosen cut")
+        drawing.lines(table[bounds_in(table, "flagged")[1] > 0], "model", "flagged", "found")
+        drawing.points(*chosen[..., None], color="black", label="the chosen cut")
         axes.set(xscale="log", xlim=(0.001, 1.05), ylim=(0, 1.02))
         _log_percent(axes.xaxis)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -92,11 +114,17 @@ def yield_curve(table: pd.DataFrame, chosen: tuple[float, float]) -> bytes:
 
 def densities(table: pd.DataFrame) -> bytes:
     with drawing_of("Score", "Share of the group") as drawing:
-        drawing.lines(
-            table.assign(score=(table["from"] + table["to"]) / 2), "group", "score", "share", drawstyle="steps-mid"
-        )
+        steps = pd.concat([table.assign(score=table[edge]) for edge in ("from", "to")]).sort_index(kind="stable")
+        drawing.lines(steps, "group", "score", "share")
         drawing.axes.set_ylim(bottom=0)
         drawing.axes.yaxis.set_major_formatter(FuncFormatter(_percent))
+    return drawing.svg
+
+
+def shares_above(table: pd.DataFrame) -> bytes:
+    with drawing_of("Score", "Share of the group above it") as drawing:
+        drawing.lines(table, "group", "score", "share_above")
+        drawing.axes.yaxis.set_major_formatter(PercentFormatter(1))
     return drawing.svg
 
 
@@ -109,16 +137,16 @@ def roc(table: pd.DataFrame) -> bytes:
 
 def precision_recall(table: pd.DataFrame) -> bytes:
     with drawing_of("Sensitivity (recall)", "PPV (precision)") as drawing:
-        drawing.lines(table, "model", "sensitivity", "ppv")
+        drawing.lines(table, "model", "sensitivity", "ppv", falls=True)
         drawing.axes.set(xlim=(0, 1), ylim=(0, None))
     return drawing.svg
 
 
 def calibration(table: pd.DataFrame) -> bytes:
     with drawing_of("Predicted share of cases", "Observed share of cases") as drawing:
-        top = np.nanmax([0.01, *table["predicted"], *table["observed"]]) * 1.05
+        top = np.nanmax([0.01, *table["predicted"], *bounds_in(table, "observed")[1]]) * 1.05
         drawing.axes.plot([0, top], [0, top], **GUIDE)
-        drawing.lines(table, "model", "predicted", "observed", marker="o", markersize=4)
+        drawing.lines(table, "model", "predicted", "observed", marker="o", markersize=3)
     return drawing.svg
 
 
@@ -126,26 +154,28 @@ def decision_curve(table: pd.DataFrame) -> bytes:
     with drawing_of("Risk at which follow-up is worth it", "Net cases found per 1,000 people") as drawing:
         axes, first = drawing.axes, table[table["model"] == table["model"].iloc[0]]
         drawing.lines(table, "model", "risk_threshold", "net_benefit_per_1000")
-        axes.plot(
-            first["risk_threshold"], first["flagging_all_per_1000"], color="#888888", linewidth=1, label="flag everyone"
-        )
+        everyone = bounds_in(first, "flagging_all_per_1000")
+        axes.plot(first["risk_threshold"], everyone[1], color="#888888", linewidth=1, label="flag everyone")
+        axes.fill_between(first["risk_threshold"], *everyone, color="#888888", alpha=0.5, linewidth=0)
         axes.axhline(0, **GUIDE, label="flag nobody")
-        top = max(table["net_benefit_per_1000"].max(), first["flagging_all_per_1000"].max())
+        top = max(bounds_in(table, "net_benefit_per_1000").max(), everyone.max())
         axes.set(xscale="log", ylim=(-0.15 * top, 1.1 * top))
         _log_percent(axes.xaxis)
     return drawing.svg
 
 
-def bands(groups: dict[str, list[int]]) -> bytes:
+def bands(groups: dict[str, np.ndarray]) -> bytes:
+    """From the bounds of each group's share above each edge. Where an edge may lie is hatched."""
     names = list(groups)[: 2 * MOST_LINES]
-    shares = np.array([groups[name] for name in names], float)
-    shares /= shares.sum(axis=1, keepdims=True)
+    latest, earliest = 1 - np.array([groups[name] for name in names]).swapaxes(0, 1)
+    starts, ends = np.pad(latest, [(0, 0), (1, 0)]), np.pad(earliest, [(0, 0), (0, 1)], constant_values=1)
     with drawing_of("Share of the group", "", height=max(3.6, 1 + 0.3 * len(names)), columns=3) as drawing:
-        for number, (band, colour) in enumerate(zip(BANDS, _BAND_COLOURS, strict=True)):
-            left = shares[:, :number].sum(axis=1)
-            drawing.axes.barh(
-                range(len(names)), shares[:, number], left=left, color=colour, edgecolor="white", label=band
-            )
+        places = range(len(names))
+        if (latest > earliest).any():
+            hatched: dict[str, Any] = {"color": "white", "edgecolor": "#888888", "hatch": "////", "linewidth": 0}
+            drawing.axes.barh(places, 1, label="hidden by rounding", **hatched)
+        for start, end, band, colour in zip(starts.T, ends.T, BANDS, _BAND_COLOURS, strict=True):
+            drawing.axes.barh(places, np.maximum(end - start, 0), left=start, color=colour, label=band)
         drawing.axes.set_yticks(range(len(names)), list(map(label_of, names)))
         drawing.axes.invert_yaxis()
         drawing.axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -1,17 +1,50 @@
 """The figures of an HLA study."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import networkx
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import ListedColormap
 from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 
 from cohortrisk.report.figures import COLOURS, drawing_of
+from cohortrisk.report.ranges import LEAST, bounds_in, rate_points
 
+GROUPS = ("cases, training", "controls, training", "cases, test", "controls, test")
 _LARGEST_Z = 10
 _LINKED_FROM, _MOST_LINKS = 0.6, 8
 _CASE_COLOURS = "RdBu_r"
+
+
+@dataclass(frozen=True)
+class CaseShares:
+    """Each group's share of cases; or, with a ``divide``, 1 if it is surely above that, 0 if below, and else 0.5."""
+
+    values: np.ndarray
+    divide: float | None = None
+
+    @staticmethod
+    def of(bounds: np.ndarray, overall: float) -> "CaseShares":
+        if not np.isnan(points := rate_points(bounds)).any():
+            return CaseShares(points)
+        divide = round(overall, 2)
+        return CaseShares(np.select([bounds[0] > divide, bounds[1] < divide], [1, 0], 0.5), divide)
+
+    @property
+    def style(self) -> dict[str, Any]:
+        colours = _CASE_COLOURS if self.divide is None else ListedColormap(["#2166AC", "#E6E6E6", "#B2182B"])
+        return {"cmap": colours, "vmin": 0, "vmax": 1}
+
+    def name_colours(self, bar: Colorbar) -> None:
+        if self.divide is not None:
+            bar.set_ticks(
+                [1 / 6, 1 / 2, 5 / 6], labels=[f"under {self.divide:.0%}", "either", f"over {self.divide:.0%}"]
+            )
 
 
 def _short(alleles: list[str]) -> list[str]:
@@ -21,19 +54,14 @@ def _short(alleles: list[str]) -> list[str]:
 
 
 def allele_frequencies(table: pd.DataFrame) -> bytes:
-    with drawing_of("Allele frequency", "", height=max(2.4, 1.3 + 0.2 * len(table))) as drawing:
+    with drawing_of("Allele frequency", "", height=max(2.4, 1.3 + 0.25 * len(table))) as drawing:
         axes = drawing.axes
-        for number, group in enumerate(table.columns[1:]):
-            colour = COLOURS[number % 2]
-            axes.plot(
-                table[group],
-                range(len(table)),
-                "o",
-                color=colour,
-                mfc="none" if number > 1 else colour,
-                ms=5,
-                label=group,
-            )
+        for number, group in enumerate(GROUPS):
+            colour, (least, most) = COLOURS[number % 2], bounds_in(table, group)
+            places, is_test = np.arange(len(table)) + 0.2 * (number - 1.5), number > 1
+            # A frequency that is known only within bounds is a bar between them.
+            axes.hlines(places, least, most, color=colour, linewidth=1 if is_test else 2)
+            axes.plot(table[group], places, "o", color=colour, mfc="none" if is_test else colour, ms=4, label=group)
         axes.set_yticks(range(len(table)), _short(list(table["allele"])), fontsize=8)
         axes.set(ylim=(len(table) - 0.5, -0.5), xlim=(0, None))
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -53,6 +81,8 @@ def _genotype_grid(table: pd.DataFrame, below: str, above: str | None) -> tuple[
 
 
 def genotype_frequencies(table: pd.DataFrame) -> bytes:
+    label = "% of the group, at least" if f"cases{LEAST}" in table else "% of the group"
+    table = table.assign(**{group: bounds_in(table, group)[0] for group in ("cases", "controls")})
     grid, alleles = _genotype_grid(table, "cases", "controls")
     with drawing_of("Cases lie below the line, and controls above it", "", height=4.4) as drawing:
         axes, steps = drawing.axes, np.arange(len(alleles) + 1)
@@ -61,7 +91,7 @@ def genotype_frequencies(table: pd.DataFrame) -> bytes:
         axes.set_yticks(range(len(alleles)), alleles, fontsize=7)
         axes.set_xticks(range(len(alleles)), alleles, fontsize=7, rotation=90)
         axes.secondary_xaxis("top").set_xticks(steps[1:], alleles, fontsize=7, rotation=90)
-        axes.figure.colorbar(image, label="% of the group", shrink=0.6)
+        axes.figure.colorbar(image, label=label, shrink=0.6)
     return drawing.svg
 
 
@@ -82,7 +112,7 @@ def z_map(table: pd.DataFrame) -> bytes:
     return drawing.svg
 
 
-def heat_map(similarity: np.ndarray, case_shares: np.ndarray, labels: list[str]) -> bytes:
+def heat_map(similarity: np.ndarray, case_shares: CaseShares, labels: list[str]) -> bytes:
     """(groups, exemplars), with groups in the order of a dendrogram."""
     tree = hierarchy.dendrogram(hierarchy.linkage(similarity, "ward"), no_plot=True)
     order, rows = tree["leaves"], len(labels)
@@ -93,10 +123,8 @@ def heat_map(similarity: np.ndarray, case_shares: np.ndarray, labels: list[str])
         image = axes.imshow(similarity[order].T, cmap="YlGnBu", vmin=0, vmax=1, aspect="auto", interpolation="none")
         extent = (-0.5, len(order) - 0.5, -0.5 - bar / 3, -0.5 - 4 * bar / 3)
         cases = axes.imshow(
-            case_shares[None, order],
-            cmap=_CASE_COLOURS,
-            vmin=0,
-            vmax=1,
+            case_shares.values[None, order],
+            **case_shares.style,
             aspect="auto",
             extent=extent,
             interpolation="none",
@@ -107,11 +135,13 @@ def heat_map(similarity: np.ndarray, case_shares: np.ndarray, labels: list[str])
         axes.set_yticks(shown, [labels[row] for row in shown], fontsize=7)
         axes.set(ylim=(rows - 0.5, extent[3] - 4.2 * bar), xticks=[])
         axes.figure.colorbar(image, label="Mean similarity", shrink=0.5, pad=0.04)
-        axes.figure.colorbar(cases, label="Share who are cases (top bar)", shrink=0.5, pad=0.02)
+        case_shares.name_colours(
+            axes.figure.colorbar(cases, label="Share who are cases (top bar)", shrink=0.5, pad=0.02)
+        )
     return drawing.svg
 
 
-def network(similarity: np.ndarray, case_shares: np.ndarray) -> bytes:
+def network(similarity: np.ndarray, case_shares: CaseShares) -> bytes:
     """Groups are linked where their similarities to the exemplars correlate at 0.6 or more."""
     centred = similarity - similarity.mean(axis=1, keepdims=True)
     centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
@@ -129,14 +159,12 @@ def network(similarity: np.ndarray, case_shares: np.ndarray) -> bytes:
         nodes = axes.scatter(
             places[:, 0],
             places[:, 1],
-            c=case_shares,
-            cmap=_CASE_COLOURS,
-            vmin=0,
-            vmax=1,
+            c=case_shares.values,
+            **case_shares.style,
             s=28,
             edgecolors="#444444",
             linewidths=0.4,
         )
         axes.set_axis_off()
-        axes.figure.colorbar(nodes, label="Share who are cases", shrink=0.6)
+        case_shares.name_colours(axes.figure.colorbar(nodes, label="Share who are cases", shrink=0.6))
     return drawing.svg

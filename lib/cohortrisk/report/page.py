@@ -10,26 +10,35 @@ import jinja2
 
 from cohortrisk import files
 from cohortrisk.report import sections
+from cohortrisk.report.accuracy import accuracy_section
 from cohortrisk.report.ancestry import ancestry_sections
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.export import marked, write_tables
+from cohortrisk.report.screening import screening_section
 from cohortrisk.report.sections import Record
 
 _SECTIONS = {
-    "screen": sections.screening_section,
-    "evaluate": sections.accuracy_section,
+    "screen": screening_section,
+    "evaluate": accuracy_section,
     "train": None,
     "score": sections.scoring_section,
 }
 REPORTED_STEPS = tuple(_SECTIONS)
+_FIGURE_CELL = re.compile(r"([-+<]?\d\S*)(?: (\(.* to .*\)))?")
 
 
-def _sections_of(suffix: str, record: Record, disclosure: Disclosure) -> list[sections.Section]:
+def sections_of(record: Record, disclosure: Disclosure) -> list[sections.Section]:
     if build := _SECTIONS[record["step"]]:
-        return [build(suffix, record, disclosure), *ancestry_sections(suffix, record, disclosure)]
+        return [build(record, disclosure), *ancestry_sections(record, disclosure)]
     recipe = import_module(f"cohortrisk.report.recipes.{record['recipe'].replace('-', '_')}")
     built: list[sections.Section] = recipe.sections(record, disclosure)
-    return [replace(section, title=section.title + suffix) for section in built]
+    return built
+
+
+def _unbroken(cell: object) -> list[str]:
+    """A cell's figure and its interval, which are each to stay on one line; nothing if it holds other text."""
+    found = _FIGURE_CELL.fullmatch(str(cell))
+    return list(filter(None, found.groups())) if found else []
 
 
 def write_report(folder: Path, records: dict[str, Record], *, title: str, min_count: int) -> None:
@@ -40,11 +49,9 @@ def write_report(folder: Path, records: dict[str, Record], *, title: str, min_co
     for kind in _SECTIONS:
         names = [name for name, record in records.items() if record["step"] == kind]
         built[kind] = [
-            section
+            replace(section, name=name) if len(names) > 1 else section
             for name in names
-            for section in _sections_of(
-                f": {name}" * (len(names) > 1), records[name], Disclosure(min_count if protected[name] else 1)
-            )
+            for section in sections_of(records[name], Disclosure(min_count if protected[name] else 1))
         ]
     body = [*(section for kind in built.values() for section in kind), sections.provenance_section(records)]
     leading = built["screen"] + built["evaluate"] + built["train"] or built["score"]
@@ -63,6 +70,7 @@ def write_report(folder: Path, records: dict[str, Record], *, title: str, min_co
         trim_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["unbroken"] = _unbroken
     rounds = min_count > 1 and any(
         protected[name] and record.get("route") != "stated" for name, record in records.items()
     )

@@ -4,114 +4,67 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from cohortrisk.report.ranges import Range
+
 Rows = list[dict[str, str]]
 Result = dict[str, Any]
 NOTHING = "-"
+# Between the ends of a range that holds a figure. Those of an interval have "to".
+TO = "\N{EN DASH}"
 BANDS = ("very low", "low", "average", "high", "very high")
 
 
-def _known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
     return value is not None and value == value
 
 
+def _range(value: Range, show: Callable[[float], str], digits: int) -> str:
+    """Its ends are moved outwards to so many decimals, so that it still holds the figure."""
+    if math.isfinite(value.most) and show(value.least) == show(value.most):
+        return show(value.least)
+    least = show(math.floor(round(value.least * 10**digits, 6)) / 10**digits)
+    if math.isinf(value.most):
+        return f"{least} or more"
+    return least.removesuffix("%") + TO + show(math.ceil(round(value.most * 10**digits, 6)) / 10**digits)
+
+
 def fixed(value: Any, digits: int = 3) -> str:
-    return f"{value:,.{digits}f}" if _known(value) else NOTHING
+    if isinstance(value, Range):
+        return _range(value, lambda end: fixed(end, digits), digits)
+    return f"{value:,.{digits}f}" if is_known(value) else NOTHING
 
 
 def count(value: Any) -> str:
     """Halves round up, as in the HLA paper's table, after dropping the noise of floating point."""
-    return f"{math.floor(round(value, 6) + 0.5):,}" if _known(value) else NOTHING
+    if isinstance(value, Range):
+        return _range(value, count, 0)
+    return f"{math.floor(round(value, 6) + 0.5):,}" if is_known(value) else NOTHING
 
 
 def percent(value: Any) -> str:
-    if not _known(value):
+    if isinstance(value, Range):
+        # The decimals that give its width two digits.
+        digits = max(1 - math.floor(math.log10(100 * (value.most - value.least))), 0)
+        return _range(value, lambda end: f"{100 * end:.{digits}f}%", digits + 2)
+    if not is_known(value):
         return NOTHING
-    return f"{100 * value:.3f}%" if 0.99 < value < 1 else f"{100 * value:.3g}%"
+    return f"{100 * value:.5g}%" if 0.99 < value < 0.999995 else f"{100 * value:.3g}%"
 
 
 def p_value(value: Any) -> str:
-    return NOTHING if not _known(value) else "<1e-300" if value < 1e-300 else f"{value:.2g}"
+    return NOTHING if not is_known(value) else "<1e-300" if value < 1e-300 else f"{value:.2g}"
 
 
 def with_interval(show: Callable[[Any], str], value: Any, low: Any, high: Any) -> str:
-    return f"{show(value)} ({show(low)} to {show(high)})" if _known(low) and _known(value) else show(value)
+    return f"{show(value)} ({show(low)} to {show(high)})" if is_known(low) and is_known(value) else show(value)
 
 
-def _cell(row: Result, name: str, show: Callable[[Any], str]) -> str:
+def cell(row: Result, name: str, show: Callable[[Any], str]) -> str:
     return with_interval(show, row.get(name), row.get(f"{name}_low"), row.get(f"{name}_high"))
 
 
 def _term(term: Result, name: str, digits: int) -> str:
     return with_interval(lambda value: fixed(value, digits), term.get(name), term.get("low"), term.get("high"))
-
-
-def headline(row: Result) -> str:
-    return (
-        f"Of {count(row['population'])} people at a lifetime risk of {percent(row['risk'])}, "
-        f"{count(row['positives'])} are flagged, and {count(row['cases_detected'])} of {count(row['cases'])} "
-        f"future cases ({percent(row['coverage'])}) are found."
-    )
-
-
-_YIELD_LINES: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "population": ("screened", count),
-    "cut": ("cut", lambda value: f"{value:.6g}"),
-    "no_result": ("without a result", count),
-    "first_stage_positives": ("sent to the second test", count),
-    "positives": ("flagged", count),
-    "false_positives": ("false positives", count),
-    "cases": ("future cases", count),
-    "cases_detected": ("cases found", count),
-    "cases_missed": ("cases missed", count),
-    "coverage": ("share of cases found", percent),
-    "ppv": ("PPV", percent),
-    "npv": ("NPV", percent),
-    "number_needed_to_screen": ("screened per case found", count),
-    "number_needed_to_follow": ("followed per case found", lambda value: fixed(value, 1)),
-    "cost_per_case_detected": ("cost per case found", count),
-}
-
-
-def yield_rows(results: list[Result]) -> Rows:
-    """A row for each quantity and a column for each risk."""
-    return [
-        {"lifetime risk": title, **{f"{100 * row['risk']:g}%": _cell(row, name, show) for row in results}}
-        for name, (title, show) in _YIELD_LINES.items()
-        if name in results[0]
-    ]
-
-
-def stratum_rows(strata: list[Result], *, cuts: bool = False) -> Rows:
-    """A cut is somebody's score, so a stratum's is given to three digits."""
-    every = _YIELD_LINES | {
-        "flag_rate": ("flag rate", percent),
-        "cut": ("cut", lambda cut: f"{cut:.3g}" if _known(cut) else NOTHING),
-    }
-    names = [
-        "cut" if cuts else "population",
-        "positives",
-        "flag_rate",
-        *["cases"] * (not cuts),
-        "cases_detected",
-        "coverage",
-        "ppv",
-    ]
-    lines = {name: every[name] for name in names}
-    return [
-        {"stratum": row["stratum"], **{title: _cell(row, name, show) for name, (title, show) in lines.items()}}
-        for row in strata
-    ]
-
-
-def stratum_tables(row: Result) -> dict[str, Rows]:
-    """For one risk, by title: its strata at the common cut, and at their own."""
-    strata, at = row.get("strata", []), f"at a risk of {percent(row['risk'])}"
-    everyone: list[Result] = [row | {"stratum": "(all)"}] if strata else []
-    own = [each["own_cut"] | {"stratum": each["stratum"]} for each in (*strata, *everyone) if each.get("own_cut")]
-    return {
-        f"By stratum, {at}": stratum_rows(strata),
-        f"By stratum with a cut for each, {at}": stratum_rows(own, cuts=True),
-    }
 
 
 def _threshold_rows(name: str, table: Result) -> Rows:
@@ -120,8 +73,8 @@ def _threshold_rows(name: str, table: Result) -> Rows:
         {
             "model": name,
             "above": f"{row['threshold']:.6g}",
-            "sensitivity": _cell(row, "sensitivity", fixed),
-            "specificity": _cell(row, "specificity", fixed),
+            "sensitivity": cell(row, "sensitivity", fixed),
+            "specificity": cell(row, "specificity", fixed),
             "PPV": fixed(row["ppv"], 4),
             "NPV": fixed(row["npv"], 4),
             "LR+": fixed(row["likelihood_ratio_positive"], 2),
@@ -157,11 +110,12 @@ def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] =
         "Discrimination": [
             {
                 "model": name,
-                "AUC (95%)": _cell(result, "auc", fixed),
+                "AUC (95%)": cell(result, "auc", fixed),
                 **sizes(result),
                 "no result": people(result["cases_without_result"] + result["controls_without_result"]),
                 "average precision": fixed(result["average_precision"]),
                 "odds ratio per SD": _term(result["odds_ratio_per_sd"], "odds_ratio", 2),
+                "SD of": result.get("regressed_on", "score"),
             }
             for name, result in results.items()
         ],
@@ -180,8 +134,8 @@ def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] =
         "Subgroups": [
             {
                 "model": name,
-                "group": row["group"] + " (all controls)" * row["all_controls"],
-                "AUC (95%)": _cell(row, "auc", fixed),
+                "group": f"{row['group']} (all controls)" if row["all_controls"] else row["group"],
+                "AUC (95%)": cell(row, "auc", fixed),
                 **sizes(row),
             }
             for name, row in every("subgroups")
@@ -196,10 +150,17 @@ def evaluation_tables(results: dict[str, Result], people: Callable[[Any], str] =
             }
             for name, row in each("adjusted")
         ],
+        "How each covariate was used": [
+            {"covariate": covariate, "as": use}
+            for covariate, use in dict.fromkeys(
+                pair for _, row in each("adjusted") for pair in row.get("covariates", {}).items()
+            )
+        ],
         "Association with markers": [
             {
                 "model": name,
                 "marker": row["marker"],
+                "per unit of": results[name].get("regressed_on", "score"),
                 "people": people(row["people"]),
                 "positive": people(row["positive"]),
                 **{key: fixed(row[key]) for key in ("coefficient", "se", "z")},

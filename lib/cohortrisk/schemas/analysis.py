@@ -1,5 +1,6 @@
 """The steps that work on scores: evaluate, screen and report."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -22,6 +23,22 @@ def _as_label(value: Any) -> Any:
 Label = Annotated[str, BeforeValidator(_as_label)]
 
 
+def _as_pairs(value: Any) -> Any:
+    """A job file, or Python, may give a mapping where the command has ``NAME=RISK``."""
+    return [f"{name}={risk}" for name, risk in value.items()] if isinstance(value, dict) else value
+
+
+def _stratum_risk(pair: str) -> tuple[str, float]:
+    name, _, text = pair.rpartition("=")
+    try:
+        risk = float(text)
+    except ValueError:
+        risk = 0
+    if not name.strip() or not 0 < risk < 1:
+        raise ValueError(f"--stratum-risk {pair}: give a stratum and a risk between 0 and 1, as in EUR=0.008")
+    return name.strip(), risk
+
+
 class UsesLabels(SampleOptions, Step):
     label: str | None = Field(None, description="The column of the labels that tells cases from controls.")
     positive: Annotated[list[Label], OneOrMore] = Field([], description="The label of cases.")
@@ -41,16 +58,19 @@ class Evaluate(UsesLabels):
     thresholds: Annotated[list[float], OneOrMore] = Field([], description="A cut; scores above it are positive.")
     prevalence: Chance | None = Field(None, description="For PPV, NPV and decision curves; by default the sample's.")
     probability_at: Chance | None = Field(
-        None, description="States that the scores are probabilities, from a model trained at this prevalence."
+        None, description="States that the scores are probabilities at this prevalence. Our own runs record that."
     )
     covariates: Annotated[list[str], OneOrMore] = Field([], description="Columns to adjust for, with commas between.")
+    categorical: Annotated[list[str], OneOrMore] = Field(
+        [], description="Covariates whose numbers are codes, such as centres, with commas between."
+    )
     group: str | None = Field(None, description="A column of families or donors, by which intervals are clustered.")
     markers: Annotated[list[str], OneOrMore] = Field([], description="A yes/no column, such as an autoantibody.")
     markers_among: Literal["cases", "everyone"] = Field("cases", description="Whose markers are related to the score.")
 
     @property
     def covariate_columns(self) -> list[str]:
-        return comma_separated(self.covariates)
+        return list(dict.fromkeys(comma_separated([*self.covariates, *self.categorical])))
 
 
 class Screen(UsesLabels):
@@ -60,6 +80,9 @@ class Screen(UsesLabels):
     scores: Annotated[str | None, IsPath] = Field(None, description="Scores of a labelled study, or of a population.")
     population: Count = Field(description="The number of people screened.")
     risks: Annotated[list[Chance], OneOrMore] = Field(min_length=1, description="A lifetime risk, such as 0.005.")
+    stratum_risks: Annotated[list[str], OneOrMore, BeforeValidator(_as_pairs)] = Field(
+        [], description="One stratum's lifetime risk, such as EUR=0.008. The other strata have --risk."
+    )
     sensitivity: Share | None = Field(
         None, description="The test's; with scores, the share of cases that the cut is to find."
     )
@@ -67,7 +90,9 @@ class Screen(UsesLabels):
     labels: Annotated[str | None, IsPath] = Field(None, description="A table with sample ids and labels.")
     cohort: Annotated[str | None, IsPath] = Field(None, description="Scores of a population, which give the flag rate.")
     model: str | None = Field(None, description="The column of the scores, if there are several models.")
-    auc: float | None = Field(None, ge=0.5, lt=1, description="Without labels; by default the model's published AUC.")
+    auc: float | None = Field(
+        None, ge=0.5, lt=1, description="Without labels; by default the model's own, for the variants scored."
+    )
     cut: float | Annotated[str, Field(pattern=r"^[A-Za-z]")] | None = Field(
         None,
         union_mode="left_to_right",
@@ -83,6 +108,10 @@ class Screen(UsesLabels):
     follow_up_cost: Money | None = Field(
         None, description="The cost of following each person who is positive in the end."
     )
+
+    @cached_property
+    def risk_by_stratum(self) -> dict[str, float]:
+        return dict(map(_stratum_risk, self.stratum_risks))
 
     def _given(self, *names: str) -> list[str]:
         return ["--" + name.replace("_", "-") for name in names if getattr(self, name) not in (None, [])]
@@ -109,6 +138,9 @@ class Screen(UsesLabels):
             "--labels needs --label, the column that tells cases from controls": self.labels
             and not (self.label or self.by),
             f"{', '.join(needs_label)} can be used only with a labelled study": needs_label and not self.label,
+            "--stratum-risk names a stratum twice": len(self.risk_by_stratum) < len(self.stratum_risks),
+            "--stratum-risk needs scores, and one --risk for any other strata": self.stratum_risks
+            and (self.scores is None or len(self.risks) > 1),
             "--centile-of needs --centile": self.centile_of and self.centile is None,
             "a labelled study measures its own accuracy; leave out --auc": self.label and self.auc,
             "a second test needs --second-sensitivity and --second-specificity": len(second) == 1

@@ -24,7 +24,10 @@ class Score(ReadsGenotypes):
         min_length=1, description="A built-in model, a trained model's folder, a scoring file, or a PGS Catalog id."
     )
     prevalence: Chance | None = Field(
-        None, description="The share of people like these who get the disease. Calibrated models then give a risk."
+        None, description="The share of those being scored who get the disease. Calibrated models then give a risk."
+    )
+    reference_prevalence: Chance | None = Field(
+        None, description="With --auc: the share of the reference's people who get it, if the disease is common."
     )
     auc: float | None = Field(
         None, ge=0.5, lt=1, description="The model's AUC, for a risk from its centile; by default the published one."
@@ -41,6 +44,8 @@ class Score(ReadsGenotypes):
             raise ValueError("--reference-group names a group of --reference, which is not given")
         if self.auc and (not self.prevalence or len(set(self.models)) > 1):
             raise ValueError("--auc needs --prevalence, and one model, whose AUC it is")
+        if self.reference_prevalence and not self.auc:
+            raise ValueError("--reference-prevalence is used only with --auc")
         return self
 
 

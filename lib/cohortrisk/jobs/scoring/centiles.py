@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
-from cohortrisk.evaluation.absolute_risk import risk_at_centile
 from cohortrisk.genetics.query import Matches
 from cohortrisk.genetics.score_distribution import centiles_in
 from cohortrisk.jobs.context import Record
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs, genotype_part
+from cohortrisk.jobs.scoring.risks import RISK, Risks
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
@@ -27,7 +27,6 @@ from cohortrisk.schemas.scoring import Score
 from cohortrisk.store.groups import GENOTYPES
 
 APPROXIMATE = "approximate_european_centile"
-RISK = "risk"
 _GENETIC_GROUPS = (GENOTYPES, "hla")
 _APPROXIMATED_MODEL = "t1d-grs2"
 _POOR_FIT = 0.08
@@ -84,7 +83,7 @@ class Centiles:
         self._summaries = (reference and reference.summaries) or Summaries()
         self._norms: dict[str, Norms] = {}
         self._european: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._aucs: dict[str, float | None] = {}
+        self._risks = Risks(spec)
         self._notes: dict[str, None] = {}
         self._groups, self._outcomes = Counter[str](), Counter[str]()
         self._residuals: dict[str, np.ndarray] = {}
@@ -130,8 +129,8 @@ class Centiles:
             self._notes[f"{model.id}: the reference was built without it, and gives it no centile."] = None
         if not norms and log and model.id == _APPROXIMATED_MODEL and isinstance(model, HaplotypeScore):
             self._european[model.id] = model.distribution(log.used)
-        if spec.prevalence and is_genetic(model):
-            self._aucs[model.id] = spec.auc or facts.get("published_auc")
+        if is_genetic(model):
+            self._risks.accept(model, log)
 
     def projection(self, inputs: GenotypeInputs) -> Projection | None:
         """Onto the reference's components, if it has any and the cohort has enough of their variants."""
@@ -180,32 +179,24 @@ class Centiles:
             if value > _POOR_FIT
         ]
 
-    def _risk(self, id_: str, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        stated, prevalence = self._spec.reference_group, self._spec.prevalence
-        centiles = columns.get(in_stated_group(CENTILE, stated) if stated else CENTILE, columns.get(APPROXIMATE))
-        if centiles is None or not prevalence or not (auc := self._aucs[id_]):
-            lacks = "a --reference that was built with it" if centiles is None else "its --auc"
-            self._notes[f"{id_}: has no risk, which needs {lacks}."] = None
-            return {}
-        whose = "the person's own group" if id_ in self._norms and not stated else "people of European ancestry"
-        said = f"{id_}: its risk assumes a prevalence of {prevalence:g} and an AUC of {auc:g} in {stated or whose}."
-        self._notes[said] = None
-        return {RISK: risk_at_centile(centiles, prevalence, auc)}
-
     def extended(self, table: pd.DataFrame) -> pd.DataFrame:
         added: list[tuple[str, Any]] = []
         if self._reference:
             table, standing = self._standing(table, self._reference)
             added += standing.person_columns().items()
-        for id_ in dict.fromkeys((*self._norms, *self._european, *self._aucs)):
+        for id_ in dict.fromkeys((*self._norms, *self._european, *self._risks.wanted)):
             scores, columns = table[id_].to_numpy(), {}
+            stated, centiles, whose = self._spec.reference_group, None, ""
             if id_ in self._norms:
-                columns = standing.model_columns(self._norms[id_], scores, self._spec.reference_group)
+                columns = standing.model_columns(self._norms[id_], scores, stated)
+                centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
+                whose = stated or "the person's own group"
             if id_ in self._european:
-                columns[APPROXIMATE] = np.clip(centiles_in(*self._european[id_], scores), *CENTILE_RANGE)
+                centiles, whose = centiles_in(*self._european[id_], scores), "people of European ancestry"
+                columns[APPROXIMATE] = np.clip(centiles, *CENTILE_RANGE)
             # A model that was calibrated on outcomes gives a better risk itself.
-            if id_ in self._aucs and column_name(id_, RISK) not in table:
-                columns |= self._risk(id_, columns)
+            if id_ in self._risks.wanted and column_name(id_, RISK) not in table:
+                columns |= self._risks.columns(id_, centiles, whose)
             added += [(column_name(id_, what), values) for what, values in columns.items()]
         if not added:
             return table
@@ -213,11 +204,12 @@ class Centiles:
         return pd.concat([table, *more], axis=1)
 
     def described(self, id_: str) -> Record:
-        return {"reference": self._reference.card["fingerprint"]} if self._reference and id_ in self._norms else {}
+        built = {"reference": self._reference.card["fingerprint"]} if self._reference and id_ in self._norms else {}
+        return built | self._risks.described(id_)
 
     def facts(self) -> tuple[Record, list[str]]:
         """For ``run.json``, and notes."""
-        notes, ancestry = list(self._notes), self._summaries.ancestry
+        notes, ancestry = [*self._notes, *self._risks.notes], self._summaries.ancestry
         if not self._reference:
             return {}, notes
         if self._obstacle:

@@ -68,6 +68,26 @@ def _reference_groups(*tables: Scores) -> list[Groups | None]:
     return list(reference_groups(named))
 
 
+def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
+    """The accuracy that stands in for labels. A published one belongs to the whole model."""
+    known = scores.facts.get(model, {})
+    if spec.auc:
+        return {"auc": spec.auc}
+    if "expected_auc" in known:
+        part = {"derived_for": [known["rows_used"], known["rows"]]} if known["rows_used"] < known["rows"] else {}
+        return {"auc": known["expected_auc"], "assumed_sensitivities": known["expected_sensitivities"]} | part
+    if "published_auc" not in known:
+        raise InputError(
+            f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
+        )
+    if known["rows_used"] < known["rows"]:
+        raise InputError(
+            f"{scores.path}: has {known['rows_used']} of {model}'s {known['rows']} variants, and the published AUC is "
+            "that of them all. Score the cohort again, which derives the AUC of the part, or state one with --auc."
+        )
+    return {"auc": known["published_auc"]}
+
+
 def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     scores = read_scores(spec, spec.scores or "", [spec.model] if spec.model else [])
     if len(scores.models) > 1:
@@ -83,12 +103,7 @@ def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     }
     facts["only_simulated"] = scores.only_simulated
     if not (labels and joined and spec.label):
-        auc = spec.auc or scores.facts.get(model, {}).get("published_auc")
-        if auc is None:
-            raise InputError(
-                f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
-            )
-        return {"cohort": everyone}, facts | {"route": "assumed AUC", "auc": auc, "notes": []}
+        return {"cohort": everyone}, facts | {"route": "assumed AUC", "notes": []} | _assumed(spec, scores, model)
     is_case, is_control, left_out = joined.classes(spec)
     if not spec.cohort:
         people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}

@@ -23,6 +23,7 @@ from cohortrisk.report.page import REPORTED_STEPS, write_report
 from cohortrisk.schemas.analysis import Report
 
 OUTPUTS = ("report.html", "tables")
+_FEWEST_TO_NAME = 21
 _NOTHING = (
     "has no finished score, train, evaluate or screen step to report. Give those commands --out, and name that folder."
 )
@@ -81,7 +82,9 @@ def run(spec: Report, context: StepContext) -> Record:
     evaluated = {files.locate(each["options"]["scores"]) for each in found.values() if each["step"] == "evaluate"}
     records: dict[str, Record] = {}
     for folder, each in found.items():
-        name = folder.name if folder.name not in records else f"{folder.name} ({len(records) + 1})"
+        # The folder of a few people's scores may be named after them.
+        name = "scores" if each["step"] == "score" and each["people"] < _FEWEST_TO_NAME else folder.name
+        name = name if name not in records else f"{name} ({len(records) + 1})"
         records[name] = each | (
             {"densities": _densities(folder, each)} if each["step"] == "score" and folder not in evaluated else {}
         )

@@ -7,15 +7,16 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.cluster.compute import thread_count
-from cohortrisk.genetics.scorer import pass_cost
-from cohortrisk.genetics.terms import TERM
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import load_models, require_models, wanted_genotypes
 from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
 from cohortrisk.jobs.scoring.joined import Scoring
-from cohortrisk.jobs.scoring.plan import piece_count
-from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
+from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.models.block_model import BlockModel
+from cohortrisk.models.panel import Panel
+from cohortrisk.models.polygenic import PolygenicScore
+from cohortrisk.models.protocol import Model
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.report.export import marked, write_tables
 from cohortrisk.schemas.scoring import Score
@@ -25,50 +26,38 @@ OUTPUTS = (
     *(f"{name}.{kind}" for name in ("scores", "match_log", "input_log") for kind in ("parquet", "tsv")),
     "reference",
 )
-# Measured: a model's row as text and as terms, and a cohort's variant, which all models share.
-_DRIVER_BYTES_PER_ROW, _DRIVER_BYTES_PER_VARIANT = 250, 450
+# A model that scores blocks of people has all its results in memory at once.
+_BYTES_PER_BLOCK_RESULT = 100
+
+
+def _size_of(part: Model | Panel) -> ModelSize:
+    if isinstance(part, PolygenicScore):
+        return ModelSize(len(part.query), part.most_channels)
+    # The built-in panels keep a sum for each tag or chromosome, and write several of them.
+    return ModelSize(len(part.query), sums=24, columns=12)
 
 
 def estimate(spec: Score, upstream: Upstream) -> Estimate:
     models = require_models(upstream.existing(spec.models), spec)
-    projected: list[int] = []
+    sizes = [_size_of(part) for part in wanted_genotypes(models, upstream.has_genotypes(spec.inputs))]
+    what = f"{len(sizes)} model(s)"
     if spec.reference and not upstream.will_make(spec.reference):
-        components = Reference.load(files.locate(spec.reference)).components
-        # Each component costs what a model does.
-        projected = [len(components.rows)] * (1 + len(components.columns)) if components else []
-    groups = {model.group for model in models if isinstance(model, BlockModel)} - {GENOTYPES}
-    people = [upstream.people(spec.inputs, group) for group in groups]
-    if rows := [len(part.query) for part in wanted_genotypes(models, upstream.has_genotypes(spec.inputs))]:
-        sized = estimate_from_sizes(upstream.shape(spec.inputs, spec), rows + projected, spec.tasks)
-        what = f"{len(rows)} model(s)" + " and a projection" * bool(projected)
-        return replace(sized, summary=f"{what} on {sized.summary.partition(' on ')[2]}")
-    return Estimate(f"{len(spec.models)} model(s)" + (f" on {max(people):,} people" if any(people) else ""))
-
-
-def estimate_from_sizes(shape: Shape, model_rows: list[int], tasks: int | None = None) -> Estimate:
-    terms = sum(min(rows, shape.variants) for rows in model_rows)
-    rows, channels = min(terms, shape.variants), sum(2 if rows > 100 else 24 for rows in model_rows)
-    pieces = piece_count(
-        shape, rows, pass_cost(channels, len(model_rows)) * terms / rows / len(model_rows), channels, tasks
-    )
-    block_sums = 8 * channels * -(-shape.people // shape.blocks)
-    # A store is read in groups of four variants, wanted or not.
-    read = min(shape.stored_bytes, shape.bytes_of(4 * rows)) if shape.cost < 100 else shape.stored_bytes
-    return Estimate(
-        f"{len(model_rows)} model(s) on up to {rows:,} variants of {shape.people:,} people",
-        tasks=pieces * shape.blocks,
-        read=read,
-        scratch=terms * TERM.itemsize + rows * 160 + (min(pieces, 8) + 2) * block_sums * shape.blocks,
-        worker_memory=BASE_MEMORY
-        + terms * TERM.itemsize // pieces
-        + (3 + min(pieces, 16)) * block_sums
-        + shape.bytes_of(128) // shape.blocks,
-        driver_memory=BASE_MEMORY
-        + sum(model_rows) * _DRIVER_BYTES_PER_ROW
-        + rows * _DRIVER_BYTES_PER_VARIANT
-        + 9 * block_sums
-        + 100 * shape.people,
-    )
+        reference = Reference.load(files.locate(spec.reference))
+        if reference.summaries:
+            sizes = [replace(size, columns=size.columns + 6) for size in sizes]
+        if sizes and (components := reference.components):
+            # Each component costs what a model does.
+            sizes += [ModelSize(len(components.rows))] * (1 + len(components.columns))
+            what += " and a projection"
+    groups = [model.group for model in models if isinstance(model, BlockModel) and model.group != GENOTYPES]
+    people = {group: upstream.people(spec.inputs, group) for group in set(groups)}
+    results = _BYTES_PER_BLOCK_RESULT * sum(map(people.__getitem__, groups))
+    if not sizes:
+        on = f" on {max(people.values()):,} people" if any(people.values()) else ""
+        return Estimate(f"{len(spec.models)} model(s){on}", driver_memory=BASE_MEMORY + results)
+    sized = estimate_from_sizes(upstream.shape(spec.inputs, spec), sizes, spec.tasks)
+    summary = f"{what} on {sized.summary.partition(' on ')[2]}"
+    return replace(sized, summary=summary, driver_memory=sized.driver_memory + results)
 
 
 def _write_scores(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
+from cohortrisk.evaluation.assumed_accuracy import accuracy_of
 from cohortrisk.evaluation.screening import stated_yield
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.labelled_scores import (
@@ -17,6 +18,7 @@ from cohortrisk.report.export import plain, write_tables
 from cohortrisk.schemas.analysis import Screen
 
 OUTPUTS = ("yield.tsv",)
+_NESTED = ["strata", "tallies", "stratum_tallies", "stratum_risks", "assumptions"]
 _OWN_CUT = ("cut", "flag_rate", "positives", "cases_detected", "coverage", "ppv")
 
 
@@ -42,12 +44,13 @@ def compute(spec: Screen) -> Record:
     else:
         people, facts = load_people(spec)
         spec = _with_the_cut_named(spec, facts)
-        screening = Screening(spec, people, facts["auc"])
+        screening = Screening(spec, people, accuracy_of(facts))
         rows = [screening.result(risk) | {"model": facts["model"]} for risk in spec.risks]
         facts["notes"] += screening.notes
-        facts["curve"] = screening.curve(spec.risks[0])
-    assumptions = assumptions_of(spec, facts["route"], facts["auc"], "strata" in rows[0])
+        facts["stratum_curve"] = screening.curve(spec.risks[0])
+    assumptions = assumptions_of(spec, facts, "strata" in rows[0])
     shared = {"population": spec.population, "simulated": facts["simulated"], "assumptions": assumptions}
+    shared |= {"stratum_risks": spec.risk_by_stratum} if spec.stratum_risks else {}
     return facts | {"assumptions": assumptions, "results": plain([row | shared for row in rows])}
 
 
@@ -55,7 +58,7 @@ def yield_table(record: Record) -> pd.DataFrame:
     """A row for each risk, followed by one for each of its strata."""
     rows = [each for row in record["results"] for each in (row, *row.get("strata", []))]
     rows = [row | {f"own_{key}": row["own_cut"][key] for key in _OWN_CUT if "own_cut" in row} for row in rows]
-    table = pd.DataFrame(rows).drop(columns=["strata", "tallies", "assumptions"], errors="ignore")
+    table = pd.DataFrame(rows).drop(columns=_NESTED, errors="ignore")
     return table.assign(simulated=record["simulated"]).fillna({"stratum": "(all)", "model": record.get("model", "")})
 
 

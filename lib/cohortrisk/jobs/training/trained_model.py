@@ -52,7 +52,8 @@ class Trained:
 def _held_out_results(spec: Train, context: StepContext, trained: Trained, labels: PeopleTable, id_: str) -> Record:
     simulated = trained.card.simulated
     scores = trained.held_out.rename(columns={"score": id_})
-    models = {name: {"held_out": True} for name in scores if name != "sample_id"}
+    facts = {"held_out": True, "kind": spec.recipe, "probability_at": trained.evaluation.get("probability_at")}
+    models = dict.fromkeys(scores.columns.drop("sample_id"), facts)
     metadata = {"simulated": simulated, "only_simulated": simulated and not trained.real_people, "models": models}
     write_tables(context.staging / "scores", [marked(scores, simulated)], ["parquet"], metadata)
     shared = spec.model_dump(include={"label", "positive", "negative", "group", "by"})

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.evaluation.confusion import classification_metrics
-from cohortrisk.report import figures, wording
+from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import Exhibit, Record, Section
 
@@ -33,14 +33,16 @@ def _mean_curve(folds: list[Record], disclosure: Disclosure) -> pd.DataFrame | N
     """The folds' ROC curves averaged vertically, so that its area is the mean of their AUCs."""
     rates, curves = np.linspace(0, 1, 101), []
     for fold in folds:
-        tp, fp = (
-            disclosure.rounded([fold[whole], *fold[above], 0])[::-1]
+        if not disclosure.allows(fold["cases"], fold["controls"]):
+            return None
+        found, false = (
+            np.pad(disclosure.share(fold[above][::-1], fold[whole]), [(0, 0), (1, 1)], constant_values=[(0, 0), (0, 1)])
             for whole, above in (("cases", "tp"), ("controls", "fp"))
         )
-        if not tp[-1] or not fp[-1]:
-            return None
-        curves.append(np.interp(rates, np.divide(fp, fp[-1]), np.divide(tp, tp[-1])))
-    return pd.DataFrame({"false_positive_rate": [0, *rates], "sensitivity": [0, *np.mean(curves, axis=0).round(4)]})
+        # The lowest curve has the most false positives, and the highest the fewest.
+        curves.append([np.interp(rates, false[1], found[0]), np.interp(rates, false[0], found[1])])
+    sensitivity = np.pad(np.mean(curves, axis=0), [(0, 0), (1, 0)])
+    return pd.DataFrame({"false_positive_rate": [0, *rates]} | ranges.columns("sensitivity", sensitivity))
 
 
 def _components(table: pd.DataFrame) -> bytes:
@@ -59,7 +61,8 @@ def _accuracy(record: Record, disclosure: Disclosure) -> Section:
     for split, results in details["splits"].items():
         name, counts = _SPLITS[split], {key: disclosure.rounded(results[key]) for key in _COUNTS}
         rates = {
-            key.replace("f1", "F1"): wording.fixed(value) for key, value in classification_metrics(**counts).items()
+            key.replace("f1", "F1"): wording.fixed(ranges.rate(ranges.extremes(values)))
+            for key, values in classification_metrics(*disclosure.corners(*map(results.get, _COUNTS))).items()
         }
         auc = wording.with_interval(wording.fixed, results["auc"], results["auc_low"], results["auc_high"])
         each = ", ".join(wording.fixed(fold["auc"], 2) for fold in results["folds"])

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.report import figures, wording
+from cohortrisk.report import figures, ranges, wording
+from cohortrisk.report.accuracy import accuracy_section
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.sections import Record, Section, accuracy_section
+from cohortrisk.report.sections import Record, Section
 from cohortrisk.schemas.clinical import IMBALANCE
 from cohortrisk.training.split_comparison import TESTED_METRICS, metrics_of
 
 _TITLES = {"auc": "AUC", "balanced_accuracy": "Balanced accuracy", "f1": "F1", "f2": "F2"}
 _QUARTILES = {"whislo": "least", "q1": "lower_quartile", "med": "median", "q3": "upper_quartile", "whishi": "greatest"}
+_FEWEST_RISK_GROUPS = 2
 _PARTS = ("validation", "test")
 
 
@@ -55,6 +57,17 @@ def _with_sd(mean: Any, sd: Any, digits: int = 3) -> str:
     return wording.fixed(mean, digits) + (f" ({wording.fixed(sd, digits)})" if sd is not None and sd == sd else "")
 
 
+def _mean_and_sd(values: np.ndarray) -> str:
+    return _with_sd(values.mean(), values.std(ddof=1) if len(values) > 1 else None)
+
+
+def _mean_bounds(measures: np.ndarray, disclosure: Disclosure) -> dict[str, np.ndarray]:
+    """For each metric that is a ratio of counts, the bounds of its mean, of shape (2, methods, parts)."""
+    corners = disclosure.class_corners(*np.moveaxis(measures[..., 1:].astype(int), -1, 0))
+    metrics = metrics_of(np.stack([np.zeros(corners[0].shape), *corners], axis=-1))
+    return {name: ranges.extremes(values).mean(axis=1) for name, values in metrics.items() if name != "auc"}
+
+
 def _difference(test: Record) -> str:
     return wording.with_interval(lambda value: f"{value:+.3f}", test["mean"], test["low"], test["high"])
 
@@ -64,13 +77,12 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
     names = [f"{name} ({options['imbalance']})" if name == record["recipe"] else name for name in details["methods"]]
     measures, splits = np.array(details["measures"]), own["splits"]
     section = Section(f"Methods over {splits} split{'s' * (splits > 1)}")
-    # A mean over enough splits gives back nobody's count, and rounding each split's would bias it.
-    if splits < disclosure.minimum:
-        measures[..., 1:] = disclosure.rounded(measures[..., 1:].astype(int))
     if measures[..., -2:].min() < disclosure.minimum:
         section.remarks = ["Some parts have too few cases or controls to show without revealing small counts."]
         return section
     metrics = metrics_of(measures)
+    # A mean over enough splits gives back nobody's count.
+    bounded = _mean_bounds(measures, disclosure) if splits < disclosure.minimum else {}
     auc = wording.with_interval(wording.fixed, own["auc"], own["auc_low"], own["auc_high"])
     section.answer = [f"The {'mean ' * (splits > 1)}test AUC of {record['model']} is {auc}."]
     section.answer += [
@@ -82,14 +94,16 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
         rows = [
             {"method": name}
             | {
-                _TITLES.get(metric, metric): _with_sd(v.mean(), v.std(ddof=1) if splits > 1 else None)
-                for metric, v in ((metric, values[:, method, number]) for metric, values in metrics.items())
+                _TITLES.get(metric, metric): wording.fixed(ranges.rate(bounded[metric][:, method, number]))
+                if metric in bounded
+                else _mean_and_sd(values[:, method, number])
+                for metric, values in metrics.items()
             }
             for method, name in enumerate(names)
         ]
         section.add_table(f"On the {part} part, mean (SD)", rows)
     if splits > 1:
-        for metric in TESTED_METRICS:
+        for metric in (metric for metric in TESTED_METRICS if metric not in bounded):
             boxes = _quartiles(names, metrics[metric], 4 if metric == "auc" or disclosure.minimum == 1 else 2)
             section.add_figure(_TITLES[metric], [boxes], partial(_box_plot, _TITLES[metric]))
         rows = [
@@ -118,9 +132,11 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
 
 def _risk_plot(table: pd.DataFrame) -> bytes:
     with figures.drawing_of("Mean predicted risk", "Kaplan-Meier's risk") as drawing:
-        top = 1.05 * max(table["mean_risk"].max(), (table["kaplan_meier"] + table["margin"]).max())
+        risks, margins = table["kaplan_meier"], table["margin"]
+        below, above = np.minimum(margins, risks), np.minimum(margins, 1 - risks)
+        top = 1.05 * max(table["mean_risk"].max(), (risks + above).max())
         drawing.axes.plot([0, top], [0, top], **figures.GUIDE)
-        drawing.axes.errorbar(table["mean_risk"], table["kaplan_meier"], table["margin"], fmt="o", markersize=4)
+        drawing.axes.errorbar(table["mean_risk"], risks, [below, above], fmt="o", markersize=4)
     return drawing.svg
 
 
@@ -137,15 +153,28 @@ def _absolute_risk(record: Record, disclosure: Disclosure) -> list[Section]:
     rows = [
         [float(f"{value:.2g}") for value in (group["mean_risk"], group["kaplan_meier"], 1.96 * group["standard_error"])]
         for group in checked["groups"]
-        if disclosure.rounded(group["cases"]) and group["kaplan_meier"] is not None
+        if disclosure.allows(group["cases"], group["people"] - group["cases"]) and group["kaplan_meier"] is not None
     ]
     table = pd.DataFrame(rows, columns=["mean_risk", "kaplan_meier", "margin"])
-    section.add_figure("Calibration of absolute risk, with 95% intervals", [table] * bool(rows), _risk_plot)
+    if len(rows) < _FEWEST_RISK_GROUPS:
+        section.remarks.append("There are too few held-out cases to show calibration at several levels of risk.")
+    else:
+        section.add_figure("Calibration of absolute risk, with 95% intervals", [table], _risk_plot)
+        if hidden := len(checked["groups"]) - len(rows):
+            section.remarks.append(f"{hidden} group(s) with too few cases or others are left out of the figure.")
     section.remarks.append(
         "This counts everyone in the first split's test part, later cases and people lost to follow-up included. The "
         "AUCs leave those out, as the paper does, which flatters them."
     )
     return [section]
+
+
+def _level_cells(counts: list[int], disclosure: Disclosure) -> list[str]:
+    shares = map(ranges.rate, disclosure.part_shares(counts).T)
+    return [
+        f"{disclosure.show(people)} ({wording.percent(share)})"
+        for people, share in zip(disclosure.part_figures(counts), shares, strict=True)
+    ]
 
 
 def _characteristic_rows(row: Record, disclosure: Disclosure) -> wording.Rows:
@@ -156,11 +185,7 @@ def _characteristic_rows(row: Record, disclosure: Disclosure) -> wording.Rows:
         cells = [[_with_sd(*figures_, digits) for figures_ in zip(row["mean"], row["sd"], strict=True)]]
         titles = [row["title"]]
     else:
-        counts = [disclosure.parts(counts) for counts in row["counts"]]
-        cells = [
-            [disclosure.show(each[level]) + f" ({each[level] / sum(each):.1%})" * bool(each[level]) for each in counts]
-            for level in range(1, len(row["levels"]))
-        ]
+        cells = list(map(list, zip(*(_level_cells(counts, disclosure)[1:] for counts in row["counts"]), strict=True)))
         titles = [f"{row['title']}: {level}" for level in row["levels"][1:]]
     return [
         {"variable": title, "cases": cases, "controls": controls, "p": "" if number else wording.p_value(row["p"])}
@@ -186,6 +211,6 @@ def _people(record: Record, disclosure: Disclosure) -> Section:
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    saved = accuracy_section(" of the saved model, on the first split's test part", record, disclosure)
+    saved = accuracy_section(record, disclosure, "Accuracy of the saved model, on the first split's test part")
     saved.answer = []
     return [_comparison(record, disclosure), *_absolute_risk(record, disclosure), _people(record, disclosure), saved]

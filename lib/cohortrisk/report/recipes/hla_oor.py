@@ -1,14 +1,15 @@
 """The report of ``train hla-oor``. An allele, genotype or exemplar that few real people have is not named."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from cohortrisk.evaluation.discrimination import two_sided_p
-from cohortrisk.report import hla_figures, wording
+from cohortrisk.report import hla_figures, ranges, wording
+from cohortrisk.report.accuracy import accuracy_section
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.sections import Exhibit, Record, Section, accuracy_section
-
-_GROUPS = ("cases, training", "controls, training", "cases, test", "controls, test")
+from cohortrisk.report.sections import Exhibit, Record, Section
 
 
 def _exemplars(record: Record, disclosure: Disclosure) -> Section:
@@ -37,9 +38,9 @@ def _exemplars(record: Record, disclosure: Disclosure) -> Section:
     groups = [group for group in record["details"]["groups"] if group["people"] >= disclosure.minimum]
     if len(groups) > 1:
         similarity = np.array([group["similarity"] for group in groups])
-        # Shares come from rounded running totals, as the counts in every other figure do.
-        cases = np.array(disclosure.parts([group["cases"] for group in groups]))
-        shares = np.minimum(cases / np.array(disclosure.rounded([group["people"] for group in groups])), 1)
+        cases, people = ([group[name] for group in groups] for name in ("cases", "people"))
+        overall = disclosure.share(sum(cases), sum(people)).mean()
+        shares = hla_figures.CaseShares.of(disclosure.share(cases, people), overall)
         labels = [f"{row['exemplar']} ({row['odds ratio']})" for row in rows]
         section.exhibits += [
             Exhibit(
@@ -60,26 +61,34 @@ def _exemplars(record: Record, disclosure: Disclosure) -> Section:
     return section
 
 
+def _columns(names: Sequence[str], bounds: np.ndarray) -> dict[str, np.ndarray]:
+    """From bounds of shape (2, rows, names)."""
+    each = (ranges.columns(name, bounds[..., number]) for number, name in enumerate(names))
+    return {column: values for columns in each for column, values in columns.items()}
+
+
 def _frequencies(loci: Record, disclosure: Disclosure) -> Section:
     section = Section("Allele and genotype frequencies")
     for name, locus in loci.items():
         people, alleles, genotypes = np.array(locus["people"]), locus["alleles"], locus["genotypes"]
-        carriers = np.array(alleles["carriers"])
-        copies = np.array(disclosure.rounded(alleles["copies"])) * (carriers >= disclosure.minimum)
-        table = pd.DataFrame(copies / (2 * np.maximum(disclosure.rounded(people), 1)), columns=_GROUPS)
-        table.insert(0, "allele", alleles["name"])
-        section.add_figure(
-            f"Alleles of {name}", [table[copies.any(axis=1)]] * bool(copies.any()), hla_figures.allele_frequencies
-        )
-        counts = np.array(disclosure.rounded(np.reshape(genotypes["people"], (-1, 2, 2)).sum(axis=1)))
+        # Few carriers may have two copies each, which rounding the copies alone would show.
+        rare = np.array(alleles["carriers"]) < disclosure.minimum
+        most_if_rare = np.reshape([0, 2 * (disclosure.minimum - 1)], (2, 1, 1))
+        copies = np.where(rare, most_if_rare, disclosure.bounds(alleles["copies"]))
+        shares = copies / (2 * np.maximum(disclosure.bounds(people)[::-1, None], 1))
+        table = pd.DataFrame({"allele": alleles["name"]} | _columns(hla_figures.GROUPS, shares))
+        if not rare.all():
+            section.add_figure(f"Alleles of {name}", [table[~rare.all(axis=1)]], hla_figures.allele_frequencies)
+        counts = np.reshape(genotypes["people"], (-1, 2, 2)).sum(axis=1)
         table = pd.DataFrame(genotypes["names"], columns=["allele_1", "allele_2"])
-        table[["cases", "controls"]] = counts / np.maximum(disclosure.rounded(people[:2] + people[2:]), 1)
-        section.add_figure(
-            f"Genotypes of {name}", [table[counts.any(axis=1)]] * bool(counts.any()), hla_figures.genotype_frequencies
-        )
+        table = table.assign(**_columns(("cases", "controls"), disclosure.share(counts, people[:2] + people[2:])))
+        if (shown := (counts >= disclosure.minimum).any(axis=1)).any():
+            section.add_figure(f"Genotypes of {name}", [table[shown]], hla_figures.genotype_frequencies)
     section.remarks.append(
         "The 30 commonest alleles of each locus. An ambiguous call counts as its likeliest genotype."
     )
+    if disclosure.minimum > 1:
+        section.remarks.append("A bar holds a frequency: thick for the training set, and thin for the test set.")
     return section
 
 
@@ -99,7 +108,7 @@ def _scan(loci: Record, disclosure: Disclosure) -> Section:
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    accuracy, loci = accuracy_section(" in the held-out people", record, disclosure), record["details"]["loci"]
+    accuracy, loci = accuracy_section(record, disclosure, "Accuracy in the held-out people"), record["details"]["loci"]
     if record["options"]["markers"]:
         accuracy.remarks.append("Markers are related to the saved model's scores in all the cases.")
     return [accuracy, _exemplars(record, disclosure), _scan(loci, disclosure), _frequencies(loci, disclosure)]

@@ -2,11 +2,12 @@
 
 import pandas as pd
 
-from cohortrisk.report import wording
+from cohortrisk.report import ranges, wording
+from cohortrisk.report.accuracy import accuracy_section
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.figures import COLOURS, drawing_of, label_of
 from cohortrisk.report.recipes.snp_net_tables import best_by_ratio_and_encoding
-from cohortrisk.report.sections import Record, Section, accuracy_section
+from cohortrisk.report.sections import Record, Section
 
 _VARIANTS_DRAWN = 20
 
@@ -31,7 +32,7 @@ def _training(record: Record, disclosure: Disclosure) -> Section:
     rows = []
     for name, counts in metrics["missingness"].items():
         people, gappy = disclosure.rounded(list(counts.values()))
-        share = wording.percent(gappy / people) if gappy else wording.NOTHING
+        share = wording.percent(ranges.rate(disclosure.share(*reversed(counts.values()))))
         rows.append(
             {
                 "class": name,
@@ -52,7 +53,7 @@ def _training(record: Record, disclosure: Disclosure) -> Section:
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    accuracy, own = accuracy_section(" in the held-out people", record, disclosure), record["model"]
+    accuracy, own = accuracy_section(record, disclosure, "Accuracy in the held-out people"), record["model"]
     if accuracy.answer:
         aucs = {name: wording.fixed(result["auc"]) for name, result in record["results"].items()}
         beside = " and ".join(f"{auc} for {name}" for name, auc in aucs.items() if name != own)

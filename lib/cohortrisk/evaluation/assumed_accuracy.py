@@ -1,0 +1,68 @@
+"""A score's accuracy where there are no labels to measure it by, and the risks that follow from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cohortrisk.evaluation.logistic import expit, logit
+from cohortrisk.evaluation.normal import DEVIATES, deviate_at, share_below
+
+# The false positive rates, as normal deviates, at which a ROC curve is recorded.
+ROC_DEVIATES = np.linspace(-4, 2, 25)
+
+
+def separation_of(auc: float) -> float:
+    """How many SDs apart two normal distributions of one variance lie, if they have this AUC."""
+    return 2**0.5 * float(deviate_at(auc))
+
+
+@dataclass(frozen=True)
+class AssumedAccuracy:
+    """An AUC, and its ROC curve's ``sensitivities`` at ``ROC_DEVIATES`` if the model gives them.
+
+    Without those, some rising function of the score is taken to be normal, with one variance, in cases and in others.
+    """
+
+    auc: float
+    sensitivities: list[float] | None = None
+
+    @cached_property
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """False positive rates and sensitivities on a fine grid, from 0 to 1."""
+        gap: Any = separation_of(self.auc)
+        if self.sensitivities:
+            gap = np.interp(DEVIATES, ROC_DEVIATES, deviate_at(self.sensitivities) - ROC_DEVIATES)
+        false_rates, sensitivities = (np.r_[0, share_below(deviates), 1] for deviates in (DEVIATES, DEVIATES + gap))
+        return false_rates, sensitivities
+
+    def sensitivity(self, flag_rate: Any, risk: float) -> np.ndarray:
+        """The share of cases found by flagging this share of people who have this risk."""
+        false_rates, sensitivities = self._curve
+        return np.interp(flag_rate, risk * sensitivities + (1 - risk) * false_rates, sensitivities)
+
+
+def accuracy_of(screen: dict[str, Any]) -> AssumedAccuracy | None:
+    """The accuracy that a screen's record assumes, if it has no labels."""
+    return AssumedAccuracy(screen["auc"], screen.get("assumed_sensitivities")) if screen["auc"] else None
+
+
+@dataclass(frozen=True)
+class LikelihoodRatios:
+    """The logarithm of a score's likelihood ratio at rising ``centiles`` of a population, its cases included."""
+
+    centiles: np.ndarray
+    log_ratios: np.ndarray
+
+    @staticmethod
+    def binormal(auc: float, prevalence: float) -> "LikelihoodRatios":
+        """In a population with this ``prevalence``, for a score that is normal in cases and others once rescaled."""
+        separation = separation_of(auc)
+        grid = DEVIATES + np.linspace(0, separation, len(DEVIATES))
+        below = prevalence * share_below(grid - separation) + (1 - prevalence) * share_below(grid)
+        return LikelihoodRatios(100 * below, separation * (grid - separation / 2))
+
+    def risks(self, centiles: np.ndarray, prevalence: float) -> np.ndarray:
+        """By Bayes' rule, for people among whom the disease has this ``prevalence``, whatever the population's is."""
+        return expit(logit(prevalence) + np.interp(centiles, self.centiles, self.log_ratios))

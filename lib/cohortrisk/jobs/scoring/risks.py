@@ -1,0 +1,67 @@
+"""The accuracy that a genetic score is taken to have on this cohort's variants, and the absolute risks from it."""
+
+import numpy as np
+
+from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRatios, separation_of
+from cohortrisk.jobs.context import Record
+from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.models.match_log import MatchLog
+from cohortrisk.models.part_accuracy import DISEASE_LINES, PartAccuracy
+from cohortrisk.models.registry import AnyModel
+from cohortrisk.schemas.scoring import Score
+
+RISK = "risk"
+# The lifetime risk of type 1 diabetes that a population is taken to have.
+_TYPE_1_PREVALENCE = 0.01
+# The share by which risks may depend on whether the reference has as many cases as the cohort, or none.
+_TOLERATED = 0.1
+
+
+class Risks:
+    """``accept`` each genetic model. Those ``wanted`` are to get a risk, from ``columns``."""
+
+    def __init__(self, spec: Score) -> None:
+        self._spec = spec
+        self._derived: dict[str, AssumedAccuracy] = {}
+        self._ratios: dict[str, tuple[LikelihoodRatios, str]] = {}
+        # For each model, what it still needs for a risk, if that is more than a centile.
+        self.wanted: dict[str, str] = {}
+        self.notes: dict[str, None] = {}
+
+    def accept(self, model: AnyModel, log: MatchLog | None) -> None:
+        spec, id_ = self._spec, model.id
+        if log and isinstance(model, HaplotypeScore) and id_ in DISEASE_LINES:
+            part = PartAccuracy.of(model, log.used)
+            self._derived[id_] = accuracy = part.assumed()
+            some = "" if log.used.all() else f", derived for the {log.used.sum()} of its variants that are here,"
+            self._ratios[id_] = part.likelihood_ratios(), f"{accuracy.auc:g}{some}"
+        if not spec.prevalence:
+            return
+        self.wanted[id_] = "its --auc"
+        if not spec.auc:
+            return
+        in_reference = spec.reference_prevalence or (_TYPE_1_PREVALENCE if isinstance(model, HaplotypeScore) else None)
+        # Cases among the reference's people move its centiles, and the log ratios by about this much.
+        if in_reference is None and separation_of(spec.auc) ** 2 * spec.prevalence > _TOLERATED:
+            self.wanted[id_] = "--reference-prevalence: the share of the reference's own people who get the disease"
+        else:
+            self._ratios[id_] = LikelihoodRatios.binormal(spec.auc, in_reference or spec.prevalence), f"{spec.auc:g}"
+
+    def described(self, id_: str) -> Record:
+        """What ``screen`` and ``evaluate`` need to know of the model's columns."""
+        facts: Record = {"risk_at": self._spec.prevalence} if self._spec.prevalence else {}
+        if accuracy := self._derived.get(id_):
+            facts |= {"expected_auc": accuracy.auc, "expected_sensitivities": accuracy.sensitivities}
+        return facts
+
+    def columns(self, id_: str, centiles: np.ndarray | None, whose: str) -> dict[str, np.ndarray]:
+        """The risk at ``centiles`` of the population that ``whose`` names; or nothing, and a note that says why."""
+        prevalence = self._spec.prevalence
+        if centiles is None or not prevalence or id_ not in self._ratios:
+            lacks = "a --reference that was built with it" if centiles is None else self.wanted[id_]
+            self.notes[f"{id_}: has no risk, which needs {lacks}."] = None
+            return {}
+        ratios, auc = self._ratios[id_]
+        said = f"{id_}: its risk assumes that {prevalence:g} of those scored get the disease, and an AUC of {auc} in"
+        self.notes[f"{said} {whose}."] = None
+        return {RISK: ratios.risks(centiles, prevalence)}

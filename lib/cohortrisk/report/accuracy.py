@@ -1,0 +1,151 @@
+"""The report of an ``evaluate`` step, and of a trained model's held-out scores."""
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.evaluation.calibration import tidy_risks
+from cohortrisk.evaluation.rates import net_benefit, threshold_metrics
+from cohortrisk.report import figures, ranges, wording
+from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.sections import TOO_FEW, Exhibit, Record, Section, add_scores_figure
+
+
+def _stated_prevalence(exact: Record) -> float | None:
+    return exact["prevalence"] if exact["prevalence_is"] == "stated" else None
+
+
+def _corners(exact: Record, above: Record, disclosure: Disclosure) -> list[np.ndarray]:
+    return disclosure.class_corners(above["tp"], above["fp"], exact["cases"], exact["controls"])
+
+
+def _thresholds(exact: Record, disclosure: Disclosure) -> Record:
+    table = exact["thresholds"]
+    tp, fp, cases, controls = _corners(exact, table, disclosure)
+    effects = table["design_effect_cases"], table["design_effect_controls"]
+    shown = {"threshold": table["threshold"]}
+    for name, values in threshold_metrics(tp, fp, cases, controls, _stated_prevalence(exact), effects).items():
+        bounds = ranges.extremes(values)
+        if name.endswith(("_low", "_high")):
+            shown[name] = bounds[int(name.endswith("_high"))]
+        else:
+            shown[name] = list(map(ranges.amount if name.startswith("likelihood") else ranges.rate, bounds.T))
+    return shown
+
+
+def _groups(exact: Record, disclosure: Disclosure) -> dict[str, list[int]]:
+    """The histograms of the groups that are large enough to show."""
+    return {name: counts for name, counts in exact["densities"]["counts"].items() if disclosure.allows(sum(counts))}
+
+
+def _for_tables(exact: Record, disclosure: Disclosure) -> Record:
+    """One model's results, with all that ``wording.evaluation_tables`` reads of people's counts protected."""
+
+    def sized(rows: list[Record]) -> list[Record]:
+        return [
+            row | {name: disclosure.rounded(row[name]) for name in ("cases", "controls")}
+            for row in rows
+            if disclosure.allows(row["cases"], row["controls"])
+        ]
+
+    bands = exact.get("bands", {})
+    return sized([exact])[0] | {
+        "cases_without_result": disclosure.rounded(exact["cases_without_result"] + exact["controls_without_result"]),
+        "controls_without_result": 0,
+        "thresholds": _thresholds(exact, disclosure),
+        "subgroups": sized(exact.get("subgroups", [])),
+        "comparisons": sized(exact["comparisons"]),
+        "adjusted": next(iter(sized([exact["adjusted"]] if "adjusted" in exact else [])), None),
+        "markers": [
+            row | {name: disclosure.rounded(row[name]) for name in ("people", "positive")}
+            for row in exact["markers"]
+            if disclosure.allows(row["positive"], row["people"] - row["positive"])
+        ],
+        "bands": {name: disclosure.part_figures(bands[name]) for name in _groups(exact, disclosure) if name in bands},
+    }
+
+
+def _curve_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
+    """A row for each cut, between the two ends at which everyone and nobody is flagged."""
+    tp, fp, cases, controls = _corners(exact, exact["curve"], disclosure)
+    ppv = ranges.extremes(threshold_metrics(tp, fp, cases, controls, _stated_prevalence(exact))["ppv"])
+    # Precision says nothing where hardly anyone is left above the cut.
+    ppv = np.where((tp.min(axis=0) > 0) & (fp.min(axis=0) > 0), ppv, np.nan)
+
+    def with_ends(bounds: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+        return np.column_stack([[ends[0]] * 2, bounds, [ends[1]] * 2])
+
+    return pd.DataFrame(
+        {"model": name}
+        | ranges.columns("sensitivity", with_ends(ranges.extremes(tp / cases), (1, 0)))
+        | ranges.columns("false_positive_rate", with_ends(ranges.extremes(fp / controls), (1, 0)))
+        | ranges.columns("ppv", with_ends(ppv, (np.nan, np.nan)))
+    ).drop_duplicates()
+
+
+def _calibration_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
+    curve = exact["calibration"]["curve"]
+    observed = disclosure.observed_share(curve["cases"], np.subtract(curve["people"], curve["cases"]))
+    # A mean risk times its bin's size can be a small count, so it keeps two digits.
+    predicted = [float(f"{value:.2g}") if disclosure.minimum > 1 else value for value in curve["predicted"]]
+    return pd.DataFrame({"model": name, "predicted": predicted} | ranges.columns("observed", observed))
+
+
+def _decision_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
+    tp, fp, cases, controls = _corners(exact, exact["decision_curve"], disclosure)
+    risks = tidy_risks(exact["decision_curve"]["risk_threshold"])
+    share = _stated_prevalence(exact) or cases / (cases + controls)
+    benefits = {
+        "net_benefit_per_1000": net_benefit(tp / cases, fp / controls, share, risks),
+        "flagging_all_per_1000": net_benefit(np.ones(tp.shape), 1, share, risks),
+    }
+    table: Record = {"model": name, "risk_threshold": risks}
+    for column, values in benefits.items():
+        table |= ranges.columns(column, 1000 * ranges.extremes(values), is_rate=False)
+    return pd.DataFrame(table)
+
+
+def _add_figures(section: Section, drawn: dict[str, Record], disclosure: Disclosure) -> None:
+    for model, exact in drawn.items():
+        # Cases and controls within each value of --by would be too many lines for one figure.
+        panels: dict[str, dict[str, list[int]]] = {"by group": {}, "in cases": {}, "in controls": {}}
+        for group, counts in _groups(exact, disclosure).items():
+            within = group.startswith(("cases, ", "controls, "))
+            panels[f"in {group.split(',')[0]}" if within else "by group"][group] = counts
+        for panel, groups in panels.items():
+            add_scores_figure(section, f"Scores of {model} {panel}", exact["densities"]["edges"], groups, disclosure)
+    curves, at = [_curve_table(*pair, disclosure) for pair in drawn.items()], wording.at_prevalence(drawn)
+    scaled = {model: exact for model, exact in drawn.items() if "bands" in exact}
+    section.add_figure("ROC", curves, figures.roc)
+    section.add_figure(f"Precision and recall, {at}", curves, figures.precision_recall)
+    calibrations = [_calibration_table(*pair, disclosure) for pair in scaled.items()]
+    section.add_figure("Calibration, at the sample's prevalence", calibrations, figures.calibration)
+    decisions = [_decision_table(*pair, disclosure) for pair in scaled.items()]
+    section.add_figure(f"Decision curve, {at}", decisions, figures.decision_curve)
+    for model, exact in scaled.items():
+        above = {name: disclosure.shares_above(exact["bands"][name]) for name in _groups(exact, disclosure)}
+        section.exhibits.append(Exhibit(f"Risk bands of {model}", None, figures.bands(above)))
+
+
+def accuracy_section(record: Record, disclosure: Disclosure, title: str = "Accuracy") -> Section:
+    section = Section(title)
+    results = {
+        name: each for name, each in record["results"].items() if disclosure.allows(each["cases"], each["controls"])
+    }
+    if not results:
+        return Section(section.title, remarks=[TOO_FEW])
+    drawn = dict(sorted(results.items(), key=lambda pair: -pair[1]["auc"])[: figures.MOST_LINES])
+    model, best = next(iter(drawn.items()))
+    auc = wording.with_interval(wording.fixed, best["auc"], best["auc_low"], best["auc_high"])
+    section.answer = [f"{model} ranks a case above a control {wording.percent(best['auc'])} of the time: AUC {auc}."]
+    _add_figures(section, drawn, disclosure)
+    protected = {name: _for_tables(exact, disclosure) for name, exact in results.items()}
+    for title, rows in wording.evaluation_tables(protected, disclosure.show).items():
+        section.add_table(title, rows)
+    if any(exact.get("log_odds_line") for exact in drawn.values()):
+        section.remarks.append(
+            "Raw scores were made probabilities by a logistic fit to these same people, so calibration shows only "
+            "whether that shape fits, and decision curves are slightly flattering."
+        )
+    if len(results) > len(drawn):
+        section.remarks.append(f"Figures show the {len(drawn)} models of highest AUC.")
+    return section
