@@ -70,7 +70,7 @@ def test_spreadsheets_parquet_and_gzip(three, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "no header row"),
+        (b"", "names no column such as .*begins with nothing"),
         (CLEAN.split("\n")[0].encode() + b"\n", "no rows"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(TABS.encode())[:-12], "cut short"),
@@ -82,16 +82,16 @@ def test_spreadsheets_parquet_and_gzip(three, tmp_path):
         (CLEAN.replace("rs2", '"rs2').encode(), "line 3"),
         (b"rsID\tA1\tbeta\nrs1\tA\t1,250\n", "decimal comma or a thousands separator"),
         (b"chr,pos,A1,beta\n1,1.23E+06,A,1\n", "a spreadsheet has rounded it"),
-        (CLEAN.replace("effect_weight", "OR").encode(), "odds ratios need their logarithm"),
+        (CLEAN.replace("effect_weight", "mine").encode(), "no column .effect_weight.*--weight-column"),
         (b"SNP,A1,beta,weight\nrs1,A,1,2\n", "could each be the weight"),
         (b"SNP,A1,beta,BETA\nrs1,A,1,2\n", "2 columns named"),
         (b"SNP,A1,beta,beta\nrs1,A,1,2\n", "2 columns named"),
-        (b"SNP,A1,beta\nrs1,A,1\n,C,1\n", "line 3: has neither an rsID nor"),
+        (b"SNP,A1,beta\n,A,1\n,C,1\n", "no row can be scored"),
         (b"SNP,A1,beta,is_dominant\nrs1,A,1,maybe\n", "line 2: is_dominant is 'maybe'"),
         (b"SNP,A1,beta,is_dominant,is_recessive\nrs1,A,1,TRUE,True\n", "more than one of"),
         (b"SNP,A1,dosage_0_weight,dosage_1_weight,dosage_2_weight\nrs1,A,1,,2\n", "only some"),
         (b"SNP,A1,beta,EAF\nrs1,A,1,35\n", "from 0 to 1"),
-        (b"score,SNP,A1,beta\nT1,rs1,A,1\nT2,rs2,C,1\n", "line 3: starts another score"),
+        (b"score,SNP,A1,beta\nT1,rs1,A,1\n,rs2,C,1\n", "line 3: has no score"),
         (b"SNP,A1,beta\nrs1,A,0\n", "no row has a weight"),
         (b"x" * (1 << 24) + b"\n", "characters long"),
     ],
@@ -103,9 +103,8 @@ def test_what_cannot_be_read_rightly_is_refused_with_its_place(three, tmp_path, 
         score(three, tmp_path / "w.csv")
 
 
+WITH_DIPLOTYPES = ("PGS000021.txt.gz", "complex_variants_PGS000021.txt")
 REFUSED = {
-    "PGS000021.txt.gz": r"line \d+: 'DR3/DR4-DQ8' is a haplotype, diplotype",
-    "complex_variants_PGS000021.txt": r"line \d+: .* is a haplotype, diplotype",
     "PGS000024.txt.gz": "mis-sorted.*--model t1d-grs2",
 }
 
@@ -115,6 +114,14 @@ def test_every_catalog_file_scores_as_a_slow_twin_reads_it_or_is_refused(path, t
     if path.name in REFUSED:
         with pytest.raises(InputError, match=REFUSED[path.name]):
             cohortrisk.inspect(path)
+        return
+    if path.name in WITH_DIPLOTYPES:
+        rows = pd.read_csv(path, sep="\t", comment="#").query("not is_diplotype and rsID.notna()")
+        ref = rows["effect_allele"].map({"A": "G", "G": "A", "C": "T", "T": "C"}).dropna()
+        snps = pd.DataFrame({"chrom": "1", "position": ref.index + 1, "id": rows["rsID"][ref.index], "ref": ref})
+        vcf = Cohort(["a"], snps.assign(alt=rows["effect_allele"]), np.ones((len(snps), 1))).vcf(tmp_path / "c.vcf")
+        with pytest.raises(InputError, match=r"such as haplotypes, diplotypes.*t1d-grs1.*unscorable"):
+            score(vcf, path)
         return
     names = {
         "snp": "rsID",

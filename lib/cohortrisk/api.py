@@ -23,7 +23,7 @@ from cohortrisk.jobs.demo import run_demo
 from cohortrisk.jobs.job_file import load_job
 from cohortrisk.jobs.planning import plan_job
 from cohortrisk.jobs.run_folder import RunFolder
-from cohortrisk.models.registry import builtin_names, is_model_folder, load_model
+from cohortrisk.models.registry import builtin_names, is_model_folder, load_model, models_named
 from cohortrisk.readers.scores import recorded_facts
 from cohortrisk.readers.table import column_key, read_table
 from cohortrisk.report.export import write_tables
@@ -245,8 +245,10 @@ def inspect(target: Where, *, verify: bool = False) -> dict[str, Any]:
     """Facts about a store, model, reference or run. ``verify`` reads every chunk of a store."""
     path = files.locate(target)
     if str(target) in builtin_names() or not path.is_dir() or is_model_folder(path):
-        model = load_model(str(target), ModelOptions())
-        return {"model": model.id, **model.describe()}
+        # Nothing is scored, so ratios need no decision here.
+        models = models_named(str(target), ModelOptions(ratio_weights="as-written"))
+        cards = {model.id: {"model": model.id, **model.describe()} for model in models}
+        return cards[models[0].id] if len(models) == 1 else {"source": str(path), "scores": cards}
     if is_store(path):
         if verify:
             verify_store(path)

@@ -97,6 +97,7 @@ class Outcome(IntEnum):
     LOW_QUALITY = 8
     DUPLICATE = 9
     NOT_SHARED = 10
+    UNSCORABLE = 11
 
 
 @dataclass(frozen=True)

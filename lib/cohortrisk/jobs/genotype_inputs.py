@@ -21,7 +21,7 @@ from cohortrisk.jobs.store_inputs import genotype_sources
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.panel import Panel
 from cohortrisk.models.protocol import Model
-from cohortrisk.models.registry import AnyModel, load_model
+from cohortrisk.models.registry import AnyModel, models_named
 from cohortrisk.readers.variants import variant_table
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.schemas.options import ModelOptions
@@ -31,9 +31,9 @@ from cohortrisk.store.groups import GENOTYPES
 from cohortrisk.store.joined import JoinedGenotypes
 
 
-def _model_or_refusal(options: ModelOptions, name: str) -> AnyModel | str:
+def _models_or_refusal(options: ModelOptions, name: str) -> Sequence[AnyModel] | str:
     try:
-        return load_model(name, options)
+        return models_named(name, options)
     except InputError as error:
         return str(error)
 
@@ -44,14 +44,15 @@ def load_models(
     """The models that load, and for each name that does not, why. ``each`` may be an executor's ``map``."""
     models: dict[str, AnyModel] = {}
     names, refused = list(dict.fromkeys(names)), {}
-    for name, model in zip(names, each(partial(_model_or_refusal, options), names), strict=True):
-        if isinstance(model, str):
-            refused[name] = model
+    for name, loaded in zip(names, each(partial(_models_or_refusal, options), names), strict=True):
+        if isinstance(loaded, str):
+            refused[name] = loaded
             continue
-        if models.setdefault(model.id, model).fingerprint != model.fingerprint:
-            raise InputError(
-                f"{name}: has the id {model.id!r}, as an earlier model does. Rename one, or score them apart."
-            )
+        for model in loaded:
+            if models.setdefault(model.id, model).fingerprint != model.fingerprint:
+                raise InputError(
+                    f"{name}: has the id {model.id!r}, as an earlier model does. Rename one, or score them apart."
+                )
     return list(models.values()), refused
 
 

@@ -17,6 +17,7 @@ from cohortrisk.models.folder import TRAINED_ON
 from cohortrisk.readers.labels import CASE, CONTROL, NEITHER, PeopleTable
 from cohortrisk.readers.scores import GROUP_COLUMN, Scores, scores_file
 from cohortrisk.schemas.analysis import Evaluate, Screen, UsesLabels
+from cohortrisk.store.labels import open_labels
 from cohortrisk.store.people import chosen_people
 
 
@@ -26,7 +27,7 @@ def label_columns(spec: Evaluate | Screen) -> list[str]:
 
 
 def read_labels(spec: Evaluate | Screen) -> PeopleTable:
-    labels = PeopleTable(files.locate(spec.labels or ""), id_column=spec.id_column, columns=label_columns(spec))
+    labels = open_labels(files.locate(spec.labels or ""), id_column=spec.id_column, columns=label_columns(spec))
     for column in label_columns(spec):
         if column != GROUP_COLUMN or column != spec.by:
             labels.table.require(column, remedy="Check the name")
@@ -56,7 +57,7 @@ def check_inputs(spec: Evaluate | Screen, upstream: Upstream) -> int:
         labels = read_labels(spec)
         if spec.label:
             labels.classes(spec.label, spec.positive, spec.negative)
-        size += labels.path.stat().st_size
+        size += labels.path.stat().st_size if labels.path.is_file() else 0
     return size
 
 

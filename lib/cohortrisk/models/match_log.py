@@ -113,6 +113,11 @@ class MatchLog:
         )
 
     def _diagnosis(self, lacking: np.ndarray) -> str:
+        if 2 * self.shares[self.outcome == Outcome.UNSCORABLE].sum() > self.lacking_share:
+            return (
+                "Most of what is lacking is in rows that genotypes cannot settle, such as haplotypes, diplotypes and "
+                "typed alleles. For a type 1 diabetes score, use --model t1d-grs2 or t1d-grs1."
+            )
         builds = sorted({placement.build for placement in self.query.placements if placement.build})
         if builds and self.index.build and self.index.build not in builds:
             return (

@@ -22,20 +22,13 @@ from cohortrisk.readers.chain import Chain
 from cohortrisk.readers.scoring_file import ScoringFile
 from cohortrisk.readers.text_codes import text_codes
 from cohortrisk.readers.variants import NO_SITE
+from cohortrisk.readers.weight_layouts import DOSAGE_WEIGHTS, ScoreRows, file_stem, read_scores_in
 from cohortrisk.schemas.options import MatchOptions, ModelOptions
 
 _COMPLEMENTS = str.maketrans("ACGT", "TGCA")
 _SUM_CHANNEL, _FIRST_FACTOR_CHANNEL = 1, 2
-_EXTENSIONS = {".gz", ".zst", ".txt", ".tsv", ".csv", ".xlsx", ".xls", ".ods", ".parquet", ".score", ".weights"}
 # Half of the twelve misplaced weights, to two decimals, cannot be a coincidence.
 _MISSORTED_TAGS_TO_REFUSE = 6
-
-
-def _name_without_extensions(path: Path) -> str:
-    path = path.with_suffix("")
-    while path.suffix.lower() in _EXTENSIONS:
-        path = path.with_suffix("")
-    return path.name
 
 
 @cache
@@ -81,19 +74,32 @@ def _lifted(query: Query, chain: Chain) -> Query:
     return Query(query.ids, effect, other, [Placement(chain.target, sites)], query.effect_is_ref)
 
 
+def load_polygenic_scores(path: Path, options: ModelOptions) -> list["PolygenicScore"]:
+    """Every score in a scoring file."""
+    scores, content = read_scores_in(path, options), files.content_fingerprint(path)
+    chain = Chain(files.locate(options.chain)) if options.chain else None
+    return [PolygenicScore(rows, options, content, chain) for rows in scores]
+
+
 class PolygenicScore:
     """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
 
-    def __init__(self, path: Path, options: ModelOptions) -> None:
-        source = ScoringFile(path)
+    def __init__(self, rows: ScoreRows, options: ModelOptions, content: str, chain: Chain | None) -> None:
+        source = ScoringFile(rows, options.ratio_weights)
         # Only small files are GRS2, and the search would cost a genome-wide one seconds.
         if source.rows < 1_000:
             _refuse_missorted_grs2(source)
-        source.refuse_unsupported()
-        self.path = path
-        self.id = source.metadata.get("pgs_id") or _name_without_extensions(path)
-        self.fingerprint = files.fingerprint(files.content_fingerprint(path), options.ancestry)
-        self._values, self._frequencies = source.values(), source.frequencies(options.ancestry)
+        self.path = path = rows.table.path
+        self.id = rows.name or source.metadata.get("pgs_id") or file_stem(path)
+        self._values, self._frequencies = source.values, source.frequencies(options.ancestry)
+        self._unscorable, self._weight_column = source.unscorable, rows.weight_column or ", ".join(DOSAGE_WEIGHTS)
+        source.refuse_stacked_scores()
+        source.notes.append(f"{self.id}: the weights are the column {self._weight_column}.")
+        # References know a score by this, so a file that is read in the plain way adds nothing to it.
+        chosen = [options.columns, self._weight_column] if options.columns or options.weight_column else []
+        if "pgs_id" in source.metadata and rows.weight_column == "effect_weight":
+            chosen = []
+        self.fingerprint = files.fingerprint(content, options.ancestry, *chosen, *source.reading)
         self._lines, self._factor_rows = source.table.frame.index, source.factor_rows
         self._interactions, self._metadata, self._notes = source.interactions, source.metadata, source.notes
         self.query = Query(
@@ -103,8 +109,8 @@ class PolygenicScore:
             [Placement(*placement) for placement in source.placements],
             np.full(len(source.ids), UNKNOWN, np.int8),
         )
-        if options.chain:
-            self.query = _lifted(self.query, Chain(files.locate(options.chain)))
+        if chain:
+            self.query = _lifted(self.query, chain)
         self._weights = variant_weights(self._values, self._frequencies)
         if not self._weights.any():
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
@@ -116,6 +122,7 @@ class PolygenicScore:
             "kind": "polygenic score",
             "source": str(self.path),
             "rows": len(self._values),
+            "weight_column": self._weight_column,
             "builds": [placement.build or "not stated" for placement in self.query.placements],
             "rows_with_frequency": int((~np.isnan(self._frequencies)).sum()),
             **{key: value for key, value in stated.items() if value},
@@ -131,12 +138,15 @@ class PolygenicScore:
         """Its variants, and what one copy of each adds."""
         if self._interactions.any():
             raise InputError(f"{self.path}: has interactions, so its rows are not a panel of variants. Remove those.")
+        if self._unscorable.any():
+            line = self._lines[self._unscorable.argmax()]
+            raise InputError(f"{self.path}, line {line}: is not a variant, so it cannot be in a panel. Remove it.")
         panel = Panel(self.id, self.query, np.zeros(0, np.int64), self._frequencies, self._weights)
         return panel, (self._values[:, 2] - self._values[:, 0]) / 2
 
     def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
         """Rows that say again, for the same allele of the same variant, what an earlier row said."""
-        rows = np.where(self._interactions, -1, matches.row[first_factor])
+        rows = np.where(self._interactions | self._unscorable, -1, matches.row[first_factor])
         used = rows[rows >= 0]
         if (used[1:] > used[:-1]).all():
             return np.zeros(0, np.int64)
@@ -152,6 +162,7 @@ class PolygenicScore:
         decided_by[factor_rows[~matches.used]] = np.flatnonzero(~matches.used)
         outcome = matches.outcome[decided_by]
         outcome[self._repeats(matches, first_factor)] = Outcome.DUPLICATE
+        outcome[self._unscorable] = Outcome.UNSCORABLE
         weights = self._weights * (outcome != Outcome.DUPLICATE)
         log = MatchLog(
             self.query, matches, index, self._lines, weights / weights.sum(), outcome, decided_by, decided_by

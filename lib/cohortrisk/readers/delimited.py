@@ -1,38 +1,45 @@
-"""Delimited text, plain or compressed, as batches of text columns."""
+"""Delimited text, plain or compressed. Arrow parses every row, from text that is tidied to one row on each line."""
 
 import csv
 import io
-from collections import deque
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.readers.text_columns import any_holds
 
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
-_CELLS_IN_A_BATCH, _MOST_LINES_IN_A_ROW = 1 << 21, 200
-# It opens and closes text that was copied from Markdown.
-_FENCE = "```"
+# A comment, or the fence around text from Markdown. A spreadsheet's error value, such as #N/A, is a cell.
+COMMENT = re.compile(r"^(?:#(?!N/A|NAME\?|[A-Z/0]+!)|```).*", re.MULTILINE)
+_MOST_LINES_IN_A_ROW = 200
+# A character that is kept for private use stands for a line break inside a cell.
+_BREAK = "\ue000"
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+csv.field_size_limit(LONGEST_LINE)
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[pa.NativeFile]:
-    # Arrow reads ahead in threads of its own, which abort the process if they touch a Python file as it exits.
+def opened(path: Path) -> Iterator[io.TextIOWrapper]:
+    """The file as text, with every line ending in ``\\n``. Its ``buffer`` has the decompressed bytes."""
     with pa.OSFile(str(path)) if files.is_local(path) else pa.PythonFile(path.open("rb"), "r") as raw:
         compression = _COMPRESSION.get(raw.read(2))
         raw.seek(0)
         try:
-            yield pa.CompressedInputStream(raw, compression) if compression else raw
-        except UnicodeDecodeError:
+            with io.TextIOWrapper(io.BufferedReader(pa.input_stream(raw, compression)), "utf-8-sig") as text:
+                yield text
+        except UnicodeDecodeError as error:
+            if re.match(rb"(?s)(?!\xff\xfe|\xfe\xff).*[\0-\x08]", error.object):
+                raise InputError(f"{path}: is a binary file, such as a pickle or HDF5. Give a table.") from None
             raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
         except OSError as error:
             if error.errno is not None:
@@ -40,119 +47,114 @@ def _open(path: Path) -> Iterator[pa.NativeFile]:
             raise InputError(f"{path}: is cut short or damaged ({error}). Copy or download it again.") from None
 
 
-def starts_with(path: Path, prefix: bytes) -> bool:
-    """Once it is decompressed."""
-    with _open(path) as stream:
-        return stream.read(len(prefix)) == prefix
+def _line(path: Path, text: io.TextIOWrapper) -> str:
+    if len(line := text.readline(LONGEST_LINE)) == LONGEST_LINE:
+        raise InputError(f"{path}: has a line that is over {LONGEST_LINE:,} characters long. Is it a table?")
+    return line
 
 
 def lines(path: Path) -> Iterator[str]:
     """The lines of a file, with their endings as ``\\n``."""
-    with _open(path) as stream, io.TextIOWrapper(io.BufferedReader(stream), encoding="utf-8-sig") as text:
-        for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
-            if len(line) == LONGEST_LINE:
-                raise InputError(f"{path}, line {number}: is over {LONGEST_LINE:,} characters long. Is it a table?")
-            yield line
-
-
-def list_entries(path: Path) -> Iterator[str]:
-    """The lines of a list that has no header, less white space and any fences around them."""
-    return (line.strip() for line in lines(path) if not line.startswith(_FENCE))
+    with opened(path) as text:
+        yield from iter(lambda: _line(path, text), "")
 
 
 def split(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, by which a header or a layout is recognised."""
     if delimiter == WHITESPACE and '"' not in line:
         return line.split()
-    return next(csv.reader([line.strip("\n")], delimiter=delimiter, skipinitialspace=True), [])
+    return next(csv.reader([line.strip("\n ")], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _row_pattern(delimiter: str) -> str:
+    cell = rf'(?: *"(?:[^"]++|"")*+" *?|(?! *")[^{delimiter}\n]*+)'
+    return rf"(?m:{COMMENT.pattern}|^{cell}(?:[{delimiter}]{cell})*+ *$)"
+
+
+def _block_size(width: int) -> int:
+    """Each block costs time for every column, so a wide table gets larger ones."""
+    return min(max(1 << 22, width << 14), LONGEST_LINE)
+
+
+def _next_block(path: Path, text: io.TextIOWrapper, delimiter: str, size: int) -> str:
+    """Whole rows, each on its first line. Comments, and a row's further lines, are left empty."""
+    block, row = text.read(size) + _line(path, text), _row_pattern(delimiter)
+    if '"' in block:
+        more, quotes = list[str](), block.count('"')
+        while quotes % 2 and len(more) < _MOST_LINES_IN_A_ROW:
+            more.append(_line(path, text))
+            quotes += more[-1].count('"')
+        block += "".join(more)
+        if b'"' in block.encode().translate(None, bytes(set(range(256)) - set(b'"\n'))).replace(b'""', b""):
+            block = re.sub(row, lambda cut: cut[0].replace("\n", _BREAK) + "\n" * cut[0].count("\n"), block)
+        if delimiter != WHITESPACE and " " in block:
+            block = re.sub(rf'[{delimiter}] +"(?!"[^{delimiter}\n])', delimiter + '"', block)
+    if "#" in block or "`" in block:
+        block = COMMENT.sub("", block)
+    if delimiter == WHITESPACE:
+        is_blank = np.frombuffer(b" " + block.encode(), np.uint8) <= ord(" ")
+        if "\t" in block or block.endswith(" ") or (is_blank[1:] & is_blank[:-1]).any():
+            words = re.compile(r'"[^"]*"\S*|\S+').findall if '"' in block else str.split
+            block = "\n".join(" ".join(words(line)) for line in block.split("\n"))
+    return block
+
+
+def _parse(block: str, delimiter: str, width: int, columns: Sequence[int]) -> tuple[pa.Table, list[Any]]:
+    """The rows that have ``width`` cells, and Arrow's account of each other row."""
+    names, ragged = list(map(str, range(width))), list[Any]()
+    # Arrow's threads abort the process if they touch Python's memory as it exits, so they get a copy. An open quote
+    # swallows the empty row that is added, and so shows in the count of rows.
+    encoded = block.encode()
+    content = pa.allocate_buffer(len(encoded) + 2 - block.endswith("\n"))
+    pa.output_stream(content).writelines([encoded, b"\n" * (content.size - len(encoded))])
+    reading = pyarrow.csv.ReadOptions(column_names=names, block_size=content.size + 1, use_threads=False)
+    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True)
+    parsing.invalid_row_handler = lambda row: ragged.append(row) or "skip"  # type: ignore[func-returns-value]
+    kept = {str(column): pa.large_string() for column in columns}
+    converting = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=kept, include_columns=list(kept))
+    return pyarrow.csv.read_csv(content, reading, parsing, converting), ragged
+
+
+def _fitted(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
+    """A row with its empty last cells added or taken away."""
+    cells, lacking = row.actual_columns, row.expected_columns - row.actual_columns
+    if not row.text.strip(delimiter + " \t"):
+        return ""
+    if lacking < 0 and (found := re.fullmatch(rf'(.*)(?:[{delimiter}] *(?:"")?){{{-lacking}}}', row.text)):
+        return found[1]
+    remedies = {
+        "Quote cells that hold the separator, or remove the extra ones": lacking < 0,
+        "Use the first row's separator": cells == 1 and re.search(r"[\t,;]|\S +[-+.\d]", row.text),
+        "The file looks cut short; copy it again": is_unended,
+        "Fill the empty cells, or separate the columns with tabs": delimiter == WHITESPACE,
+    }
+    if remedy := next((remedy for remedy, applies in remedies.items() if applies), None):
+        raise InputError(f"{place}: has {cells} cells where {cells + lacking} are expected. {remedy}.")
+    return row.text + delimiter * lacking
 
 
 def batches(path: Path, *, delimiter: str, skip: int, width: int, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-    """The given columns (by number) of the lines after ``skip``, indexed by line number. Empty lines give empty rows.
+    """The given columns (by number) of the lines after ``skip``, indexed by line number.
 
-    Arrow reads lines while they are regular. Python's ``csv`` takes over from the first batch that is not: runs of
-    spaces, rows that leave out their empty last cells, or cells with line breaks.
+    Empty lines and comments give empty rows. The next block is decompressed while one is parsed.
     """
-    done = skip
-    try:
-        for batch in _regular_batches(path, delimiter, skip, width, columns):
-            batch.index = pd.RangeIndex(done + 1, done + 1 + len(batch))
-            done += len(batch)
-            yield batch
-    except pa.ArrowInvalid:
-        yield from _irregular_batches(path, delimiter, done, width, columns)
-
-
-def _regular_batches(
-    path: Path, delimiter: str, skip: int, width: int, columns: Sequence[int]
-) -> Iterator[pd.DataFrame]:
-    names = [str(column) for column in range(width)]
-    with (
-        _open(path) as stream,
-        pyarrow.csv.open_csv(
-            stream,
-            pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names, block_size=LONGEST_LINE, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()), include_columns=[names[i] for i in columns]
-            ),
-        ) as reader,
-    ):
-        for batch in reader:
-            frame = batch.to_pandas(use_threads=False).set_axis(list(columns), axis=1)
-            # An unclosed quote swallows the lines after it into one cell.
-            if any(any_holds(frame[column], "\n") for column in columns):
-                raise pa.ArrowInvalid("a cell holds several lines")
-            yield frame
-
-
-def _ends_in_a_quoted_cell(text: str, delimiter: str) -> bool:
-    ended = text.rstrip("\n") + "\n"
-    return '"' in text and next(csv.reader([ended], delimiter=delimiter, skipinitialspace=True))[-1].endswith("\n")
-
-
-def _record_over_lines(held: list[str], delimiter: str, width: int) -> tuple[list[str], int] | None:
-    """The cells of a row whose quoted cell has line breaks, and its number of lines; None if the quote is a stray."""
-    reader = csv.reader(held, delimiter=delimiter, skipinitialspace=True, strict=True)
-    with suppress(csv.Error):
-        if len(cells := next(reader)) == width:
-            return cells, reader.line_num
-    return None
-
-
-def _records(path: Path, delimiter: str, skip: int, width: int) -> Iterator[tuple[int, str, list[str]]]:
-    """Each row's first line, by number and as text, and its cells."""
-    rest, number = islice(lines(path), skip, None), skip + 1
-    ahead: deque[str] = deque()
-    while line := ahead.popleft() if ahead else next(rest, ""):
-        cells, length = [] if line.startswith(("#", _FENCE)) else split(line, delimiter), 1
-        if cells and _ends_in_a_quoted_cell(line, delimiter):
-            ahead.extend(islice(rest, _MOST_LINES_IN_A_ROW - len(ahead)))
-            cells, length = _record_over_lines([line, *ahead], delimiter, width) or (cells, 1)
-            for _ in range(length - 1):
-                ahead.popleft()
-        yield number, line, cells
-        number += length
-
-
-def _irregular_batches(
-    path: Path, delimiter: str, skip: int, width: int, columns: Sequence[int]
-) -> Iterator[pd.DataFrame]:
-    rows: dict[int, list[str]] = {}
-    for number, line, cells in _records(path, delimiter, skip, width):
-        problem = ""
-        if any(cells[width:]):
-            problem = "Quote cells that hold the separator, or remove the extra ones"
-        elif any(cells) and len(cells) < width and not line.endswith("\n"):
-            problem = "The file looks cut short; copy it again"
-        elif cells and len(cells) < width and _ends_in_a_quoted_cell(line, delimiter):
-            problem = "Close its quotation mark"
-        elif cells and len(cells) < width and delimiter == WHITESPACE:
-            problem = "Fill the empty cells, or separate the columns with tabs"
-        if problem:
-            raise InputError(f"{path}, line {number}: has {len(cells)} cells where {width} are expected. {problem}.")
-        cells += [""] * (width - len(cells))
-        rows[number] = [cells[column] for column in columns]
-        if len(rows) * len(columns) >= _CELLS_IN_A_BATCH:
-            yield pd.DataFrame(list(rows.values()), list(rows), list(columns), dtype="str")
-            rows = {}
-    yield pd.DataFrame(list(rows.values()), list(rows), list(columns), dtype="str")
+    first, size = skip + 1, _block_size(width)
+    with opened(path) as text, ThreadPoolExecutor(1) as pool:
+        for _ in range(skip):
+            _line(path, text)
+        ahead = pool.submit(_next_block, path, text, delimiter, size)
+        while block := ahead.result():
+            ahead = pool.submit(_next_block, path, text, delimiter, size)
+            table, ragged = _parse(block, delimiter, width, columns)
+            if '"' in block and len(table) + len(ragged) != block.count("\n", 0, -1) + 2:
+                number = first + re.findall(f"(?:{_row_pattern(delimiter)}\n)*+", block)[0].count("\n")
+                raise InputError(f"{path}, line {number}: has a cell that never ends. Close its quotation mark.")
+            if ragged:
+                rows = block.split("\n")
+                for row in ragged:
+                    place = f"{path}, line {first + row.number - 1}"
+                    rows[row.number - 1] = _fitted(row, delimiter, place, row.number == len(rows))
+                table, _ = _parse("\n".join(rows), delimiter, width, columns)
+            frame = table[:-1].to_pandas(use_threads=False).set_axis(list(columns), axis=1)
+            frame.index, first = pd.RangeIndex(first, first + len(frame)), first + len(frame)
+            yield frame.apply(lambda cells: cells.str.replace(_BREAK, "\n")) if _BREAK in block else frame

@@ -1,6 +1,7 @@
 """Tables about people, joined by sample id: labels, groups, covariates and markers."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, read_table
+from cohortrisk.readers.table import NO_VALUE, Table, column_key, first_row, read_headless, read_table
 from cohortrisk.readers.text_codes import text_codes
 from cohortrisk.readers.text_columns import is_among
 from cohortrisk.readers.variants import distinct
@@ -18,6 +19,9 @@ from cohortrisk.readers.variants import distinct
 CASE, CONTROL, NEITHER = 1, 0, -1
 MOST_GROUPS = 100
 PLINK_MISSING = "-9"
+_PHENOTYPE_NAMES = ("pheno", "pheno1", "phenotype")
+# In a .fam or .psam, these columns have 0 for "not known".
+_ZERO_IS_MISSING = {"fid", "pat", "mat", "sex"}
 _CASE_WORDS = {"1", "yes", "y", "true", "t", "case", "cases", "affected", "positive", "pos"}
 _CONTROL_WORDS = {"0", "no", "n", "false", "f", "control", "controls", "unaffected", "negative", "neg"}
 
@@ -71,8 +75,33 @@ def refuse_lost_zeros(ids: pd.Series, source: Path, others: pd.Series, other_sou
         )
 
 
+def _are_distinct(ids: pd.Series) -> bool:
+    # Hashes settle the usual case in a tenth of the time; they ignore letter case, so a clash is checked.
+    return len(distinct(text_codes(ids))) == len(ids) or ids.is_unique
+
+
+def _plink_suffix(path: Path) -> bool:
+    return not {".fam", ".psam"}.isdisjoint(path.suffixes[-2:] if path.suffix in (".gz", ".zst") else [path.suffix])
+
+
+def _read_fam(path: Path, wanted: Collection[str]) -> Table | None:
+    """PLINK's sample file, if it has no header. Its sixth column answers to any of the phenotype's usual names."""
+    above, _, cells = first_row(path)
+    if any(column_key(word) == "iid" for word in (*"".join(above).split(), *cells)):
+        return None
+    if len(cells) < 5:
+        raise InputError(f"{path}: begins with {len(cells)} cells, where a .fam has six. Copy it again.")
+    phenotype = next((name for name in _PHENOTYPE_NAMES if name in wanted), "pheno").upper()
+    more = [f"PHENO{number}" for number in range(2, len(cells) - 4)]
+    return read_headless(path, ["FID", "IID", "PAT", "MAT", "SEX", phenotype, *more][: len(cells)])
+
+
 class PeopleTable:
-    """A table with one row for each person: the file at ``path``, or a ``frame`` that came from there."""
+    """A table with one row for each person: the file at ``path``, or a ``frame`` that came from there.
+
+    One that ``is_plink`` is a .fam or .psam, or has PLINK's ``FID`` and ``IID``. There, -9 is no value, unless the
+    columns ``are_scores``.
+    """
 
     def __init__(
         self,
@@ -81,10 +110,14 @@ class PeopleTable:
         id_column: str | None = None,
         columns: Collection[str] | None = None,
         frame: pd.DataFrame | None = None,
+        are_scores: bool = False,
     ) -> None:
         names = [id_column] if id_column else list(SAMPLE_ID_COLUMNS)
-        wanted = {column_key(name) for name in (*names, "simulated", *(columns or ()))}
-        if frame is None:
+        wanted = {column_key(name) for name in (*names, "fid", "simulated", *(columns or ()))}
+        self._is_sample_file = frame is None and _plink_suffix(path)
+        if self._is_sample_file and path.is_file() and (fam := _read_fam(path, wanted)):
+            table = fam
+        elif frame is None:
             table = read_table(
                 path, expect=[*names, *(columns or ())], keep=lambda key: columns is None or key in wanted
             )
@@ -96,12 +129,35 @@ class PeopleTable:
             table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column"),
         )
         table.require_rows()
-        self.ids = ids = table.sample_ids(self.id_column)
-        # Hashes settle the usual case in a tenth of the time; they ignore letter case, so a clash is checked.
-        if len(distinct(text_codes(ids))) < len(ids):
+        self.ids = table.sample_ids(self.id_column)
+        family = table.find("fid") if column_key(self.id_column) == "iid" else None
+        self.is_plink = self._is_sample_file or family is not None or "#IID" in table.header
+        self._family = table.text(family) if family else None
+        is_distinct = _are_distinct(self.ids)
+        if self._family is not None and not is_distinct:
+            # The genotype readers name such people in the same way.
+            self.ids, self._family = self._family + "_" + self.ids, None
+            is_distinct = _are_distinct(self.ids)
+        if not is_distinct:
             table.refuse(
-                ids.duplicated(), lambda row: f"repeats the sample id {ids[row]!r}. Keep one row for each person."
+                self.ids.duplicated(),
+                lambda row: f"repeats the sample id {self.ids[row]!r}. Keep one row for each person.",
             )
+        if self.is_plink and not are_scores:
+            self._blank_missing_codes()
+
+    def _blank_missing_codes(self) -> None:
+        frame = self.table.frame.copy()
+        for number, (name, values) in enumerate(self.table.frame.items()):
+            if name == self.id_column:
+                continue
+            if pd.api.types.is_numeric_dtype(values):
+                frame.isetitem(number, values.mask(values == int(PLINK_MISSING)))
+            elif pd.api.types.is_string_dtype(values):
+                zero = ["0"] if self._is_sample_file and column_key(name) in _ZERO_IS_MISSING else []
+                is_missing = values.isin(zero) | values.str.fullmatch(r" *[-\x{2212}]9([.,]0*)? *")
+                frame.isetitem(number, values.mask(is_missing, ""))
+        self.table = replace(self.table, frame=frame)
 
     @property
     def simulated(self) -> bool:
@@ -113,6 +169,9 @@ class PeopleTable:
         rows = rows_among(self.ids, ids)
         if (rows >= 0).all():
             return rows
+        if (rows < 0).all() and self._family is not None:
+            # The cohort's IIDs repeat, though those of these people do not.
+            rows = rows_among(self._family + "_" + self.ids, ids)
         unmatched = np.ones(len(self.ids), bool)
         unmatched[rows[rows >= 0]] = False
         refuse_lost_zeros(ids[rows < 0], source, self.ids[unmatched], self.path)
@@ -169,7 +228,7 @@ class PeopleTable:
             raise InputError(f"{listed(cases & controls)} is given as both --positive and --negative. Choose one.")
         if not cases and not controls and present <= _CASE_WORDS | _CONTROL_WORDS:
             cases, controls = present & _CASE_WORDS, present & _CONTROL_WORDS
-        elif not cases and not controls and set(values) == {"1", "2", PLINK_MISSING}:
+        elif not cases and not controls and self._has_plink_coding(set(values)):
             cases, controls = {"2"}, {"1"}
         elif not (cases and controls):
             rest = present - cases - controls
@@ -181,6 +240,12 @@ class PeopleTable:
             cases, controls = cases or rest, controls or rest
         meaning = [CASE if value in cases else CONTROL if value in controls else NEITHER for value in values]
         return np.array([*meaning, NEITHER], np.int8)[codes]
+
+    def _has_plink_coding(self, values: set[str]) -> bool:
+        """1 is a control and 2 a case. Outside a .fam or .psam, a 0 beside them could be a third class."""
+        if self._is_sample_file:
+            return values - {"0"} == {"1", "2"}
+        return values == ({"1", "2"} if self.is_plink else {"1", "2", PLINK_MISSING})
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of a column's first values are numbers, so that any others are mistakes."""

@@ -1,5 +1,6 @@
 """Lists of sample ids, as given to ``--keep`` and ``--remove``."""
 
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -9,28 +10,70 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
 from cohortrisk.readers.table import column_key, is_text, read_table
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.readers.variants import as_text
 
 SAMPLE_ID_COLUMNS = ("sample_id", "iid", "eid", "sample", "person_id", "participant_id", "subject_id", "id")
 _HEADER_SEARCH_LINES = 20
+_MONTH = r"(?:\d\d?|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
+_DATE = rf"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]{_MONTH}[-/. ](?:19|20)\d\d|\d\d?[-/]{_MONTH}[-/]\d\d)"
+_ID_AND_DATE = re.compile(rf'(.+?)"?[\s,;]+"?{_DATE}(?:[T\s,;"].*)?')
 
 
-def read_sample_list(path: Path) -> pd.Series:
-    """A table with an id column, one id on each line, or PLINK's headless ``FID IID``."""
-    files.require_file(path, "the list of samples")
-    if is_text(path):
-        head = " ".join(islice(delimited.lines(path), _HEADER_SEARCH_LINES))
-        cells = {
-            column_key(cell) for separator in "\t,;\n " for line in head.split("\n") for cell in line.split(separator)
-        }
-        if not cells & set(SAMPLE_ID_COLUMNS):
-            rows = [row for line in delimited.list_entries(path) if (row := line.rstrip(",;"))]
-            if separated := next((row for row in rows if "," in row or ";" in row), None):
-                raise InputError(
-                    f"{path}: has several cells in {separated!r} and no header. Name the id column sample_id."
-                )
-            plink = all(len(row.split()) > 1 for row in rows)
-            # An id with a space in it cannot be told from FID IID, so both readings are listed.
-            return as_text([row.strip('"') for row in rows] + [row.split()[1] for row in rows if plink])
+def _has_header(path: Path, cohort: pd.Series) -> bool:
+    """A line that starts with someone's id is no header, whatever words follow."""
+    for line in islice(delimited.lines(path), _HEADER_SEARCH_LINES):
+        cells = [*re.split(r"[\t,;]", line), *line.split()]
+        if not line.startswith("# ") and not set(map(column_key, cells)).isdisjoint(SAMPLE_ID_COLUMNS):
+            first = re.split(r"[\s,;]", line.strip())[0].strip('"')
+            return column_key(first) in SAMPLE_ID_COLUMNS or not (cohort == first).any()
+    return False
+
+
+def _from_table(path: Path) -> pd.Series:
     table = read_table(path, expect=SAMPLE_ID_COLUMNS)
-    return table.text(table.require(*SAMPLE_ID_COLUMNS))
+    ids = table.text(column := table.require(*SAMPLE_ID_COLUMNS))
+    if column_key(column) == "iid" and (family := table.find("fid")):
+        return as_text(pd.concat([ids, table.text(family) + "_" + ids]))
+    return ids
+
+
+def _from_two_columns(path: Path, rows: list[str], cohort: pd.Series) -> list[str]:
+    """They are PLINK's FID and IID, unless the cohort shows that the first could be the ids and the second not."""
+    cells = [row.replace('"', "").split()[:2] for row in rows]
+    first, second = (as_text([pair[number] for pair in cells]) for number in (0, 1))
+    joined = first + "_" + second
+    if is_among(joined, cohort).any() and not is_among(second, cohort).any():
+        return list(joined)
+    are_iids = is_among(second, cohort).any() and (second.is_unique or joined.nunique() == second.nunique())
+    if not are_iids and len(named := first[is_among(first, cohort) & (first != second)]):
+        raise InputError(
+            f"{path}: has no header. Its first column has the cohort's id {named.iloc[0]!r}, but in PLINK's FID IID "
+            "the ids are the second. Add a header that names the right column sample_id."
+        )
+    return list(second)
+
+
+def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
+    """A table with an id column, PLINK's headless ``FID IID``, or one id on each line, which a date may follow.
+
+    ``cohort`` has the ids that the list is to be matched with. They settle which column of a headless list is meant.
+    """
+    files.require_file(path, "the list of samples")
+    if not is_text(path) or _has_header(path, cohort):
+        return _from_table(path)
+    lines = (line.strip().rstrip(",;") for line in delimited.lines(path))
+    rows = as_text([line for line in lines if line and not line.startswith(("```", "# ", "#\t", "##"))])
+    # An id may have a space in it, so a line that is someone's id as a whole is taken so.
+    is_whole = is_among(rows.str.strip('"'), cohort) | ~rows.str.contains(r"[\s,;]").to_numpy()
+    ids, others = list(rows[is_whole].str.strip('"')), []
+    for row in rows[~is_whole]:
+        dated = _ID_AND_DATE.fullmatch(row)
+        row = dated[1].strip('"') if dated else row
+        if "," in row or ";" in row:
+            raise InputError(f"{path}: has several cells in {row!r} and no header. Name the id column sample_id.")
+        ids.append(row)
+        if len(row.split()) > 1:
+            others.append(row)
+    others = [row for row, known in zip(others, is_among(as_text(others), cohort), strict=True) if not known]
+    return as_text(ids + (_from_two_columns(path, others, cohort) if others else []))

@@ -65,7 +65,7 @@ class Scores:
         behind = {name: _model_behind(name, self.facts) for name in names}
         self.facts |= {name: self.facts[model] | {"rescales": model} for name, model in behind.items() if model != name}
         marks = [f"{model}_{TRAINED_ON_COLUMN}" for model in behind.values()]
-        people = PeopleTable(self.path, columns=[*names, *marks, GROUP_COLUMN] if names else None)
+        people = PeopleTable(self.path, columns=[*names, *marks, GROUP_COLUMN] if names else None, are_scores=True)
         table, self.ids, self.simulated = people.table, people.ids, people.simulated
         self.only_simulated: bool = recorded.get("only_simulated", self.simulated)
         if not names:

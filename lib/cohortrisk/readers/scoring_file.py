@@ -1,67 +1,56 @@
-"""PGS Catalog scoring files (formats 1 and 2, original or harmonised) and plain tables of weights."""
+"""What the rows of one score mean: their variants, their weights, and which of them genotypes cannot settle."""
 
 import re
-from collections import deque
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
-from cohortrisk.readers import delimited
+from cohortrisk.readers import weight_layouts as layouts
 from cohortrisk.readers.builds import build_named
-from cohortrisk.readers.table import NO_VALUE, Table, column_key, read_table
+from cohortrisk.readers.table import NO_VALUE, Table, column_key
+from cohortrisk.readers.text_codes import BLANK, text_codes
 from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
+from cohortrisk.readers.variant_ids import SpelledIds, may_spell_positions
 from cohortrisk.readers.variants import LARGEST_POSITION, NO_SITE, site_keys
+from cohortrisk.readers.weight_layouts import ANCESTRY_PREFIX, CHROM, DOSAGE_WEIGHTS, EFFECT, ScoreRows
 
 FACTOR_SEPARATOR = "_x_"
 MOST_FACTORS = 8
 MOST_INTERACTIONS = 1_000
 
-_EFFECT = ("effect_allele", "a1", "ea", "coded_allele", "risk_allele", "tested_allele")
-_OTHER = ("other_allele", "reference_allele", "a2", "oa", "nea", "noncoded_allele", "non_effect_allele")
-_WEIGHT = ("effect_weight", "weight", "beta", "coef", "log_or", "effect_size")
-_ID = ("rsid", "snp", "variant_id", "rs_id", "marker", "id")
-_CHROM = ("chr_name", "chr", "chrom", "chromosome")
-_POSITION = ("chr_position", "pos", "position", "bp", "base_pair_location")
-_POSITION_IN_BUILD = {
-    f"{name}_{build}": build for name in _POSITION[1:4] for build in ("hg19", "hg38", "grch37", "grch38")
-}
-_FREQUENCY = ("allelefrequency_effect", "effect_allele_frequency", "eaf", "coded_freq")
-_DOSAGE_WEIGHTS = ("dosage_0_weight", "dosage_1_weight", "dosage_2_weight")
-_OTHER_COLUMNS = ("variant_type", "inclusion_criteria", "score", "hm_rsid", "hm_chr", "hm_pos", "hm_inferotherallele")
-_READ = {*_EFFECT, *_OTHER, *_WEIGHT, *_ID, *_CHROM, *_POSITION, *_FREQUENCY, *_DOSAGE_WEIGHTS, *_OTHER_COLUMNS}
-_ANCESTRY_PREFIX = "allelefrequency_effect_"
 _PLAIN_VARIANT_TYPES = ["", "snp", "snv", "indel", "insertion", "deletion", "mnp", "variant"]
 _BLANKS = ["NaN", *(spell(blank) for blank in (*NO_VALUE, "nr") for spell in (str.lower, str.upper, str.title))]
-_METADATA_NAMES = {"original_genome_build": "genome_build", "number_of_variants": "variants_number"}
+_EFFECT_TYPES = {"": "", "add": "additive", "dom": "dominant", "rec": "recessive", "nonadditive": "nonadditive"}
+_RATIO = r"(?i)(?<![a-z])(or|hr|rr|(odds|hazards?|risk).?ratio|relative.?risk)s?(?![a-z])"
+_LOGARITHM = r"(?i)log|(?<![a-z])ln|beta"
+# Ratios lie around 1. Their logarithms lie around 0, even where every effect allele is the risk allele.
+_LEAST_MEDIAN_RATIO = 0.5
+# A few variants may have two terms each. Where this many do, the file holds more than one score.
+_REPEATED_SHARE, _FEWEST_REPEATS = 0.25, 4
+
+
+def _names_a_ratio(text: str) -> bool:
+    return bool(re.search(_RATIO, text)) and not re.search(_LOGARITHM, text)
 
 
 class ScoringFile:
     """The rows of a scoring file. An interaction row has one *factor* for each variant; any other row is one factor.
 
-    Columns are parsed when first asked for, and a row that cannot be scored as written raises ``InputError``.
+    Columns are parsed when first asked for. A row that is malformed raises ``InputError``. One that is well formed, and
+    that genotypes cannot settle, is ``unscorable``. ``reading`` lists what, besides the file, decides the values.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.table: Table = read_table(
-            path,
-            expect=_EFFECT,
-            keep=lambda key: key in _READ or key in _POSITION_IN_BUILD or key.startswith(("is_", _ANCESTRY_PREFIX)),
+    def __init__(self, rows: ScoreRows, ratios: str | None = None) -> None:
+        self.table, self.metadata, self.weight_column = rows.table, rows.metadata, rows.weight_column
+        self.rows, self.notes, self._effect_type, self._ratios = (
+            len(self.table.frame),
+            [*rows.notes],
+            rows.effect_type,
+            ratios,
         )
-        pairs = (re.match(r'"?#\s*([^=#]+?)\s*=\s*(.*?)[",;\s]*$', line) for line in self.table.preamble)
-        self.metadata = {_METADATA_NAMES.get(key := column_key(pair[1]), key): pair[2] for pair in pairs if pair}
-        self.table.require_rows()
-        self.rows = len(self.table.frame)
-        declared = self.metadata.get("variants_number", "")
-        self.notes = []
-        if declared.isdecimal() and int(declared) != self.rows:
-            if int(declared) > self.rows and self.table.delimiter and deque(delimited.lines(path), 1)[0][-1] != "\n":
-                raise self.table.error(
-                    self.rows - 1, f"the file ends here, short of its {declared} rows. Copy it again."
-                )
-            self.notes.append(f"{path.name} declares {int(declared):,} variants and has {self.rows:,}.")
+        self.reading = [rows.name] if rows.name else []
 
     def _text(self, *names: str) -> pd.Series:
         text = self.table.text(self.table.find(*names))
@@ -79,81 +68,178 @@ class ScoringFile:
         return true
 
     @cached_property
-    def interactions(self) -> np.ndarray:
-        return self._flag("is_interaction")
+    def _not_variants(self) -> np.ndarray:
+        """Haplotypes, diplotypes, typed alleles, conditional rows, and rows with no effect allele."""
+        marked = self._flag("is_haplotype") | self._flag("is_diplotype") | (byte_lengths(self._text(*EFFECT)) == 0)
+        if self.table.find("variant_type"):
+            marked |= ~self._text("variant_type").str.lower().isin(_PLAIN_VARIANT_TYPES).to_numpy()
+        if self.table.find("inclusion_criteria"):
+            marked |= byte_lengths(self._text("inclusion_criteria")) > 0
+        return marked
 
     @cached_property
-    def weights(self) -> np.ndarray:
-        """The ``effect_weight`` of each row, or NaN."""
-        candidates = [name for name in _WEIGHT if self.table.find(name)]
-        if len(candidates) > 1 and candidates[0] != _WEIGHT[0]:
-            raise InputError(
-                f"{self.table.path}: {listed(candidates)} could each be the weight. Name one effect_weight."
-            )
-        if not candidates and not self.table.find(*_DOSAGE_WEIGHTS):
-            self.table.require(*_WEIGHT, remedy="Name the weights effect_weight; odds ratios need their logarithm")
-        return self.table.numbers(self.table.find(*_WEIGHT))
-
-    def refuse_unsupported(self) -> None:
-        """Raise for the first row whose meaning genotypes do not settle."""
-        effect, kind, criteria = self._text(*_EFFECT), self._text("variant_type"), self._text("inclusion_criteria")
-        remedy = "Remove such rows or, for a type 1 diabetes score, use --model t1d-grs2 or t1d-grs1."
-        typed = self.table.find("variant_type") is not None and ~kind.str.lower().isin(_PLAIN_VARIANT_TYPES)
-        self.table.refuse(byte_lengths(effect) == 0, lambda _: "has no effect allele. Fill it in or remove the row.")
+    def interactions(self) -> np.ndarray:
+        effect, flagged = self._text(*EFFECT), self._flag("is_interaction")
         self.table.refuse(
-            self._flag("is_haplotype") | self._flag("is_diplotype") | typed,
-            lambda row: (
-                f"{effect[row]!r} is a haplotype, diplotype or typed allele, which the file does not say how "
-                f"to call from genotypes. {remedy}"
-            ),
-        )
-        self.table.refuse(criteria != "", lambda row: f"counts only on a condition ({criteria[row]!r}). {remedy}")
-        self.table.refuse(
-            contains(effect, FACTOR_SEPARATOR) != self.interactions,
+            (contains(effect, FACTOR_SEPARATOR) != flagged) & ~self._not_variants,
             lambda row: f"is_interaction does not agree with the effect allele {effect[row]!r}. Correct one of them.",
         )
-        if self.interactions.sum() > MOST_INTERACTIONS:
+        if flagged.sum() > MOST_INTERACTIONS:
             raise InputError(f"{self.table.path}: has over {MOST_INTERACTIONS:,} interaction rows, which is the limit.")
-        if self.table.find("score"):
-            names = self._text("score")
-            self.table.refuse(
-                (names != names[0]) & ~names.str.fullmatch(r"[-+\d.,eE]*"),
-                lambda row: f"starts another score, {names[row]!r}. Put each score in its own file.",
-            )
-        nameless = (self.ids == "").to_numpy() & np.all([sites == NO_SITE for _, sites in self.placements], axis=0)
-        # Harmonising leaves a row that it could not place blank; that row is logged as absent.
-        if nameless.all() or (nameless.any() and not self.table.find("hm_pos")):
-            problem = "has neither an rsID nor a chromosome and position. Add one, or remove the row."
-            raise self.table.error(self.factor_rows[nameless.argmax()], problem)
+        return flagged & ~self._not_variants
 
+    @cached_property
+    def _stated_weights(self) -> list[np.ndarray]:
+        """The weight, and then those for each dosage, on the scale on which they add up. NaN is no weight."""
+        columns = [self.weight_column, *map(self.table.find, DOSAGE_WEIGHTS)]
+        stated = [self.table.numbers(column) for column in columns]
+        logged = self._rows_to_log([values for column, values in zip(columns, stated, strict=True) if column])
+        if not logged.any():
+            return stated
+        for values in stated:
+            self.table.refuse(logged & (values <= 0), lambda _: "has a ratio that is not above 0. Correct it.")
+        self.reading.append("logarithms")
+        self.notes.append(f"{self.table.path.name}: the weights are ratios, and their natural logarithms were used.")
+        return [np.log(values, out=values.copy(), where=logged) for values in stated]
+
+    def _rows_to_log(self, stated: list[np.ndarray]) -> np.ndarray:
+        """Many files say OR and hold its logarithm, so a declaration counts only with values that fit it."""
+        column, nobody = self.weight_column or "", np.zeros(self.rows, bool)
+        # The Catalog's weight_type describes effect_weight, and no other column.
+        is_described = column_key(column) not in layouts.LOG_WEIGHTS and not _names_a_ratio(column)
+        declaration = self.metadata.get("weight_type", column) if is_described else column
+        declared = np.full(self.rows, _names_a_ratio(declaration))
+        if is_described and self.table.find("weight_type"):
+            codes, names = pd.factorize(self._text("weight_type"))
+            declared = np.array([_names_a_ratio(name or declaration) for name in names])[codes]
+            declaration = names[codes[declared.argmax()]] or declaration
+        is_open = (
+            self._ratios == "log"
+            and not re.search(_LOGARITHM, declaration)
+            and declaration.lower() not in layouts.LOG_WEIGHTS
+        )
+        if self._ratios == "as-written" or not (declared.any() or is_open):
+            return nobody
+        rows = declared if declared.any() else ~nobody
+        values = np.concatenate([each[rows & ~np.isnan(each)] for each in stated])
+        if (
+            not len(values)
+            or values.min() < 0
+            or (np.median(values) <= _LEAST_MEDIAN_RATIO and not _names_a_ratio(column))
+        ):
+            self.notes.append(f"{self.table.path.name}: the weights do not look like ratios, and are used as written.")
+            return nobody
+        if self._ratios is None:
+            raise InputError(
+                f"{self.table.path}: its weights are declared as {declaration!r} and look like odds or hazard ratios "
+                f"(all positive, median {np.median(values):.3g}), which add up only as logarithms. Pass "
+                "--ratio-weights log; or, if they are logarithms already, --ratio-weights as-written."
+            )
+        return rows
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weight of each row, or NaN."""
+        return self._stated_weights[0]
+
+    @cached_property
+    def _effect_types(self) -> dict[str, np.ndarray]:
+        """Which rows are dominant, recessive and non-additive, by whichever column or name says so."""
+        marked = {kind: self._flag(f"is_{kind}") for kind in ("additive", "dominant", "recessive", "nonadditive")}
+        stated = {self._effect_type: np.ones(self.rows, bool)} if self._effect_type else {}
+        if column := self.table.find(*layouts.EFFECT_TYPE):
+            codes, names = pd.factorize(self._text(column))
+            for code, name in enumerate(names):
+                key = re.sub(r"^is_|_", "", column_key(name))
+                if (kind := key if key in marked else _EFFECT_TYPES.get(key)) is None:
+                    problem = f"{column} is {name!r}. Write additive, dominant or recessive."
+                    raise self.table.error(int(np.argmax(codes == code)), problem)
+                stated[kind] = stated.get(kind, False) | (codes == code)
+        if stated.keys() & {"dominant", "recessive"}:
+            self.reading.append("effect types")
+        return {kind: rows | stated.get(kind, False) for kind, rows in marked.items()}
+
+    @cached_property
     def values(self) -> np.ndarray:
-        """What each row adds at 0, 1 and 2 copies of its effect allele."""
-        dominant, recessive, weights = self._flag("is_dominant"), self._flag("is_recessive"), self.weights
+        """What each row adds at 0, 1 and 2 copies of its effect allele; 0 if its weight is not known."""
+        (weights, *by_dosage), types = self._stated_weights, self._effect_types
+        dominant, recessive = types["dominant"], types["recessive"]
         # Each number of copies lies in one run, since arithmetic along rows of three is slow.
         values = np.array([[0.0], [1.0], [2.0]]) * weights
         values[2, dominant | recessive], values[1, recessive] = weights[dominant | recessive], 0
         stated = np.zeros(self.rows, np.int8)
-        for copies, name in enumerate(_DOSAGE_WEIGHTS):
-            if column := self.table.find(name):
-                given = self.table.numbers(column)
+        for copies, given in enumerate(by_dosage):
+            if self.table.find(DOSAGE_WEIGHTS[copies]):
                 np.copyto(values[copies], given, where=~np.isnan(given))
                 stated += ~np.isnan(given)
         self.table.refuse(
             (stated == 1) | (stated == 2), lambda _: "has only some of its three dosage weights. Give all or none."
         )
-        self.table.refuse((stated == 0) & np.isnan(weights), lambda _: "has no weight. Fill it in or remove the row.")
         self.table.refuse(
-            np.sum([stated > 0, dominant, recessive, self.interactions], axis=0, dtype=np.int8) > 1,
-            lambda _: "is more than one of dominant, recessive, per-dosage and an interaction. Keep one.",
+            types["nonadditive"] & (stated == 0),
+            lambda _: "is non-additive, and has no weight for each dosage. Add them.",
         )
-        return values.T
+        self.table.refuse(
+            (stated == 0) & np.isnan(weights) & ~self.unscorable,
+            lambda _: "has no weight. Fill it in or remove the row.",
+        )
+        self.table.refuse(
+            (np.sum([stated > 0, dominant, recessive, self.interactions], axis=0, dtype=np.int8) > 1)
+            | (types["additive"] & (dominant | recessive)),
+            lambda _: "is more than one of additive, dominant, recessive, per-dosage and an interaction. Keep one.",
+        )
+        return np.nan_to_num(values, copy=False).T if self.unscorable.any() else values.T
+
+    @cached_property
+    def unscorable(self) -> np.ndarray:
+        """Rows that are not variants, or name none; and in a GWAS's output, those whose test gave no estimate."""
+        rows = self._not_variants.copy()
+        nameless = byte_lengths(self.ids) == 0
+        for _, sites in self.placements:
+            nameless &= sites == NO_SITE
+        # Harmonising leaves a row that it could not place blank; that row is logged as absent.
+        if not self.table.find("hm_pos") or nameless.all():
+            rows[self.factor_rows[nameless]] = True
+        if any(column_key(name) in layouts.P_VALUE for name in self.table.header) and self.weight_column:
+            rows |= np.isnan(self.weights) & np.isnan(self._stated_weights[1])
+        if rows.all():
+            raise InputError(
+                f"{self.table.path}: no row can be scored. Each needs an effect allele, a weight, and an id or a "
+                "chromosome and position, and must be a variant: not a haplotype, diplotype or typed allele."
+            )
+        if rows.any():
+            self.notes.append(
+                f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored from genotypes, "
+                f"and count against coverage. The first is on line {self.table.frame.index[rows.argmax()]}."
+            )
+        return rows
+
+    def refuse_stacked_scores(self) -> None:
+        """Raise if many variants have several rows of one kind with other weights, as when two scores share a file."""
+        keys = text_codes(self.ids)
+        if self.placements:
+            keys = np.where(self.placements[0][1] == NO_SITE, keys, self.placements[0][1])
+        fewest = max(_REPEATED_SHARE * self.rows, _FEWEST_REPEATS)
+        if "pgs_id" in self.metadata or len(keys) != self.rows or (np.diff(np.sort(keys)) == 0).sum() < fewest:
+            return
+        alleles = {"effect": text_codes(self.effect_alleles()), "other": text_codes(self.other_alleles())}
+        terms = pd.DataFrame({"key": keys, **alleles, **self._effect_types})
+        repeats = (
+            terms.duplicated() & ~terms.assign(weight=self.weights).duplicated() & (keys != BLANK) & ~self.unscorable
+        )
+        if repeats.sum() >= fewest:
+            raise self.table.error(
+                int(repeats.argmax()),
+                f"gives an earlier row's variant and allele another weight, as {repeats.sum():,} rows do, so the "
+                "file seems to hold several scores or tests. Name each row's score in a column accession, or split it.",
+            )
 
     def frequencies(self, ancestry: str | None) -> np.ndarray:
         """The effect allele's frequency for each row, or NaN."""
-        groups = [name[len(_ANCESTRY_PREFIX) :] for name in self.table.header if _ANCESTRY_PREFIX in column_key(name)]
-        column = self.table.find(*_FREQUENCY)
+        groups = [name[len(ANCESTRY_PREFIX) :] for name in self.table.header if ANCESTRY_PREFIX in column_key(name)]
+        column = self.table.find(*layouts.FREQUENCY)
         if groups and ancestry:
-            column = self.table.require(_ANCESTRY_PREFIX + ancestry, remedy=f"Give --ancestry one of {listed(groups)}")
+            column = self.table.require(ANCESTRY_PREFIX + ancestry, remedy=f"Give --ancestry one of {listed(groups)}")
         elif groups and column is None:
             self.notes.append(f"{self.table.path.name} has frequencies for {listed(groups)}; --ancestry picks one.")
         frequency = self.table.numbers(column)
@@ -166,7 +252,7 @@ class ScoringFile:
         """The row of each factor."""
         counts = np.ones(self.rows, np.int64)
         if self.interactions.any():
-            counts += self._text(*_EFFECT).str.count(FACTOR_SEPARATOR).to_numpy()
+            counts += np.where(self.interactions, self._text(*EFFECT).str.count(FACTOR_SEPARATOR), 0)
             self.table.refuse(
                 counts > MOST_FACTORS, lambda _: f"joins over {MOST_FACTORS} variants, which is the limit."
             )
@@ -177,6 +263,8 @@ class ScoringFile:
             return text
         counts = np.bincount(self.factor_rows)
         cells = [cell.split(FACTOR_SEPARATOR) if cell else [""] * n for cell, n in zip(text, counts, strict=True)]
+        for row in np.flatnonzero(self._not_variants):
+            cells[row] = [text[row]]
         self.table.refuse(
             [len(parts) != n for parts, n in zip(cells, counts, strict=True)],
             lambda row: f"{text[row]!r} should have {counts[row]} part(s), joined by {FACTOR_SEPARATOR}.",
@@ -191,32 +279,66 @@ class ScoringFile:
 
     @cached_property
     def ids(self) -> pd.Series:
-        return self._first_stated(("hm_rsid",), _ID)
+        return self._first_stated(("hm_rsid",), layouts.ID)
 
     def effect_alleles(self) -> pd.Series:
-        return self._first_stated(_EFFECT)
+        return self._first_stated(EFFECT)
 
     def other_alleles(self) -> pd.Series:
-        return self._first_stated(_OTHER, ("hm_inferotherallele",))
+        """As stated; or else the one that is not the effect allele, of REF and ALT or of the two in the id."""
+        other = self._first_stated(layouts.OTHER, ("hm_inferotherallele",))
+        pairs = [(self._spelled.first, self._spelled.second)] if self._spelled else []
+        if self.table.find("ref") and self.table.find("alt"):
+            pairs.insert(0, (self._first_stated(("ref",)), self._first_stated(("alt",))))
+        for first, second in pairs:
+            effect = text_codes(self.effect_alleles())
+            for one, another in ((first, second), (second, first)):
+                other = other.mask((byte_lengths(other) == 0) & (text_codes(one) == effect), another)
+        # plink2 lists a record's other alleles with commas.
+        return other.str.replace(",", "/") if any_holds(other, ",") else other
+
+    @cached_property
+    def _stated_placements(self) -> list[tuple[str | None, np.ndarray]]:
+        columns: list[tuple[str, tuple[str, ...], tuple[str, ...]]]
+        columns = [(build, CHROM, (name,)) for name, build in layouts.POSITION_IN_BUILD.items()]
+        columns.append((self.metadata.get("hmpos_build", ""), ("hm_chr",), ("hm_pos",)))
+        columns.append((self.metadata.get("genome_build", ""), CHROM, layouts.POSITION))
+        return [
+            (build_named(build), site_keys(self._first_stated(chrom), self._positions(column)))
+            for build, chrom, names in columns
+            if self.table.find(*chrom) and (column := self.table.find(*names))
+        ]
+
+    @cached_property
+    def _spelled(self) -> SpelledIds | None:
+        """Ids are read for their positions only in a file that has no column of them."""
+        if self._stated_placements or not may_spell_positions(self.ids):
+            return None
+        spelled = SpelledIds(self.ids)
+        return spelled if (spelled.sites != NO_SITE).any() else None
 
     @cached_property
     def placements(self) -> list[tuple[str | None, np.ndarray]]:
         """The factors' sites in the harmonised build and in the author's, as far as the file gives them."""
-        found = []
-        for name, build in _POSITION_IN_BUILD.items():
-            if self.table.find(*_CHROM) and (column := self.table.find(name)):
-                found.append((build_named(build), site_keys(self._first_stated(_CHROM), self._positions(column))))
-        for build, chrom, names in (("hmpos_build", ("hm_chr",), ("hm_pos",)), ("genome_build", _CHROM, _POSITION)):
-            if self.table.find(*chrom) and (column := self.table.find(*names)):
-                sites = site_keys(self._first_stated(chrom), self._positions(column))
-                found.append((build_named(self.metadata.get(build, "")), sites))
-        return found
+        if not self._spelled:
+            return self._stated_placements
+        builds = set(filter(None, map(build_named, [*self._spelled.builds, self.metadata.get("genome_build", "")])))
+        if len(builds) > 1:
+            raise InputError(
+                f"{self.table.path}: its ids and header name the builds {listed(sorted(builds))}. Keep one."
+            )
+        return [(next(iter(builds), None), self._spelled.sites)]
 
     def _positions(self, column: str) -> np.ndarray:
         table = self.table
-        if len(self.factor_rows) != self.rows:
-            frame = self._first_stated((column,)).to_frame(column).set_axis(table.frame.index[self.factor_rows])
-            table = Table(table.path, frame, delimiter=table.delimiter)
+        if len(self.factor_rows) != self.rows or self._not_variants.any():
+            # A haplotype may have a list or a range of positions.
+            text = self._first_stated((column,)).mask(self._not_variants[self.factor_rows], "")
+            table = Table(
+                table.path,
+                text.to_frame(column).set_axis(table.frame.index[self.factor_rows]),
+                delimiter=table.delimiter,
+            )
         position = table.numbers(column, whole=True)
         outside = (position < 0) | (position > LARGEST_POSITION)
         table.refuse(outside, lambda row: f"{column} is {position[row]:.0f}, which is not on a chromosome.")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +22,18 @@ HEADER_SEARCH_LINES = 1000
 MOST_COLUMNS = 100_000
 NO_VALUE = ["", "na", "n/a", "nan", "null", "none", ".", "#n/a"]
 
-_PARQUET, _SPREADSHEETS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET, _SPREADSHEETS = (b"PAR1",), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CELLS_IN_A_BATCH = 1 << 22
-_DELIMITERS = ("\t", ",", ";", "|", delimited.WHITESPACE)
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})+"
 
-
-# The names of which a header has at least one; or a test of a row's cells.
-Expected = Collection[str] | Callable[[list[str]], bool]
+IsHeader = Callable[[list[str]], bool]
 Keep = Callable[[str], bool]
+# The names of which a header has at least one; or a test of a row's cells.
+Expected = Collection[str] | IsHeader
 
 
-@lru_cache(maxsize=4_096)
+@lru_cache(maxsize=MOST_COLUMNS)
 def column_key(name: str) -> str:
     """One spelling for ``Sample ID``, ``sample.id`` and ``#SAMPLE_ID``."""
     return re.sub(r"[\s._-]+", "_", name.strip().strip('"').lstrip("#").strip().lower())
@@ -61,8 +60,7 @@ class Table:
         return None
 
     def require(self, *names: str, remedy: str = "Rename the column that holds it") -> str:
-        found = self.find(*names)
-        if found is None:
+        if (found := self.find(*names)) is None:
             raise InputError(f"{self.path}: has no column {names[0]!r}; it has {listed(self.header, 12)}. {remedy}.")
         return found
 
@@ -72,27 +70,22 @@ class Table:
 
     def refuse(self, bad: Any, problem: Callable[[int], str]) -> None:
         """Raise for the first row where ``bad`` holds, if there is one."""
-        rows = np.flatnonzero(np.asarray(bad))
-        if len(rows):
+        if len(rows := np.flatnonzero(np.asarray(bad))):
             raise self.error(int(rows[0]), problem(int(rows[0])))
 
     def require_rows(self) -> None:
         if not len(self.frame):
-            raise InputError(f"{self.path}: has a header but no rows. Save or copy it again.")
+            raise InputError(f"{self.path}: has no rows with values, other than comments (lines that start with #).")
 
     def sample_ids(self, column: str) -> pd.Series:
         ids = self.text(column)
         self.refuse(byte_lengths(ids) == 0, lambda _: "has no sample id. Fill it in, or remove the row.")
         return ids
 
-    @cached_property
-    def _blank(self) -> pd.Series:
-        return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")
-
     def text(self, column: str | None) -> pd.Series:
         """A column as text, empty where it has no value or the column is None."""
         if column is None:
-            return self._blank
+            return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")
         values = self.frame[column].reset_index(drop=True)
         if values.dtype.kind == "f" and ((values % 1 == 0) & (values.abs() < 2**53) | values.isna()).all():
             # As floats, long ids would be written with an exponent.
@@ -151,101 +144,109 @@ def _to_floats(text: pd.Series, through: type) -> np.ndarray:
     return parsed.cast(pa.float64(), safe=False).to_numpy()
 
 
-def _magic(path: Path) -> bytes:
-    with path.open("rb") as handle:
-        return handle.read(4)
+def _reader_of(path: Path) -> Callable[[Path, IsHeader, Keep], Iterator[Table]]:
+    with delimited.opened(path) as text:
+        start = bytes(text.buffer.read(len(sas_transport.START)))
+    readers = {_PARQUET: _read_parquet, _SPREADSHEETS: _read_spreadsheet, (sas_transport.START,): _read_sas_transport}
+    return next((reader for magic, reader in readers.items() if start.startswith(magic)), _read_text)
 
 
 def is_text(path: Path) -> bool:
-    return _magic(path) not in (_PARQUET, *_SPREADSHEETS)
+    return _reader_of(path) is _read_text
 
 
 def read_table(path: Path, *, expect: Expected, keep: Keep = lambda key: True) -> Table:
     """Read delimited text (plain, gzip or zstd), a spreadsheet, Parquet or SAS transport.
 
     The header is the first row that has one of the columns ``expect``; rows above it are the preamble. ``keep`` is
-    given each ``column_key``. Empty rows are dropped.
+    given each ``column_key``. Empty rows and comments are dropped.
     """
-    first, *rest = _batches(path, expect, keep, whole=True)
-    return replace(first, frame=pd.concat([table.frame for table in (first, *rest)])) if rest else first
+    tables = list(table_batches(path, expect=expect, keep=keep))
+    return replace(tables[0], frame=pd.concat([table.frame for table in tables]))
 
 
 def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True) -> Iterator[Table]:
     """The same table a few megabytes at a time; a spreadsheet comes whole. There is always a first, maybe empty."""
-    return _batches(path, expect, keep, whole=False)
-
-
-def _batches(path: Path, expect: Expected, keep: Keep, *, whole: bool) -> Iterator[Table]:
     files.require_file(path, "the table")
     keys = set() if callable(expect) else {column_key(name) for name in expect}
     is_header = expect if callable(expect) else lambda cells: not keys.isdisjoint(map(column_key, cells))
-    if _magic(path) == _PARQUET:
-        yield from _read_parquet(path, keep, whole)
-    elif is_text(path) and delimited.starts_with(path, sas_transport.START):
-        yield from _read_sas_transport(path, keep)
-    else:
-        tables = (_read_text if is_text(path) else _read_spreadsheet)(path, is_header, keep)
-        if (first := next(tables, None)) is None:
-            such_as = "that names its columns" if callable(expect) else f"with a column such as {listed(expect, 3)}"
-            raise InputError(f"{path}: has no header row {such_as}. Add one.")
-        yield from map(_without_empty_rows, chain([first], tables))
+    tables = _reader_of(path)(path, is_header, keep)
+    if (first := next(tables, None)) is None:
+        wanted = "that cohortrisk knows" if callable(expect) else f"such as {listed(expect, 3)}"
+        begins = f"; it begins with {listed(first_row(path)[2], 8) or 'nothing'}" if is_text(path) else ""
+        raise InputError(f"{path}: names no column {wanted}{begins}. Give the columns such names.")
+    return chain([first], tables)
 
 
-def _without_empty_rows(table: Table) -> Table:
-    filled = np.zeros(len(table.frame), bool)
-    for _, values in table.frame.items():
-        filled |= byte_lengths(stripped(values)) > 0
-        if filled.all():
-            return table
-    return replace(table, frame=table.frame[filled])
+def first_row(path: Path) -> tuple[list[str], str, list[str]]:
+    """The comments and empty lines that begin a text file, and the delimiter and cells of the line after them."""
+    above = list(takewhile(lambda line: not delimited.COMMENT.sub("", line).strip(",;\t \n"), delimited.lines(path)))
+    line = next(islice(delimited.lines(path), len(above), None), "").rstrip(",;\t \n")
+    delimiter = next((each for each in "\t;,|" if each in line), delimited.WHITESPACE)
+    return above, delimiter, [cell.strip() for cell in delimited.split(line, delimiter)]
 
 
-def _kept_columns(path: Path, header: list[str], keep: Keep) -> list[int]:
+def read_headless(path: Path, names: list[str], *, skip: int = 0, keep: Keep = lambda key: True) -> Table:
+    """Read a text file whose columns are named by the caller, from ``skip`` lines after its ``first_row``."""
+    above, delimiter, _ = first_row(path)
+    table = Table(path, pd.DataFrame(), above, names, delimiter)
+    return replace(table, frame=pd.concat(_text_frames(table, len(above) + skip, keep)))
+
+
+def _kept_columns(path: Path, header: list[str], keep: Keep) -> dict[int, str]:
     if len(header) > MOST_COLUMNS:
         raise InputError(f"{path}: has {len(header):,} columns; the limit is {MOST_COLUMNS:,}. Keep those needed.")
-    return [number for number, name in enumerate(header) if name and keep(column_key(name))]
+    return {number: name for number, name in enumerate(header) if name and keep(column_key(name))}
 
 
-def _find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
-    """Its line, delimiter and cells.
+def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    filled = np.zeros(len(frame), bool)
+    for _, values in frame.items():
+        if (filled := filled | (byte_lengths(stripped(values)) > 0)).all():
+            return frame
+    return frame[filled]
 
-    A title in words can hold a column's name, so a header with real separators wins over an earlier one without.
-    """
+
+def _find_header(head: list[str], is_header: IsHeader) -> tuple[int, str, list[str]] | None:
+    """Its line, delimiter and cells. A title can hold a column's name, so a header with real separators wins."""
     in_words = None
     for number, line in enumerate(head):
-        if (re.match(r'"?(##|# |#\w+=)', line) and "\t" not in line.strip()) or len(line) >= 1 << 22:
+        if re.match(r'"?(##|# |#\w+=)', line) and "\t" not in line.strip():
             continue
-        found = [
-            (delimiter == delimited.WHITESPACE or len(cells) == 1, -len(cells), delimiter, cells)
-            for delimiter in _DELIMITERS
-            if delimiter in line or delimiter == "\t"
-            if (cells := delimited.split(line, delimiter)) and is_header(cells)
-        ]
-        if found:
-            unseparated, _, delimiter, cells = min(found)
-            if not unseparated:
-                return number, delimiter, cells
-            # One column may have a name of two words, such as "Sample ID".
-            if len(cells) > 1 and is_header([line.strip()]) and all(len(row.split()) < 2 for row in head[number + 1 :]):
-                delimiter, cells = "\t", [line.strip()]
-            in_words = in_words or (number, delimiter, cells)
+        splits = {delimiter: delimited.split(line, delimiter) for delimiter in "\t,;|" if delimiter in line}
+        if fitting := [delimiter for delimiter, cells in splits.items() if len(cells) > 1 and is_header(cells)]:
+            delimiter = max(fitting, key=lambda delimiter: len(splits[delimiter]))
+            return number, delimiter, splits[delimiter]
+        words, whole = delimited.split(line, delimited.WHITESPACE), delimited.split(line, "\t")
+        # One column may have a name of two words, such as "Sample ID".
+        if not in_words and is_header(whole) and (len(words) < 2 or len("".join(head[number + 1 :][:1]).split()) < 2):
+            in_words = number, "\t", whole
+        elif not in_words and is_header(words):
+            in_words = number, delimited.WHITESPACE, words
     return in_words
 
 
-def _read_text(path: Path, is_header: Callable[[list[str]], bool], keep: Keep) -> Iterator[Table]:
+def _read_text(path: Path, is_header: IsHeader, keep: Keep) -> Iterator[Table]:
     head = list(islice(delimited.lines(path), HEADER_SEARCH_LINES))
-    if not (found := _find_header(head, is_header)):
-        return
-    number, delimiter, cells = found
-    header = [cell.strip() for cell in cells]
-    columns = _kept_columns(path, header, keep)
-    parts = delimited.batches(path, delimiter=delimiter, skip=number + 1, width=len(header), columns=columns)
-    names, preamble = [header[column] for column in columns], [line.strip() for line in head[:number]]
-    for frame in chain([next(parts, pd.DataFrame(columns=columns, dtype="str"))], parts):
-        yield Table(path, frame.set_axis(names, axis=1), preamble, header, delimiter)
+    if found := _find_header(head, is_header):
+        number, delimiter, header = found
+        # R's write.table starts each row with its name, quoted or a number, for which the header has no cell.
+        body = [line for line in head[number + 1 : number + 21] if delimited.COMMENT.sub("", line).strip()]
+        rows = [delimited.split(line, delimiter) for line in body if re.match(r'"|\d+\s', line)]
+        if any(row[-1] for row in rows) and len({row[0] for row in rows if len(row) == len(header) + 1}) == len(body):
+            header = ["" if rows[0][0].isdecimal() else "row.names", *header]
+        table = Table(path, pd.DataFrame(), head[:number], [cell.strip() for cell in header], delimiter)
+        yield from (replace(table, frame=frame) for frame in _text_frames(table, number + 1, keep))
 
 
-def _read_spreadsheet(path: Path, is_header: Callable[[list[str]], bool], keep: Keep) -> Iterator[Table]:
+def _text_frames(table: Table, skip: int, keep: Keep) -> Iterator[pd.DataFrame]:
+    width, kept = len(table.header), _kept_columns(table.path, table.header, keep)
+    parts = delimited.batches(table.path, delimiter=table.delimiter, skip=skip, width=width, columns=list(kept) or [0])
+    for frame in chain([next(parts, pd.DataFrame(columns=list(kept), dtype="str"))], parts):
+        yield _without_empty_rows(frame.iloc[:, : len(kept)].set_axis(list(kept.values()), axis=1))
+
+
+def _read_spreadsheet(path: Path, is_header: IsHeader, keep: Keep) -> Iterator[Table]:
     import python_calamine
 
     def spelled(cell: Any) -> str:
@@ -254,53 +255,44 @@ def _read_spreadsheet(path: Path, is_header: Callable[[list[str]], bool], keep: 
     try:
         with path.open("rb") as handle:
             book = python_calamine.load_workbook(handle)
-        sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     except python_calamine.CalamineError as error:
         raise InputError(f"{path}: is not a readable spreadsheet ({error}). Save it again, or as CSV.") from None
     tables = {}
-    for name, rows in sheets.items():
+    for name, rows in ((sheet.name, sheet.to_python(skip_empty_area=False)) for sheet in sheets):
         head = [[spelled(cell) for cell in row] for row in rows[:HEADER_SEARCH_LINES]]
-        number = next((n for n, row in enumerate(head) if is_header(row)), None)
-        if number is not None:
-            columns = _kept_columns(path, head[number], keep)
-            cells = [[spelled(row[column]) for column in columns] for row in rows[number + 1 :]]
-            names = [head[number][column] for column in columns]
-            frame = pd.DataFrame(cells, range(number + 2, len(rows) + 1), names, dtype="str")
-            tables[name] = Table(path, frame, [" ".join(row).strip() for row in head[:number]], head[number])
+        if (number := next((n for n, row in enumerate(head) if is_header(row)), None)) is not None:
+            kept = _kept_columns(path, head[number], keep)
+            body = [n for n in range(number + 1, len(rows)) if not delimited.COMMENT.match(str(rows[n][0]))]
+            cells = [[spelled(rows[n][column]) for column in kept] for n in body]
+            frame = _without_empty_rows(pd.DataFrame(cells, np.add(body, 1), list(kept.values()), dtype="str"))
+            tables[name] = Table(path, frame, [" ".join(row) for row in head[:number]], head[number])
     if len(tables) > 1:
         raise InputError(f"{path}: the sheets {listed(tables)} could each be the table. Save the right one alone.")
     yield from tables.values()
 
 
 def _numbered(path: Path, frames: Iterable[pd.DataFrame], header: list[str]) -> Iterator[Table]:
-    done = 0
+    first = 1
     for frame in frames:
-        yield Table(path, frame.set_axis(pd.RangeIndex(done + 1, done + 1 + len(frame))), header=header)
-        done += len(frame)
+        yield Table(path, frame.set_axis(pd.RangeIndex(first, first := first + len(frame))), header=header)
 
 
-def _read_parquet(path: Path, keep: Keep, whole: bool) -> Iterator[Table]:
+def _read_parquet(path: Path, _: IsHeader, keep: Keep) -> Iterator[Table]:
     try:
-        with path.open("rb") as handle:
-            source = pyarrow.parquet.ParquetFile(handle)
-            header = source.schema_arrow.names
-            columns = [header[column] for column in _kept_columns(path, header, keep)]
-            if whole or not source.metadata.num_rows:
-                parts = [source.read(columns)]
-            else:
-                parts = source.iter_batches(_CELLS_IN_A_BATCH // max(len(columns), 1), columns=columns)
+        with path.open("rb") as handle, pyarrow.parquet.ParquetFile(handle) as source:
+            columns = list(_kept_columns(path, source.schema_arrow.names, keep).values())
+            rows = _CELLS_IN_A_BATCH // max(len(columns), 1)
+            parts = source.iter_batches(rows, columns=columns) if source.metadata.num_rows else [source.read(columns)]
             frames = (part.to_pandas(ignore_metadata=True, integer_object_nulls=True) for part in parts)
-            yield from _numbered(path, frames, header)
+            yield from _numbered(path, frames, source.schema_arrow.names)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: is cut short or damaged ({error}). Copy it again.") from None
 
 
-def _read_sas_transport(path: Path, keep: Keep) -> Iterator[Table]:
+def _read_sas_transport(path: Path, _: IsHeader, keep: Keep) -> Iterator[Table]:
     with sas_transport.opened(path) as reader:
         header, rows = list(reader.columns), _CELLS_IN_A_BATCH // len(reader.columns)
-        columns = [header[column] for column in _kept_columns(path, header, keep)]
+        columns = list(_kept_columns(path, header, keep).values())
         frames = (sas_transport.batch(reader, rows, columns) for _ in range(0, reader.nobs, rows))
         yield from _numbered(path, frames if reader.nobs else [pd.DataFrame(columns=columns)], header)

@@ -31,6 +31,10 @@ class _OneOrMore(BeforeValidator):
 OneOrMore = _OneOrMore(_as_list)
 
 
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 def comma_separated(values: list[str]) -> list[str]:
     return [name.strip() for names in values for name in names.split(",")]
 
@@ -88,4 +92,13 @@ class ModelOptions(Spec):
     )
     ancestry: str | None = Field(
         None, description="Which of a scoring file's frequency columns to use, such as European."
+    )
+    columns: Annotated[str | None, BeforeValidator(_joined, json_schema_input_type=str | list[str] | None)] = Field(
+        None, description="Names for all of a scoring file's columns, as in rsID,effect_allele,-,effect_weight."
+    )
+    weight_column: Annotated[list[str], OneOrMore] = Field(
+        [], description="The column of a scoring file that holds the weights. Each one given makes a score."
+    )
+    ratio_weights: Literal["log", "as-written"] | None = Field(
+        None, description="For weights that are odds or hazard ratios: whether to take their logarithms."
     )

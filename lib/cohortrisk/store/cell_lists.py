@@ -27,10 +27,13 @@ def chosen_cells(
 ) -> np.ndarray:
     """Which cells are left in. A list that removes nobody is refused unless its people are surely not here."""
     chosen = np.ones(len(ids), bool)
+    known = (
+        pd.concat([ids, as_categories(annotations[donor])[1]]) if donor and (options.keep or options.remove) else ids
+    )
     for name, keeps in ((options.keep, True), (options.remove, False)):
         if name is None:
             continue
-        named = read_sample_list(files.locate(name))
+        named = read_sample_list(files.locate(name), known)
         here = is_among(ids, named) | (_of_listed_donors(annotations[donor], named, name) if donor else False)
         if len(named) and not here.any():
             # Small numbers also name clusters and batches.

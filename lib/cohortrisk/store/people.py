@@ -18,7 +18,7 @@ def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
     for name, keeps in ((options.keep, True), (options.remove, False)):
         if name is None:
             continue
-        named = read_sample_list(files.locate(name))
+        named = read_sample_list(files.locate(name), samples)
         listed_here = is_among(samples, named)
         finds_nobody = len(named) and not listed_here.any()
         if finds_nobody and (keeps or is_among(samples.str.lstrip("0"), named.str.lstrip("0")).any()):

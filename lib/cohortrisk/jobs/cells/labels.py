@@ -10,6 +10,7 @@ from cohortrisk.readers.cell_file import as_categories
 from cohortrisk.readers.labels import PeopleTable, rows_among
 from cohortrisk.schemas.cells import TrainsOnCells
 from cohortrisk.store.cells import CellsGroup
+from cohortrisk.store.labels import open_labels
 
 
 def read_cell_labels(spec: TrainsOnCells, group: CellsGroup) -> PeopleTable:
@@ -18,7 +19,7 @@ def read_cell_labels(spec: TrainsOnCells, group: CellsGroup) -> PeopleTable:
     if not spec.labels or not donor:
         return read_training_labels(spec, own_group="cells")
     path, ids, columns = files.locate(spec.labels), group.sample_ids(), [spec.label, *filter(None, [spec.by])]
-    given = PeopleTable(path, id_column=spec.id_column, columns=[*columns, donor])
+    given = open_labels(path, id_column=spec.id_column, columns=[*columns, donor])
     rows, donors = rows_among(given.ids, ids), group.annotation(donor)
     if (rows < 0).all():
         codes, names = as_categories(donors)

@@ -38,8 +38,8 @@ def _listed_ids(name: str) -> pd.Series | None:
     path = files.locate(name)
     if name in builtin_names() or not path.is_file() or not is_text(path):
         return None
-    lines = (line.strip(",;").strip('"') for line in islice(delimited.list_entries(path), 10 * MOST_VARIANTS))
-    ids = [line for line in lines if line and not line.startswith("#") and line.lower() not in _ID_HEADERS]
+    lines = (line.strip().strip(",;").strip('"') for line in islice(delimited.lines(path), 10 * MOST_VARIANTS))
+    ids = [line for line in lines if line and not delimited.COMMENT.match(line) and line.lower() not in _ID_HEADERS]
     return as_text(list(dict.fromkeys(ids))) if ids and not any(set(id_) & set("\t ,;") for id_ in ids) else None
 
 

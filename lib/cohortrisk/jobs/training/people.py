@@ -14,6 +14,7 @@ from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.readers.labels import PeopleTable
 from cohortrisk.schemas.training import Train
 from cohortrisk.store.groups import groups_in
+from cohortrisk.store.labels import open_labels
 from cohortrisk.store.people import chosen_people
 
 
@@ -21,7 +22,7 @@ def read_training_labels(spec: Train, more: Sequence[str] = (), own_group: str =
     """``--labels``, or else the columns of the store's ``own_group``. ``more`` are further columns to read."""
     columns = [name for name in (spec.label, spec.group, spec.by, *more) if name]
     if spec.labels:
-        labels = PeopleTable(files.locate(spec.labels), id_column=spec.id_column, columns=columns)
+        labels = open_labels(files.locate(spec.labels), id_column=spec.id_column, columns=columns)
     elif any(own_group in groups_in(files.locate(name)) for name in spec.inputs):
         group = find_group(spec.inputs, own_group)
         labels = PeopleTable(group.path, frame=group.annotations(columns).assign(simulated=group.simulated))
