@@ -57,6 +57,12 @@ def _g_groups() -> dict[str, list[str]]:
     return pd.read_csv(_DATA / "g_groups.tsv", sep="\t").groupby("group")["member"].agg(list).to_dict()
 
 
+@cache
+def later_members() -> list[str]:
+    """The alleles that a typing of exon 2 would report under another name."""
+    return [member for group, members in _g_groups().items() for member in members if not agree(group, member, 2)]
+
+
 def members_of(call: str) -> list[str]:
     """The alleles that a call may be. Of a group, those on known haplotypes, or else the one that it is named for."""
     members = []

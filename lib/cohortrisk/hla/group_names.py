@@ -4,12 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cohortrisk.hla.alleles import agree, fields_of, members_of
+from cohortrisk.hla.alleles import agree, fields_of, later_members, members_of
+from cohortrisk.readers.hla_names import USED_GENES
 from cohortrisk.readers.hla_types import Locus
 
 # With this DRB1 family, the allele that names a group, and the member that nearly all such haplotypes carry.
 _TELLING = (("DRB1*11", "DQA1*05:01", "DQA1*05:05"), ("DRB1*07", "DQB1*02:01", "DQB1*02:02"))
 _FEWEST_CARRIERS = 10
+MAY_BE_GROUPS = (
+    "Some HLA types came from a file with too few people to show whether its names are exact or stand for G groups. "
+    "They were taken as exact; if only exon 2 was typed, import them with --names-are groups."
+)
 
 
 def _carriers(loci: Mapping[str, Locus], allele: str) -> np.ndarray:
@@ -29,11 +34,22 @@ def looks_like_groups(loci: Mapping[str, Locus]) -> str:
     return ""
 
 
+def could_be_groups(loci: Mapping[str, Locus]) -> bool:
+    """Whether some name is that of a group with several members, and no call shows how finely the file was typed."""
+    calls = [call for name, locus in loci.items() if name in USED_GENES for call in locus.calls]
+    alleles = {allele for call in calls for allele in call.split("/") if "*" in allele}
+    if any(allele.endswith(("G", "P")) or len(fields_of(allele)) > 4 for allele in alleles):
+        return False
+    if any(agree(allele, member) for allele in alleles if len(fields_of(allele)) > 2 for member in later_members()):
+        return False
+    return any(_as_group(allele) != allele for allele in alleles)
+
+
+def _as_group(allele: str) -> str:
+    suffix = {3: "P", 4: "G"}.get(len(fields_of(allele)), "") if allele[-1:].isdigit() else ""
+    return allele + suffix if len(members_of(allele + suffix)) > 1 else allele
+
+
 def as_groups(locus: Locus) -> Locus:
     """Only the names whose groups hold other alleles of known haplotypes are changed."""
-
-    def group(allele: str) -> str:
-        name = allele + {3: "P", 4: "G"}.get(len(fields_of(allele)), "") * allele[-1:].isdigit()
-        return name if len(members_of(name)) > 1 else allele
-
-    return Locus.of(["/".join(map(group, call.split("/"))) for call in locus.calls], locus.codes)
+    return Locus.of(["/".join(map(_as_group, call.split("/"))) for call in locus.calls], locus.codes)

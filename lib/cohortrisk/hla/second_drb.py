@@ -44,3 +44,14 @@ def join_second_drb(drb1: Locus, genes: dict[str, Locus]) -> Locus:
         own, *others = ([locus.calls[code] for code in pair] for locus, pair in zip(loci, profile, strict=True))
         calls += _pair(own, dict(zip(genes, others, strict=True)))
     return Locus.of(calls, np.stack([2 * person, 2 * person + 1]))
+
+
+def with_stated_calls(joined: Locus, stated: Locus) -> Locus:
+    """Calls that a file gives for DRB345 itself come before those that were ``joined`` from its three genes."""
+    calls, inferred = [*stated.calls, *joined.calls], joined.codes.astype(int) + len(stated.calls)
+    codes = np.where(stated.codes.any(axis=0), stated.codes, inferred)
+    # In DRB4*01:03+DRBX*NNNN only the absent copy is stated for DRB345, and the other is a call of its own gene.
+    is_allele = joined.codes > joined.calls.index(ABSENT)
+    half = (stated.codes[0] == stated.calls.index(ABSENT)) & (stated.codes[1] == 0) & (is_allele.sum(axis=0) == 1)
+    codes[1, half] = inferred.max(axis=0)[half]
+    return Locus.of(calls, codes)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cohortrisk.hla.alleles import RESOLUTIONS, resolution_of
 from cohortrisk.hla.ambiguity import Genotypes, resolve
+from cohortrisk.hla.group_names import MAY_BE_GROUPS
 from cohortrisk.hla.similarity import Exemplars, untyped_share
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
@@ -63,11 +64,13 @@ class HlaExemplars(BlockModel):
             alleles, **{name: self.settings[name] for name in ("gene_weights", "same_as", "spelled_apart")}
         )
         self.log_odds_ratios = self.weights["log_odds_ratios"]
+        self._may_be_groups = False
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"rows": len(self.exemplars.shares), "exemplars": len(self.log_odds_ratios)}
 
     def check(self, group: Any, options: Score) -> pd.DataFrame:
+        self._may_be_groups = group.may_be_groups
         log = pd.DataFrame(self.exemplars.shares.items(), columns=["input", "weight_share"])
         follows = (log["input"] == DRB345) & ("DRB1" in group.typed)
         log["outcome"] = np.select([log["input"].isin(list(group.typed)), follows], ["matched", "inferred"], "absent")
@@ -92,4 +95,5 @@ class HlaExemplars(BlockModel):
 
     def notes(self, scores: pd.DataFrame) -> list[str]:
         counts = {name: int(((scores[name] != "") & scores[""].notna()).sum()) for name in _NOTES}
-        return [f"{count:,} {_NOTES[name]}; see {self.id}_{name}." for name, count in counts.items() if count]
+        notes = [f"{count:,} {_NOTES[name]}; see {self.id}_{name}." for name, count in counts.items() if count]
+        return [*notes, MAY_BE_GROUPS] if self._may_be_groups else notes

@@ -6,6 +6,7 @@ A call is ``UNTYPED``, ``ABSENT``, an allele or group such as ``DRB1*04:01:01G``
 import re
 from functools import lru_cache
 
+from cohortrisk.readers.hla_ranges import AlleleError, require_possible, with_colons
 from cohortrisk.readers.table import NO_VALUE
 
 UNTYPED, ABSENT = "", "absent"
@@ -14,6 +15,10 @@ GENES = (
     *("DRB1", DRB345, *SECOND_DRB_GENES, "DQA1", "DQB1", "DPA1", "DPB1"),
     *("A", "B", "C", "DRA", "DMA", "DMB", "DOA", "DOB", "E", "F", "G", "H", "J", "K", "L", "V"),
 )
+# The genes that models use. A bad name at any other is left untyped.
+USED_GENES = GENES[: GENES.index("A")]
+# Pseudogenes and neighbours, which typing programs report too, and which are not kept.
+OTHER_GENES = r"D[PQR][AB]\d|[N-Z]|MIC[A-E]|TAP[12]|HFE|KIR\w+"
 GENE_PATTERN = "|".join(sorted(GENES, key=len, reverse=True))
 _UNTYPED_WORDS = {
     *NO_VALUE,
@@ -21,6 +26,7 @@ _UNTYPED_WORDS = {
     "--",
     "?",
     "0",
+    "-9",
     "00:00",
     "0000",
     "x",
@@ -33,10 +39,6 @@ _UNTYPED_WORDS = {
 _ABSENT_WORDS = {"absent", "abs", "not present", "np", "nnnn", "99:01", "9901"}
 _NAMED_GENE = re.compile(rf"(?:HLA[-_ ]?)?({GENE_PATTERN}|CW)(?:[*_ ]+|(?=\d\d))(.*)")
 _MINUTES_IN_A_DAY = 24 * 60
-
-
-class AlleleError(ValueError):
-    """The cause and the remedy; the reader adds the place."""
 
 
 def _from_spreadsheet_time(text: str) -> str:
@@ -54,21 +56,30 @@ def _from_spreadsheet_time(text: str) -> str:
 def _allele(gene: str, digits: str) -> str:
     import mhcgnomes
 
+    digits = _from_spreadsheet_time(digits)
     # A code of letters stands for a list that cannot be looked up offline, so it says only the first field.
-    digits = re.sub(r"^(\d+):[A-Z]{2,5}$", r"\1", re.sub(r"(:XX)+$|SG$|^\*|\*$", "", _from_spreadsheet_time(digits)))
-    if re.fullmatch(r"\d{3}[A-Z]?", digits):
-        digits = "0" + digits
+    digits = re.sub(r"(?:(?::?XX)+|(?<=\d)SG|\*+)$|^\*", "", digits)
+    digits = re.sub(r"^(\d+):[A-Z]{2,5}$|^(\d\d)[A-Z]{2,5}$", r"\1\2", digits)
+    if found := re.fullmatch(r"(\d{3,})([A-Z]?)", digits):
+        digits = with_colons(gene, found[1]) + found[2]
     parsed = re.fullmatch(r"[\d:]+[A-Z]?", digits) and mhcgnomes.parse(f"HLA-{gene}*{digits}", raise_on_error=False)
     if not isinstance(parsed, mhcgnomes.Allele) or not all(
         re.fullmatch(r"0[1-9]|[1-9]\d+", f) for f in parsed.allele_fields
     ):
         raise AlleleError("that is no HLA allele. Write it as in DRB1*04:01")
+    require_possible(gene, parsed.allele_fields)
     return f"{gene}*{':'.join(parsed.allele_fields)}{''.join(parsed.annotations)}"
 
 
 def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
     """The gene and the call of one cell. ``gene`` is what its column or row says, if anything."""
-    text = text.strip().upper()
+    # pandas writes a column of whole numbers that has gaps as 301.0.
+    text = re.sub(r"^(\d{3,}|0|-9)[.,]0$", r"\1", text.strip().upper())
+    if re.fullmatch(r"(HLA-)?DRBX\*N+", text):
+        # The GL string standard's name for a haplotype that has none of DRB3, DRB4 and DRB5.
+        text, gene = ABSENT, gene or DRB345
+    elif gene is None and not _NAMED_GENE.fullmatch(text) and re.match(rf"(HLA-)?({OTHER_GENES})\*", text):
+        return None, UNTYPED
     members: list[str] = []
     named = gene
     for part in re.split(r"\s*[/;|]\s*|(?<=[\dGP])\s+(?=\*?\d+:|[A-Z]+\d?\*|HLA)", text):
@@ -76,7 +87,7 @@ def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
             named, part = found[1].removesuffix("W"), found[2]
             if gene not in (None, named) and not (gene == DRB345 and named in SECOND_DRB_GENES):
                 raise AlleleError(f"that is an allele of {named}, where {gene} is expected. Check the columns")
-        if part.lower() in _UNTYPED_WORDS:
+        if part.lower() in _UNTYPED_WORDS or not part.strip("*:"):
             return gene or named, UNTYPED
         if part.lower() in _ABSENT_WORDS and (named in (DRB345, *SECOND_DRB_GENES) or not part[0].isdigit()):
             if named not in (DRB345, *SECOND_DRB_GENES):
@@ -89,7 +100,11 @@ def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
         # In 04:01/02, the 02 takes the place of the last field.
         if members and re.fullmatch(r"\d{2,3}[A-Z]?", part) and ":" in members[-1]:
             part = f"{members[-1].split('*')[1].rsplit(':', 1)[0]}:{part}"
-        members.append(_allele(named, part))
+        try:
+            members.append(_allele(named, part))
+        except AlleleError as error:
+            error.gene = named
+            raise
     return gene or named, "/".join(dict.fromkeys(members))
 
 

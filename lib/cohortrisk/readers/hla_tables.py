@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
-from cohortrisk.readers.hla_names import GENE_PATTERN, GENES, split_gl_string
+from cohortrisk.readers.hla_names import GENE_PATTERN, GENES, OTHER_GENES, split_gl_string
 from cohortrisk.readers.hla_types import Cells, HlaTypes
 from cohortrisk.readers.labels import says_simulated
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
@@ -24,19 +24,22 @@ _ID_COLUMNS = (*SAMPLE_ID_COLUMNS, "subject", "individual", "sample_name", "samp
 _GL_COLUMNS = ("gl_string", "glstring", "gl")
 _UKB_COLUMNS = ("p22182", "22182-0.0", "f.22182.0.0")
 _GENE = rf"(?:hla_?)?({GENE_PATTERN.lower()})"
-_ALLELE_COLUMN = re.compile(rf"{_GENE}(?:_?(?:allele_?|a)?[12]|_[ab]|(?<=\d)[ab])?")
+_ALLELE_COLUMN = re.compile(rf"{_GENE}(?:_?(?:allele_?|a)?[12]|_[ab]|(?<=\d)[ab]|\*\1_?[12]|\*[12]?)?")
 _DOSAGE_COLUMN = re.compile(rf"{_GENE}[_*](\d{{3,5}}|\d+:\d+)")
 _HEADER_WORDS = (
-    *(*_ID_COLUMNS, *_GL_COLUMNS, "locus", "drb1_101"),
+    *(*_ID_COLUMNS, *_GL_COLUMNS, "locus", "drb1_101", "drb1*drb11"),
     *(f"{prefix}drb1{end}" for prefix in ("", "hla_") for end in ("", "_1", "1")),
 )
-# Pseudogenes and neighbours, which typing programs report too, and which are not kept.
-_OTHER_GENES = r"D[PQR][AB]\d|[N-Z]|MIC[A-E]|TAP[12]|HFE|KIR\w+"
 _WHOLE_NAME = re.compile(r"(HLA-)?[A-Z]+\d?\*\d")
 # UK Biobank advises dropping imputed alleles of lower probability than this.
 _LEAST_POSTERIOR = 0.7
 # Its reference panel was typed on exon 2, so these names cover the other members of their P groups.
 _UKB_GROUPS = {"DQA1_101", "DQA1_301", "DQA1_501", "DRB1_1401"}
+# What programs and schedulers leave beside the types, and HLA*LA's other files.
+_LOG = re.compile(
+    r"(?i)(.*[._-])?(logs?|out|err|stdout|stderr|[oe]\d+|sh|bam|bai|cram|crai|fastq|fq|done)([._-]\w*txt|\.gz)?|readme.*"
+    r"|.*(summaryStatistics|histogram_matchesPerRead|reads_per_level|R1_(?!bestguess)\w+)\.txt"
+)
 _DOSAGE_ROWS_AT_ONCE = 1 << 15
 
 
@@ -85,7 +88,7 @@ def _ids(table: Table, options: HlaFileOptions) -> pd.Series:
 
 def _add_long(table: Table, cells: Cells, alleles: list[str]) -> None:
     genes = table.text(table.find("locus", "gene")).str.upper().str.replace(r"^HLA[-_]?", "", regex=True)
-    unknown = ~genes.isin(["", *GENES]) & ~genes.str.fullmatch(_OTHER_GENES)
+    unknown = ~genes.isin(["", *GENES]) & ~genes.str.fullmatch(OTHER_GENES)
     table.refuse(unknown, lambda row: f"{genes[row]!r} is no HLA gene. Spell it as in DRB1, or remove the row.")
     for gene in set(genes.unique()) & {"", *GENES}:
         rows = np.flatnonzero(genes == gene)
@@ -119,7 +122,10 @@ def _add_dosages(table: Table, cells: Cells, first_row: int) -> None:
             dosages, gene = table.numbers(column), found[1].upper()
             table.refuse(np.abs(dosages - 1) > 1.01, lambda row: f"{column} is no dosage from 0 to 2.")  # noqa: B023
             rows = np.concatenate([np.flatnonzero(dosages >= copies * _LEAST_POSTERIOR) for copies in (1, 2)])
-            name = found[2] + "P" * (f"{gene}_{found[2]}" in _UKB_GROUPS)
+            # These are current names without their colon, so DPB1_10101 is 101:01 and has lost no zero.
+            name = re.sub(r"^(\d{3})(\d\d)$", r"\1:\2", found[2]) if gene == "DPB1" else found[2]
+            if f"{gene}_{found[2]}" in _UKB_GROUPS:
+                name += "P"
             cells.add(pd.Series(pd.Categorical([name])).repeat(len(rows)), gene, first_row + rows)
 
 
@@ -191,12 +197,12 @@ def read_haplotypes(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def hla_paths(name: str) -> list[Path]:
-    """A file; or in a folder, what ``simulate hla``, HLA*LA or arcasHLA wrote, or else all its files."""
+    """A file; or in a folder, what ``simulate hla``, HLA*LA or arcasHLA wrote, or else all its files but logs."""
     path = files.locate(name)
     if not path.is_dir():
         return [path]
     inside = [each for each in files.files_under(path, depth=3) if "/." not in f"/{each.relative_to(path)}"]
-    known = [each for each in inside if re.fullmatch(r"hla\.tsv|R1_bestguess_G\.txt|.*\.genotype\.json", each.name)]
+    known = [each for each in inside if re.fullmatch(r"hla\.tsv|.*R1_bestguess_G\.txt|.*\.genotype\.json", each.name)]
     if not inside:
         raise InputError(f"{path}: is an empty folder. Name the files of HLA types.")
-    return known or inside
+    return known or [each for each in inside if not any(map(_LOG.fullmatch, each.relative_to(path).parts))] or inside

@@ -1,5 +1,6 @@
 """A cohort's HLA types, gathered from the cells of any number of files."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError
-from cohortrisk.readers.hla_names import ABSENT, GENES, UNTYPED, AlleleError, parse_call
+from cohortrisk.readers.hla_names import ABSENT, GENES, UNTYPED, USED_GENES, parse_call
+from cohortrisk.readers.hla_ranges import AlleleError
 from cohortrisk.readers.labels import joined_simulated
 
 MOST_CALLS = 1 << 16
@@ -40,13 +42,20 @@ class Locus:
 
 @dataclass
 class HlaTypes:
+    """``may_be_groups`` says that some names could stand for G groups, and nothing showed whether they do.
+
+    ``unread`` counts the names that were left untyped, by gene.
+    """
+
     ids: pd.Series
     loci: dict[str, Locus]
     simulated: bool = False
+    may_be_groups: bool = False
+    unread: Counter[str] = field(default_factory=Counter)
 
     def only(self, people: np.ndarray) -> "HlaTypes":
         loci = {gene: Locus.of(locus.calls, locus.codes[:, people]) for gene, locus in self.loci.items()}
-        return HlaTypes(self.ids[people].reset_index(drop=True), loci, self.simulated)
+        return HlaTypes(self.ids[people].reset_index(drop=True), loci, self.simulated, self.may_be_groups)
 
 
 @dataclass
@@ -55,6 +64,7 @@ class Cells:
 
     ids: pd.Series
     error: Callable[[int, str], InputError]
+    _unread: Counter[str] = field(default_factory=Counter)
     _found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = field(default_factory=dict)
     _calls: dict[str, int] = field(default_factory=lambda: {UNTYPED: 0})
 
@@ -67,8 +77,11 @@ class Cells:
             try:
                 named, call = parse_call(cell, gene)
             except AlleleError as error:
-                place = int(rows[np.argmax(which == number)])
-                raise self.error(place, f"has {cell[:60]!r}{f' for {gene}' * bool(gene)}: {error}.") from None
+                if error.gene in (None, *USED_GENES):
+                    place, where = int(rows[np.argmax(which == number)]), f" for {gene}" if gene else ""
+                    raise self.error(place, f"has {cell[:60]!r}{where}: {error}.") from None
+                named, call = error.gene, UNTYPED
+                self._unread[str(named)] += int((which == number).sum())
             genes.append(named)
             codes.append(self._calls.setdefault(call, len(self._calls)))
         for named in dict.fromkeys(filter(None, genes)):
@@ -91,7 +104,7 @@ class Cells:
             pairs = np.zeros((2, len(ids)), np.int32)
             pairs[(np.diff(people, prepend=-1) == 0).astype(int), people] = codes[order]
             loci[gene] = Locus.of(list(self._calls), pairs)
-        return HlaTypes(pd.Series(ids, dtype="str"), loci)
+        return HlaTypes(pd.Series(ids, dtype="str"), loci, unread=self._unread)
 
 
 def join_types(typed: dict[Path, HlaTypes]) -> HlaTypes:
@@ -118,4 +131,6 @@ def join_types(typed: dict[Path, HlaTypes]) -> HlaTypes:
         if pairs.any():
             loci[gene] = Locus.of(list(calls), pairs)
     simulated = joined_simulated([(path, each.ids, each.simulated) for path, each in typed.items()])
-    return HlaTypes(pd.Series(everyone, dtype="str"), loci, simulated)
+    may_be_groups = any(each.may_be_groups for each in typed.values())
+    unread = sum((each.unread for each in typed.values()), Counter[str]())
+    return HlaTypes(pd.Series(everyone, dtype="str"), loci, simulated, may_be_groups, unread)

@@ -20,6 +20,7 @@ def write_hla(staged: Path, types: HlaTypes) -> dict[str, Any]:
         }
     return write_columns(staged, columns) | {
         "simulated": types.simulated,
+        "may_be_groups": types.may_be_groups,
         "calls": {name: locus.calls for name, locus in types.loci.items()},
         "typed": {name: int(locus.codes.any(axis=0).sum()) for name, locus in types.loci.items()},
     }
@@ -33,6 +34,10 @@ class HlaGroup(StoreGroup):
         """For each locus, the people who have a call."""
         return self.manifest["typed"]
 
+    @property
+    def may_be_groups(self) -> bool:
+        return self.manifest.get("may_be_groups", False)
+
     def loci(self, names: Sequence[str], rows: range | None = None) -> dict[str, Locus]:
         """A locus that the store lacks is untyped in everyone."""
         return {
@@ -45,7 +50,7 @@ class HlaGroup(StoreGroup):
         }
 
     def types(self) -> HlaTypes:
-        return HlaTypes(self.sample_ids(), self.loci(list(self.typed)), self.simulated)
+        return HlaTypes(self.sample_ids(), self.loci(list(self.typed)), self.simulated, self.may_be_groups)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"people_typed": self.typed}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.hla.group_names import as_groups, looks_like_groups
-from cohortrisk.hla.second_drb import join_second_drb
+from cohortrisk.hla.group_names import MAY_BE_GROUPS, as_groups, could_be_groups, looks_like_groups
+from cohortrisk.hla.second_drb import join_second_drb, with_stated_calls
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.group_import import import_group
 from cohortrisk.jobs.planning import Upstream
@@ -41,6 +41,8 @@ def _read_file(path: Path, spec: ImportHla) -> HlaTypes:
             f"{path}: {sign}, so its names seem to stand for whole G groups, as when only exon 2 is typed. "
             "Pass --names-are groups; or, if they are exact, --names-are alleles."
         )
+    elif spec.names_are is None and not types.simulated:
+        types.may_be_groups = could_be_groups(types.loci)
     return types
 
 
@@ -54,9 +56,8 @@ def _read(spec: ImportHla) -> HlaTypes:
     types = join_types(typed)
     if genes := {gene: types.loci[gene] for gene in SECOND_DRB_GENES if gene in types.loci}:
         untyped = Locus.untyped(len(types.ids))
-        joined, stated = join_second_drb(types.loci.get("DRB1", untyped), genes), types.loci.get(DRB345, untyped)
-        codes = stated.codes + (joined.codes.astype(int) + len(stated.calls)) * ~stated.codes.any(axis=0)
-        types.loci[DRB345] = Locus.of([*stated.calls, *joined.calls], codes)
+        joined = join_second_drb(types.loci.get("DRB1", untyped), genes)
+        types.loci[DRB345] = with_stated_calls(joined, types.loci.get(DRB345, untyped))
     return types
 
 
@@ -65,7 +66,13 @@ def run(spec: ImportHla, context: StepContext) -> Record:
         types = _read(spec)
         usable = types.ids.index.isin(usable_ids(files.locate(spec.sources[0]), types.ids).index)
         kept = usable & chosen_people(types.ids, spec)
-        notes = [f"Left out: {(~usable).sum():,} withdrawn, with negative ids."] * (not usable.all())
+        notes = [
+            f"{count:,} names at {gene} are no alleles, and were left untyped." for gene, count in types.unread.items()
+        ]
+        if not usable.all():
+            notes.append(f"Left out: {(~usable).sum():,} withdrawn, with negative ids.")
+        if types.may_be_groups:
+            notes.append(MAY_BE_GROUPS)
         return write_hla(staged, types.only(kept)) | {"left_out": int((~kept).sum()), "notes": notes}
 
     return import_group(spec, context, write)
