@@ -102,7 +102,10 @@ def test_units_convert(imported, name, unit, given, stored):
     [
         ("sample_id,glucose_mg_dl\na,5.1\nb,6.2\n", "glucose_mg_dl has a median of 5.65.*looks like mmol/L"),
         ("sample_id,glucose_mg_dl\na,12.5\n", "implausible for glucose_mg_dl in mg/dL"),
-        ("sample_id,glucose_mg_dl\na,90\nb,95\nc,5.4\n", "line 4: glucose_mg_dl is 5.4, which is impossible"),
+        (
+            "sample_id,glucose_mg_dl\na,90\nb,95\nc,5.4\n",
+            "line 4: glucose_mg_dl is 5.4, which looks like mmol/L.*mix units",
+        ),
         ("sample_id,triglycerides_mg_dl\na,1.2\nb,2\n", "looks like mmol/L"),
         ("sample_id,hba1c_pct\na,38\n", "looks like mmol/mol"),
         ("sample_id,wbc_per_ul\na,6.1\n", "looks like 1000/uL"),
@@ -173,14 +176,14 @@ def test_a_note_with_line_breaks_stays_one_cell(imported):
         imported(table + "c,,400\n")
 
 
-def test_strays_can_be_blanked_but_a_second_unit_cannot(imported, tmp_path):
+def test_strays_can_be_blanked_unless_they_are_many(imported, tmp_path):
     table = pd.DataFrame({"sample_id": range(300), "glucose_mg_dl": [0, 9999, *[90] * 298]})
     table.to_csv(tmp_path / "t.csv", index=False)
     said = cli("import", "clinical", tmp_path / "t.csv", "--to", tmp_path / "s", "--implausible", "missing").stderr
     assert "1 zeros in glucose_mg_dl" in said and "1 impossible values of glucose_mg_dl" in said
     close(cohortrisk.open_cohort(tmp_path / "s").glucose_mg_dl[:3], [np.nan, np.nan, 90])
     with pytest.raises(InputError, match="30 of the 300 values"):
-        imported(table.assign(glucose_mg_dl=[5] * 30 + [90] * 270), implausible="missing")
+        imported(table.assign(glucose_mg_dl=[1] * 30 + [90] * 270), implausible="missing")
 
 
 def test_tables_join_by_id_whether_they_add_people_or_columns(imported):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
+from cohortrisk.readers.clinical_headers import unit_columns
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
@@ -80,11 +81,23 @@ class Layout:
         for key, count in Counter(column_key(name) for name, _ in others).most_common(1):
             if count > 1:
                 raise InputError(f"{table.path}: has {count} columns named {key!r}. Rename all but one.")
-        return Layout(id_column, variables, dict(others))
+        stated = {name: table.require(given.unit_column) for name, given in variables.items() if given.unit_column}
+        open_ = {name: given.column for name, given in variables.items() if name not in stated}
+        units = stated | unit_columns(table, open_, {*spoken_for, *open_.values(), *stated.values()})
+        variables |= {
+            name: variables[name].model_copy(update={"unit_column": header}) for name, header in units.items()
+        }
+        # The stored values are converted, so the units that they came in no longer describe them.
+        return Layout(id_column, variables, {name: header for name, header in others if header not in units.values()})
 
 
 def named_columns(mapping: ClinicalMapping) -> list[str]:
-    return [*(given.column for given in mapping.variables.values()), *mapping.rename, *mapping.drop]
+    return [
+        *(given.column for given in mapping.variables.values()),
+        *mapping.rename,
+        *mapping.drop,
+        *mapping.baseline_rows,
+    ]
 
 
 @dataclass
@@ -105,19 +118,35 @@ class ClinicalTable:
     def first_rows(self) -> Table:
         return next(self._tables())
 
+    def _at_baseline(self, table: Table) -> Table:
+        """A table that lacks the column of visits has one row for each person."""
+        for name, wanted in self.mapping.baseline_rows.items():
+            if column := table.find(name):
+                codes, values = pd.factorize(table.text(column))
+                is_baseline = np.array([_code(value) == _code(wanted) for value in values], bool)
+                table = replace(table, frame=table.frame[is_baseline[codes]])
+        return table
+
     def batches(self) -> Iterator[pd.DataFrame]:
         """``sample_id``, the variables as float64 and the other columns as text, indexed by the place in the file."""
-        layout, done = None, 0
+        layout, rows, done = None, 0, 0
         for table in self._tables():
             layout = layout or Layout.of(table, self.mapping)
+            rows, table = rows + len(table.frame), self._at_baseline(table)
             columns: dict[str, Any] = {SAMPLE_ID.name: self._ids(table, layout, done)}
             for name, given in layout.variables.items():
                 variable = VARIABLES[name]
                 read: Any = self._measured if isinstance(variable, Measure) else self._coded
                 columns[name] = read(table, variable, given)
+            if {"sbp", "dbp"} <= layout.variables.keys():
+                self._check_pressures(table, layout, columns)
             columns |= {name: table.text(header) for name, header in layout.others.items()}
             done += len(table.frame)
             yield pd.DataFrame(columns, copy=False).set_axis(table.frame.index)
+        if rows and not done:
+            raise InputError(
+                f"{self.path}: no row has {self.mapping.baseline_rows}. Correct baseline_rows in the mapping."
+            )
         if not done:
             table.require_rows()
         for column, strays in self._strays.items():
@@ -141,31 +170,68 @@ class ClinicalTable:
         frame = pd.DataFrame({given.column: text.mask(absent, "")}).set_axis(table.frame.index)
         return Table(table.path, frame, delimiter=table.delimiter).numbers(given.column)
 
+    def _units(self, table: Table, variable: Measure, given: Column, has_value: np.ndarray) -> dict[str, np.ndarray]:
+        """The rows that are in each unit."""
+        stated = variable.unit_named(given.unit or "")
+        if not given.unit_column:
+            return {stated or variable.unit: has_value}
+        if not stated and (column_key(given.column) == variable.name or len(variable.units) == 1):
+            stated = variable.unit
+        codes, spellings = pd.factorize(table.text(given.unit_column))
+        rows: dict[str, np.ndarray] = {}
+        for code in np.unique(codes[has_value]):
+            spelled, these = spellings[code], has_value & (codes == code)
+            if not (unit := stated if spelled.lower() in NO_VALUE else variable.unit_named(spelled)):
+                raise table.error(
+                    int(these.argmax()),
+                    f"{given.unit_column} is {spelled!r}, which is not a unit of {given.column} "
+                    f"({', '.join(variable.units)}). Correct it, or convert the value.",
+                )
+            rows[unit] = rows.get(unit, False) | these
+        return rows
+
     def _measured(self, table: Table, variable: Measure, given: Column) -> np.ndarray:
-        raw, unit = self._numbers(table, given), variable.unit_named(given.unit or "") or variable.unit
-        low, high = variable.possible
-        if low > 0 and (zeros := raw == 0).any():
+        raw = self._numbers(table, given)
+        if variable.possible[0] > 0 and (zeros := raw == 0).any():
             self.blanked[f"zeros in {given.column}"] += int(zeros.sum())
             raw = np.where(zeros, np.nan, raw)
-        values, known = in_stored_unit(variable, raw, unit), ~np.isnan(raw)
-        impossible = (values < low) | (values > high)
+        values = np.full(len(raw), np.nan)
+        for unit, rows in self._units(table, variable, given, ~np.isnan(raw)).items():
+            some = raw if not given.unit_column else np.where(rows, raw, np.nan)
+            np.copyto(values, self._converted(table, variable, given.column, unit, some), where=rows)
+        self._values[given.column] += int((~np.isnan(raw)).sum())
+        return values
+
+    def _converted(self, table: Table, variable: Measure, column: str, unit: str, raw: np.ndarray) -> np.ndarray:
+        """Values that are all in one unit, in the stored one."""
         # A code such as -9 may be most of a column, and says nothing of its unit.
-        if (positive := raw[raw > 0]).size and not self._values[given.column]:
-            self._check_unit(variable, given.column, unit, float(np.median(positive)))
-        self._values[given.column] += int(known.sum())
+        if (positive := raw[raw > 0]).size and not self._values[column]:
+            self._check_unit(variable, column, unit, float(np.median(positive)))
+        if unit in variable.foreign:
+            least, most = variable.foreign[unit]
+            table.refuse(
+                (raw >= least) & (raw <= most),
+                lambda row: (
+                    f"{column} is {raw[row]:g}, which looks like {' or '.join(units_that_fit(variable, raw[row]))} and "
+                    f"not {unit}, so the column seems to mix units. Give each row's unit in a column "
+                    f"{column}_unit, convert the value, or list it under missing in the mapping."
+                ),
+            )
+        (low, high), values = variable.possible, in_stored_unit(variable, raw, unit)
+        impossible = (values < low) | (values > high)
         if not self.blank_implausible:
             limits = [(end - variable.offsets.get(unit, 0)) / variable.units[unit] for end in (low, high)]
             table.refuse(
                 impossible,
                 lambda row: (
-                    f"{given.column} is {raw[row]:g}, which is impossible for {variable.name} in {unit} "
+                    f"{column} is {raw[row]:g}, which is impossible for {variable.name} in {unit} "
                     f"({limits[0]:.3g} to {limits[1]:,.0f}). Correct it, list it under missing in the mapping, "
                     "or pass --implausible missing."
                 ),
             )
         elif strays := int(impossible.sum()):
-            self._strays[given.column] += strays
-            self.blanked[f"impossible values of {given.column}"] += strays
+            self._strays[column] += strays
+            self.blanked[f"impossible values of {column}"] += strays
         return np.where(impossible, np.nan, values)
 
     def _check_unit(self, variable: Measure, column: str, unit: str, median: float) -> None:
@@ -176,6 +242,24 @@ class ClinicalTable:
                 f"{self.path}: {column} has a median of {median:g}, which is implausible for {variable.name} in "
                 f"{unit}.{looks} Give its unit in a mapping (--mapping), and any codes for no answer under missing."
             )
+
+    def _check_pressures(self, table: Table, layout: Layout, columns: dict[str, Any]) -> None:
+        """Diastolic above systolic is a stray like any other impossible value, and neither of the two can be kept."""
+        systolic, diastolic = (layout.variables[name].column for name in ("sbp", "dbp"))
+        swapped = columns["dbp"] > columns["sbp"]
+        count = int(swapped.sum())
+        if not self.blank_implausible or count > max(MOST_STRAYS * len(swapped), 1):
+            table.refuse(
+                swapped,
+                lambda row: (
+                    f"{diastolic} ({columns['dbp'][row]:g}) is above {systolic} ({columns['sbp'][row]:g}), as in "
+                    f"{count:,} of {len(swapped):,} rows, so the pressures seem to be swapped. Correct them; "
+                    "--implausible missing blanks only a stray pair."
+                ),
+            )
+        if count:
+            self.blanked[f"pairs with {diastolic} above {systolic}"] += count
+            columns["sbp"][swapped] = columns["dbp"][swapped] = np.nan
 
     def _coded(self, table: Table, variable: Coded, given: Column) -> np.ndarray:
         codes, values = pd.factorize(table.text(given.column))

@@ -1,7 +1,6 @@
 """Drafting a mapping from a table's headers. What the headers and values do not settle is left for the user."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,56 +9,28 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
+from cohortrisk.readers.clinical_headers import (
+    HEADERS,
+    is_id,
+    is_visit,
+    names_people,
+    resembles,
+    says_fasting,
+    unit_columns,
+    words_of,
+)
 from cohortrisk.readers.clinical_table import units_that_fit
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
-from cohortrisk.schemas.clinical_variables import FEATURES, FOLLOW_UP, VARIABLES, Coded, Measure, unit_key
+from cohortrisk.schemas.clinical_variables import FEATURES, GLUCOSE, KNOWN_DIABETES, VARIABLES, Coded, Measure, unit_key
 from cohortrisk.schemas.mapping import UNDECIDED
 
-_ID = r"^(seqn|(patient|participant|subject|person|record|study) ?(number|no|id)|pid|mrn|usubjid)$"
-# Words of headers, and NHANES's names.
-_HEADERS = {
-    "glucose_mg_dl": r"\b(glucose|fpg|fbg|fbs|glu|blood sugar|lbxglu)\b",
-    "hba1c_pct": r"\b(hba1c|a1c|glycated|glycohemoglobin|lbxgh)\b",
-    "triglycerides_mg_dl": r"\b(triglycerides?|tg|trig|lbxtr)\b",
-    "bmi": r"\b(bmi|body mass index|bmxbmi)\b",
-    "sbp": r"\b(sbp|systolic|bpxsy1)\b",
-    "dbp": r"\b(dbp|diastolic|bpxdi1)\b",
-    "age": r"\b(age|ridageyr)\b",
-    "sex": r"\b(sex|gender|riagendr)\b",
-    "hypertension": r"\b(hypertension|htn)\b",
-    "hyperlipidaemia": r"\b(hyper|dys)lipida?emia\b",
-    "exercise": r"\b(exercise|physical activity)\b",
-    "smoking": r"\b(smoking|smoker?)\b",
-    "alcohol": r"\b(alcohol|drink(ing|er)?)\b",
-    "wbc_per_ul": r"\b(wbc|white (blood )?cells?|leu[ck]ocytes?|lbxwbcsi)\b",
-    "alt_u_l": r"\b(alt|s?gpt|alanine aminotransferase|lbxsatsi)\b",
-    "creatinine_mg_dl": r"\b(creatinine|creat|s?cr|ccr|lbxscr)\b",
-    "family_history": r"\bfamily history\b|^history$",
-    "waist_cm": r"\b(waist|wc|bmxwaist)\b",
-    FOLLOW_UP.name: r"\bfollow ?up\b.*\b(duration|time|years?|months?|days?)\b|^follow ?up$",
-}
-# A later measurement would give the outcome away.
-_NOT_AT_BASELINE = r"\b(final|last|follow ?up|end|onset|diagnosis|incident|change|ratio|urine|ogtt|2h|random)\b"
 _MOST_CODES = 12
 
 
-def _words(header: str) -> str:
-    return " ".join(re.findall(r"[a-z0-9]+", header.lower()))
-
-
-def _resembles(header: str, name: str) -> bool:
-    words = _words(header)
-    return bool(re.search(_HEADERS[name], words)) and not (name in FEATURES and re.search(_NOT_AT_BASELINE, words))
-
-
-def _is_id(header: str) -> bool:
-    return column_key(header) in SAMPLE_ID_COLUMNS or bool(re.search(_ID, _words(header)))
-
-
 def _is_header(cells: list[str]) -> bool:
-    known = any(_is_id(cell) or any(_resembles(cell, name) for name in _HEADERS) for cell in cells)
+    known = any(is_id(cell) or any(resembles(cell, name) for name in FEATURES) for cell in cells)
     return known and sum(bool(cell.strip()) for cell in cells) > 1
 
 
@@ -69,8 +40,8 @@ def _quoted(text: str) -> str:
 
 def _unit_in_header(variable: Measure, header: str) -> str | None:
     """The longest spelling wins, so that 1000/uL is not read as /uL."""
-    spelled = f" {_words(unit_key(header.replace(' ', '_')).replace('%', '_pct_').replace('_per_', '_'))} "
-    named = [unit for unit in variable.units if f" {_words(unit_key(unit).replace('%', 'pct'))} " in spelled]
+    spelled = f" {words_of(unit_key(header.replace(' ', '_')).replace('%', '_pct_').replace('_per_', '_'))} "
+    named = [unit for unit in variable.units if f" {words_of(unit_key(unit).replace('%', 'pct'))} " in spelled]
     return max(named, key=len, default=None)
 
 
@@ -81,6 +52,13 @@ def _measure_entry(table: Table, variable: Measure, header: str) -> tuple[str, s
     except InputError:
         values = pd.to_numeric(table.text(header), errors="coerce").to_numpy(np.float64, na_value=np.nan)
     values = values[values > 0]
+    if values.size and (column := unit_columns(table, {variable.name: header}, {header}).get(variable.name)):
+        # A column that is only called "unit" may belong to a neighbour, which the user must say.
+        is_named = resembles(column, variable.name) or words_of(header) in words_of(column)
+        return (
+            f", unit_column: {_quoted(column if is_named else UNDECIDED)}",
+            "" if is_named else f"{column}, or give a unit",
+        )
     if not values.size or (values == 1).all() or not (fitting := units_that_fit(variable, float(np.median(values)))):
         return None
     stated = _unit_in_header(variable, header)
@@ -104,6 +82,34 @@ def _coded_entry(table: Table, variable: Coded, header: str) -> tuple[str, str] 
     return f", codes: {{{codes}}}", ", ".join(variable.levels) * (None in levels)
 
 
+def _question(name: str, header: str) -> tuple[str, str]:
+    """What an entry assumes and its header does not say: a field to settle, and a comment."""
+    if name == GLUCOSE.name and not says_fasting(header):
+        return f", fasting: {_quoted(UNDECIDED)}", "yes if it was measured fasting, or else delete this line"
+    if name == KNOWN_DIABETES.name:
+        return f", at_baseline: {_quoted(UNDECIDED)}", "yes if known at baseline; delete this line if it is the outcome"
+    return "", ""
+
+
+def _people_lines(columns: dict[str, Table]) -> list[str]:
+    """How rows become people. A column that is not plainly a person's id is only proposed."""
+    by_key, undecided = {column_key(header): header for header in columns}, _quoted(UNDECIDED)
+    standard = [by_key[key] for key in SAMPLE_ID_COLUMNS if key in by_key]
+    # A column that is only called "id" may number the rows.
+    ids = sorted([*standard, *filter(names_people, columns)], key=lambda header: column_key(header) == "id")
+    if not ids and (others := list(filter(is_id, columns))):
+        return [f"sample_id: {undecided}  # {listed(others)}, if that names people; or else number_rows: row-"]
+    if not ids:
+        return [f"number_rows: {undecided}  # a prefix such as row-, if no person has two rows; or sample_id: COLUMN"]
+    lines = [] if ids[:1] == standard[:1] else [f"sample_id: {_quoted(ids[0])}"]
+    if not columns[ids[0]].text(ids[0]).is_unique:
+        visit = next((header for header in columns if is_visit(header) and not is_id(header)), None)
+        choice = f"one of {listed(columns[visit].text(visit).unique())}" if visit else "a column and its value"
+        lines.append(f"# {_quoted(ids[0])} repeats, so the rows are visits. Which is the baseline?")
+        lines.append(f"baseline_rows: {{{_quoted(visit or UNDECIDED)}: {undecided}}}  # {choice}")
+    return lines
+
+
 @dataclass(frozen=True)
 class Draft:
     """``reason`` says why the tables cannot be imported without a mapping, and is empty if they can."""
@@ -117,11 +123,11 @@ def draft_mapping(paths: Sequence[Path]) -> Draft:
     columns = {header: table for table in tables for header in table.frame.columns}
     canonical = {column_key(header): header for header in columns if column_key(header) in VARIABLES}
     lines, unmapped, taken = [], [], set(canonical.values())
-    for name in _HEADERS:
+    for name in HEADERS:
         variable = VARIABLES[name]
         entry_of = _measure_entry if isinstance(variable, Measure) else _coded_entry
         alike = (
-            [canonical[name]] if name in canonical else [h for h in columns if h not in taken and _resembles(h, name)]
+            [canonical[name]] if name in canonical else [h for h in columns if h not in taken and resembles(h, name)]
         )
         entries = {h: entry for h in alike if (entry := entry_of(columns[h], variable, h))}  # type: ignore[arg-type]
         if not entries:
@@ -136,16 +142,15 @@ def draft_mapping(paths: Sequence[Path]) -> Draft:
             unmapped.append(f"its {header!r} has {listed(unknown)}, which is not among {', '.join(variable.levels)}")
         elif name in FEATURES and name not in canonical:
             unmapped.append(f"its {header!r} looks like {name}")
+        if name not in canonical:
+            field, question = _question(name, header)
+            details, comment = details + field, "; ".join(filter(None, [question, comment]))
         comment += "".join(f"; or the column {_quoted(other)}" for other in list(entries)[1:])
         lines.append(
             f"  {name}: {{column: {_quoted(header)}{details}}}" + f"  # {comment.lstrip('; ')}" * bool(comment)
         )
-    ids = [header for header in columns if _is_id(header)]
-    if not any(column_key(header) in SAMPLE_ID_COLUMNS for header in ids):
+    if not any(column_key(header) in SAMPLE_ID_COLUMNS for header in columns):
         unmapped.insert(0, "it has no column sample_id")
-        lines.insert(0, f"sample_id: {_quoted(ids[0])}" if ids else 'number_rows: "row-"  # or sample_id: COLUMN')
-    first = next((number for number, line in enumerate(lines) if line.startswith(" ")), None)
-    if first is not None:
-        lines.insert(first, "variables:")
+    lines = [*_people_lines(columns), *(["variables:", *lines] if lines else [])]
     head = f"# Drafted from the headers. Check each line against the data dictionary, and replace each {UNDECIDED}."
     return Draft("\n".join([head, *lines, ""]), unmapped[0] if unmapped else "")

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 Range = tuple[float, float]
 DAYS_IN_A_YEAR = 365.25
+_OTHER_SPELLINGS = {"percent": "%", "in": "inches", "inch": "inches", "month": "months", "day": "days"}
+_OTHER_SPELLINGS |= dict.fromkeys(("y", "yr", "yrs", "year"), "years")
 
 
 def unit_key(unit: str) -> str:
     """One spelling for ``µmol/L`` and ``umol / l``, or ``x10^9/L`` and ``10*9/L``."""
     spelled = unit.lower().translate(str.maketrans("\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}²³⁹", "uu239"))
-    return re.sub(r"^[x\N{MULTIPLICATION SIGN}](?=10)|[\s^*]", "", spelled)
+    key = re.sub(r"^[x\N{MULTIPLICATION SIGN}](?=10)|[\s^*\[\]]", "", spelled)
+    return _OTHER_SPELLINGS.get(key, key)
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class Measure:
     """``units`` gives the factor from each unit to the first, in which it is stored; ``offsets`` are added after it.
 
     No person has a value outside ``possible``. No table has a median outside ``usual``, which is what shows a wrong
-    unit where the ranges of two units overlap.
+    unit where the ranges of two units overlap. ``foreign`` has, for a unit, the numbers that are common in another and
+    all but unknown in that one: a single such number shows that a column mixes units.
     """
 
     name: str
@@ -27,6 +31,7 @@ class Measure:
     possible: Range
     usual: Range
     offsets: dict[str, float] = field(default_factory=dict)
+    foreign: dict[str, Range] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
@@ -59,12 +64,14 @@ def _yes_or_no(name: str, title: str) -> Coded:
 
 # The factors for glucose, triglycerides and creatinine are those of NHANES's laboratory files.
 def _glucose(name: str, title: str) -> Measure:
-    return Measure(name, title, {"mg/dL": 1, "mmol/L": 1 / 0.05551}, (10, 1000), (35, 600))
+    foreign: dict[str, Range] = {"mg/dL": (2, 20), "mmol/L": (56, 600)}
+    return Measure(name, title, {"mg/dL": 1, "mmol/L": 1 / 0.05551}, (10, 1000), (35, 600), foreign=foreign)
 
 
 # The IFCC-NGSP master equation.
 def _hba1c(name: str, title: str) -> Measure:
-    return Measure(name, title, {"%": 1, "mmol/mol": 0.09148}, (2.5, 20), (3.5, 16), {"mmol/mol": 2.152})
+    foreign: dict[str, Range] = {"%": (25, 150), "mmol/mol": (4, 12)}
+    return Measure(name, title, {"%": 1, "mmol/mol": 0.09148}, (2.5, 20), (3.5, 16), {"mmol/mol": 2.152}, foreign)
 
 
 _PRESSURE = {"mmHg": 1, "kPa": 7.50062}
@@ -73,7 +80,12 @@ YEARS = {"years": 1, "months": 1 / 12, "days": 1 / DAYS_IN_A_YEAR}
 
 GLUCOSE, HBA1C = _glucose("glucose_mg_dl", "Fasting glucose"), _hba1c("hba1c_pct", "HbA1c")
 TRIGLYCERIDES = Measure(
-    "triglycerides_mg_dl", "Triglycerides", {"mg/dL": 1, "mmol/L": 1 / 0.01129}, (0.5, 10_000), (15, 2000)
+    "triglycerides_mg_dl",
+    "Triglycerides",
+    {"mg/dL": 1, "mmol/L": 1 / 0.01129},
+    (0.5, 10_000),
+    (15, 2000),
+    foreign={"mg/dL": (0.5, 4), "mmol/L": (80, 600)},
 )
 # Numbers are not taken for sex unasked: cohorts use 0, 1 and 2 for either.
 SEX = Coded("sex", "Sex", ("F", "M"), _words("female woman", "male man"))
@@ -100,7 +112,7 @@ _FEATURES: tuple[Measure | Coded, ...] = (
     Measure("alt_u_l", "ALT", {"U/L": 1, "IU/L": 1, "ukat/L": 60}, (0.1, 10_000), (3, 600)),
     Measure("creatinine_mg_dl", "Creatinine", {"mg/dL": 1, "umol/L": 1 / 88.4}, (0.1, 25), (0.2, 15)),
     _yes_or_no("family_history", "Family history"),
-    Measure("waist_cm", "Waist", {"cm": 1, "inches": 2.54, "m": 100}, (30, 250), (52, 165)),
+    Measure("waist_cm", "Waist", {"cm": 1, "inches": 2.54, "m": 100}, (30, 250), (52, 165), foreign={"cm": (24, 34)}),
 )
 FEATURES = {variable.name: variable for variable in _FEATURES}
 

@@ -73,7 +73,7 @@ class _Converted:
         if len(repeats := np.flatnonzero(self.ids.duplicated())):
             raise InputError(
                 f"{source}, row {self.read([_PLACE])[_PLACE][repeats[0]]}: repeats the sample id "
-                f"{self.ids[repeats[0]]!r}. Keep one row for each person: their baseline visit."
+                f"{self.ids[repeats[0]]!r}. Keep one row for each person; a mapping's baseline_rows picks a visit."
             )
         mark = self.names.pop(_SIMULATED, None)
         self.simulated = mark is not None and says_simulated(self.read([mark])[mark], source)

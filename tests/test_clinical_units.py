@@ -1,0 +1,139 @@
+"""Units in each row, pressures in their order, and the questions that a drafted mapping asks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import cohortrisk
+from cohortrisk import InputError
+from helpers import close
+
+HEALTHY = pd.DataFrame({"sample_id": range(300), "glucose_mg_dl": 90.0, "sbp": 120.0, "dbp": 80.0})
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(table, mapping=None, **options):
+        (tmp_path / "t.csv").write_text(table if isinstance(table, str) else table.to_csv(index=False))
+        if mapping is not None:
+            options["mapping"] = tmp_path / "mapping.yaml"
+            options["mapping"].write_text(mapping)
+        return cohortrisk.import_clinical(tmp_path / "t.csv", tmp_path / "store", overwrite=True, **options).load()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("header", "mapping"),
+    [
+        ("glucose_mg_dl,glucose_unit", None),
+        ("glucose_mg_dl,Glucose Units", None),
+        ("glucose_mg_dl,unit_of_glucose_mg_dl", None),
+        ("glucose_mg_dl,unit", None),
+        ("lab7,lab7Unit", "variables: {glucose_mg_dl: {column: lab7, unit: mg/dL}}"),
+        ("lab7,u", "variables: {glucose_mg_dl: {column: lab7, unit_column: u}}"),
+    ],
+)
+def test_each_row_is_read_in_its_own_unit(imported, header, mapping):
+    dataset = imported(f"sample_id,{header}\na,5.4,mmol/L\nb,15.1,MMOL/l\nc,98,mg/dL\nd,,\ne,NA,unknown\n", mapping)
+    # Glucose has 180.16 grams in a mole.
+    close(dataset.glucose_mg_dl, [5.4 * 18.016, 15.1 * 18.016, 98, np.nan, np.nan], 0.03)
+    assert list(dataset) == ["glucose_mg_dl"]
+
+
+def test_other_measures_have_their_own_columns_of_units(imported):
+    header = "sample_id,hba1c_pct,hba1c_unit,sbp,dbp,bp_unit,follow_up_glucose_mg_dl,follow_up_glucose_unit"
+    rows = "a,53,mmol/mol,16,10,kPa,7,mmol/L,ward 3,cm\nb,5.5,%,130,85,mm[Hg],99,,ward 4,in\n"
+    dataset = imported(f"{header},unit,height_unit\n{rows}")
+    close([dataset.hba1c_pct, dataset.sbp, dataset.dbp], [[7, 5.5], [120, 130], [75, 85]], 0.02)
+    close(dataset.follow_up_glucose_mg_dl, [126.1, 99], 0.02)
+    assert list(dataset.unit.values) == ["ward 3", "ward 4"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"glucose_mg_dl": [15.1] + [90] * 299}, "line 2: glucose_mg_dl is 15.1, which looks like mmol/L.*mix units"),
+        ({"glucose_mg_dl": [5.4] + [90] * 299}, "mix units"),
+        ({"glucose_mg_dl": [15.1] + [90] * 299, "glucose_unit": "mg/dL"}, "mix units"),
+        ({"hba1c_pct": [75] + [5.5] * 299}, "hba1c_pct is 75, which looks like mmol/mol"),
+        ({"triglycerides_mg_dl": [1.7] + [150] * 299}, "is 1.7, which looks like mmol/L"),
+        ({"waist_cm": [32] + [90] * 299}, "is 32, which looks like inches"),
+        ({"glucose_unit": "mmol/L"}, "median of 90.*looks like mg/dL"),
+        ({"glucose_unit": ["g/L"] + ["mg/dL"] * 299}, "line 2: glucose_unit is 'g/L', which is not a unit"),
+        ({"triglycerides_mg_dl": 150, "unit": "mg/dL"}, "unit could give the units of"),
+        ({"sbp": 80, "dbp": 120}, r"dbp \(120\) is above sbp \(80\), as in 300 of 300 rows"),
+        ({"sbp": [80] * 9 + [120] * 291, "dbp": [120] * 9 + [80] * 291}, "swapped"),
+    ],
+)
+def test_mixed_units_and_swapped_pressures_are_no_strays(imported, columns, message):
+    with pytest.raises(InputError, match=message):
+        imported(HEALTHY.assign(**columns), implausible="missing")
+
+
+def test_one_swapped_pair_is_refused_or_blanked(imported):
+    table = HEALTHY.assign(sbp=[80] + [120] * 299, dbp=[120] + [80] * 299)
+    with pytest.raises(InputError, match=r"line 2: dbp.*swapped"):
+        imported(table)
+    dataset = imported(table, implausible="missing")
+    close([dataset.sbp[:2], dataset.dbp[:2]], [[np.nan, 120], [np.nan, 80]])
+
+
+def drafted(imported, tmp_path, table):
+    with pytest.raises(InputError, match="A draft is now in"):
+        imported(table)
+    return (tmp_path / "store.mapping.yaml").read_text()
+
+
+VISITS = """RANDID,AGE,SYSBP,DIABP,CURSMOKE,DIABETES,GLUCOSE,PERIOD
+2448,39,106,70,0,0,77,1
+2448,52,121,66,0,1,192,3
+6238,52,105,69.5,0,0,86,2
+6238,46,121,81,1,1,76,1
+"""
+
+
+def test_a_draft_for_a_table_of_visits_asks_each_question_until_it_is_answered(imported, tmp_path):
+    draft = drafted(imported, tmp_path, VISITS)
+    proposed = yaml.safe_load(draft)
+    assert (proposed["sample_id"], proposed["baseline_rows"]) == ("RANDID", {"PERIOD": "?"})
+    answers = {
+        'fasting: "?"': ("only fasting glucose", "fasting: yes"),
+        '{"0": "?", "1": "?"}': ("say what '0' means", "{0: never, 1: current}"),
+        'at_baseline: "?"': ("if it is the outcome", "at_baseline: yes"),
+        '"PERIOD": "?"': ("baseline_rows is not settled", "PERIOD: 1"),
+    }
+    for question, (message, answer) in answers.items():
+        with pytest.raises(InputError, match=message):
+            imported(VISITS, draft)
+        draft = draft.replace(question, answer)
+    dataset = imported(VISITS, draft)
+    assert list(dataset.sample_id.values) == ["2448", "6238"]
+    stored = dataset[["age", "sbp", "dbp", "smoking", "diabetes_at_baseline", "glucose_mg_dl"]].to_array()
+    close(stored, [[39, 46], [106, 121], [70, 81], [0, 2], [0, 1], [77, 76]])
+    for wrong, message in ((("fasting: yes", "fasting: no"), "delete the entry"), (("D: 1", "D: 0"), "no row has")):
+        with pytest.raises(InputError, match=message):
+            imported(VISITS, draft.replace(*wrong))
+
+
+@pytest.mark.parametrize(
+    ("header", "expected", "message"),
+    [
+        ("n,m", {"number_rows": "?"}, "number_rows is not settled"),
+        ("Visit ID,m", {"sample_id": "?"}, "sample_id is not settled"),
+        ("Record ID,PatientID", {"sample_id": "PatientID", "baseline_rows": {"?": "?"}}, "baseline_rows is not"),
+        ("id,RANDID", {"sample_id": "RANDID", "baseline_rows": {"?": "?"}}, "baseline_rows is not"),
+    ],
+)
+def test_a_draft_never_decides_that_rows_are_people(imported, tmp_path, header, expected, message):
+    table = f"{header},SystolicBP,FPG,FPG unit,Random glucose\n1,7,120,5.5,mmol/L,140\n2,7,130,99,mg/dL,150\n"
+    draft = drafted(imported, tmp_path, table)
+    assert yaml.safe_load(draft) == expected | {
+        "variables": {
+            "glucose_mg_dl": {"column": "FPG", "unit_column": "FPG unit"},
+            "sbp": {"column": "SystolicBP", "unit": "mmHg"},
+        }
+    }
+    with pytest.raises(InputError, match=message):
+        imported(table, draft)
