@@ -61,7 +61,8 @@ def ours(folder: Path, source: Path, recipe: str, *options: object) -> Timing:
 
 
 def compare(folder: Path, recipe: str, cells: int) -> None:
-    options = ["--trees", 100] if recipe == "trees" else []
+    # The peer weighs its classes, and fits every cell.
+    options = ["--trees", 100, "--balance", "weights"] if recipe == "trees" else []
     # Compiled code is cached by its first use.
     ours(folder, simulated(folder, 500), f"cell-{recipe}", *options)
     source = simulated(folder, cells)
@@ -90,7 +91,7 @@ def both_recipes(folder: Path, training: dict, **simulation: object) -> list[Pat
     cohortrisk.import_cells(folder / "simulated/cells.h5ad", folder / "small", overwrite=True)
     options = {"label": "disease", "group": "donor", "overwrite": True, "seed": simulation["seed"]}
     for recipe, more in training.items():
-        cohortrisk.train(recipe, folder / "small", out=folder / recipe, **options, **more)
+        cohortrisk.train(recipe, folder / "small", out=folder / recipe, balance="weights", **options, **more)
     return [folder / recipe for recipe in training]
 
 

@@ -74,7 +74,7 @@ def works(made: Path, people: int) -> Iterator[Work]:
     run([COHORTRISK, "import", "genotypes", made / "clinical-study", "--to", made / "paired.zarr"])
     run([COHORTRISK, "import", "clinical", made / "clinical-study", "--to", made / "paired.zarr"])
     yield Work("fusion-net", "train fusion-net", made / "paired.zarr", {"label": "case", "splits": 2})
-    for recipe, more in (("cell-plsda", {}), ("cell-trees", {"trees": 100})):
+    for recipe, more in (("cell-plsda", {}), ("cell-trees", {"trees": 100, "balance": "weights"})):
         yield Work(recipe, f"train {recipe}", made / "cells.zarr", {"label": "disease", "group": "donor"} | more)
 
     for model, store in (

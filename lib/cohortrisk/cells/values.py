@@ -15,6 +15,10 @@ LARGEST_LOG = 25
 _CELLS_UNLOGGED, _FEWEST_TO_AGREE = 50, 3
 # A cell whose values are all whole, among logged cells, is no accident if it has this many.
 _MANY_GENES = 20
+# This many of a cell's smallest values are tried as multiples of one count.
+_STEPS = 3
+# Rounding, and dropping rare genes after normalising, change a cell's total by no more than this.
+_SLACK = 0.02
 
 
 @njit(cache=True, nogil=True)
@@ -35,11 +39,18 @@ def _facts(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, is_mito: n
     return facts
 
 
+def _unlogged(cell: np.ndarray, base: float) -> tuple[float, bool]:
+    values = np.expm1(cell.astype(float) * math.log(base))
+    steps = np.unique(values)[:_STEPS] / values.min()
+    return values.sum(), len(steps) == _STEPS and steps[-1] < 100 and np.abs(steps - steps.round()).max() < 2e-3
+
+
 @dataclass(frozen=True)
 class CellFacts:
     """A row for each cell: genes detected, total, total in MT- genes, largest value, fractions, and bad values.
 
-    ``unlogged`` has, for a few cells and each of ``LOG_BASES``, the total that undoing such a logarithm would give.
+    ``unlogged`` has, for a few cells and each of ``LOG_BASES``, the total that undoing such a logarithm would give,
+    and whether it gives multiples of the smallest value, as scaled counts are.
     """
 
     table: np.ndarray
@@ -51,8 +62,8 @@ class CellFacts:
         table = _facts(matrix.data, matrix.indices, matrix.indptr, is_mito)
         maybe_logged = np.flatnonzero((table[:, 4] > 0) & (table[:, 3] <= LARGEST_LOG) & (table[:, 5] == 0))
         cells = [matrix.data[matrix.indptr[n] : matrix.indptr[n + 1]] for n in maybe_logged[:_CELLS_UNLOGGED]]
-        totals = [[np.expm1(cell.astype(float) * math.log(base)).sum() for base in LOG_BASES] for cell in cells]
-        return CellFacts(table, np.reshape(totals, (-1, len(LOG_BASES))))
+        unlogged = [[_unlogged(cell, base) for base in LOG_BASES] for cell in cells]
+        return CellFacts(table, np.reshape(unlogged, (-1, len(LOG_BASES), 2)))
 
     @property
     def quality(self) -> np.ndarray:
@@ -79,18 +90,27 @@ class CellFacts:
         logged = (full[:, 4] > 0.9 * full[:, 0]) & (full[:, 3] <= LARGEST_LOG)
         return bool(counts.any() and logged.any() and logged.sum() > 0.9 * np.count_nonzero(full[:, 4]))
 
-    def scale(self, stated: str = "auto", base: float | None = None, total: float | None = None) -> Scale:
-        """What the values are. ``base`` and ``total`` are those of the logarithm, where they are known."""
-        if stated != "logged" and self.whole:
-            return Scale(kind="counts")
+    def is_logged(self, stated: str) -> bool:
         totals = self.table[:, 1][self.table[:, 1] > 0]
-        if stated == "counts" or (stated == "auto" and (self.largest > LARGEST_LOG or _agree(totals, 1e-4))):
-            return Scale(kind="normalised")
-        for candidate, unlogged in zip(LOG_BASES, self.unlogged.T, strict=True):
-            # Dropping rare genes after normalising lowers the totals a little.
-            if _agree(unlogged, 0.02):
-                return Scale(kind="logged", base=candidate, total=total or float(f"{unlogged.max():.5g}"))
-        return Scale(kind="logged", base=base or math.e, total=total)
+        return stated == "logged" or not (
+            self.whole or stated == "counts" or self.largest > LARGEST_LOG or _agree(totals, 1e-4)
+        )
+
+    def shown_scale(self) -> Scale | None:
+        """The base, and perhaps the total, that logged values show by themselves."""
+        for base, totals in zip(LOG_BASES, self.unlogged[:, :, 0].T, strict=True):
+            if _agree(totals, _SLACK):
+                return Scale(kind="logged", base=base, total=float(f"{totals.max():.5g}"))
+        cells = self.unlogged[:, :, 1].sum(axis=0)
+        if cells.max() >= max(_FEWEST_TO_AGREE, len(self.unlogged) / 4, 4 * np.sort(cells)[-2]):
+            return Scale(kind="logged", base=LOG_BASES[cells.argmax()])
+        return None
+
+    def least_total(self, base: float) -> float:
+        """The least that the cells can have been scaled to before a logarithm to this base was taken."""
+        sums = self.unlogged[:, LOG_BASES.index(base), 0] if base in LOG_BASES else np.zeros(0)
+        with np.errstate(over="ignore"):
+            return (1 - _SLACK) * float(sums.max(initial=np.expm1(self.largest * math.log(base))))
 
 
 def _agree(totals: np.ndarray, tolerance: float) -> bool:

@@ -3,6 +3,7 @@
 The elements are read directly, so that no matrix is ever loaded whole, whichever anndata is installed.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -124,6 +125,9 @@ class AnnDataFile(CellFile):
                 raise ValueError(f"chunks of {self._place} are missing")
             self.simulated = bool(_scalar(root, "uns/simulated"))
             self.species, self.log_base = _scalar(root, "uns/organism"), _scalar(root, "uns/log1p/base")
+            # scanpy records no base for the natural logarithm.
+            if self.log_base is None and "uns/log1p" in root:
+                self.log_base = math.e
             if self._layout == "csc":
                 starts = node["indptr"][...]
                 cuts = np.searchsorted(starts, np.arange(VALUES_AT_ONCE, starts[-1], VALUES_AT_ONCE))

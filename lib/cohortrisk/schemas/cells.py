@@ -2,9 +2,9 @@
 
 import math
 import re
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cohortrisk.schemas.options import IsPath, OneOrMore, Spec, refuse_first
 from cohortrisk.schemas.steps import Count, Import, Simulate
@@ -33,6 +33,14 @@ def _checked(text: str) -> str:
     return text
 
 
+def _as_text(value: Any) -> Any:
+    """YAML reads 2 as a number."""
+    return str(value) if isinstance(value, int) else value
+
+
+Balance = Annotated[
+    Literal["weights", "undersample", "none"], Field(description="How the two classes are made to count equally.")
+]
 Conditions = Annotated[list[Annotated[str, AfterValidator(_checked)]], OneOrMore]
 
 
@@ -111,6 +119,9 @@ class ImportCells(ChoosesCells, Import):
     logged_total: float | None = Field(
         None, gt=0, description="The counts that each cell was scaled to before it was logged, if genes were dropped."
     )
+    logged_base: Annotated[
+        Literal["e", "2", "10"] | None, BeforeValidator(_as_text, json_schema_input_type=str | int | None)
+    ] = Field(None, description="The base of that logarithm, if neither the file nor its values show it.")
     species: str | None = Field(None, description="Such as human or mouse; by default as the file or its genes show.")
     donor: str | None = Field(None, description="The annotation that names donors, if not donor, patient or the like.")
     annotations: Annotated[str | None, IsPath] = Field(
@@ -118,6 +129,10 @@ class ImportCells(ChoosesCells, Import):
     )
     annotate: Conditions = Field([], description="Give every cell an annotation, as in cell_type=beta.")
     chunk_cells: Count | None = Field(None, description="The most cells in a block.")
+
+    @property
+    def base(self) -> float | None:
+        return {"e": math.e, "2": 2.0, "10": 10.0}.get(self.logged_base or "")
 
     @model_validator(mode="after")
     def _sets_one_value(self) -> Self:
@@ -135,9 +150,7 @@ class TrainsOnCells(ChoosesCells, Train):
     genes: int = Field(2_000, ge=2, le=30_000, description="How many highly variable genes each fit chooses.")
     min_cells: int = Field(0, ge=0, description="Choose among genes detected in this many training cells.")
     target_sum: float = Field(10_000, ge=1, description="The counts that each cell is scaled to before it is logged.")
-    balance: Literal["weights", "undersample", "none"] = Field(
-        "weights", description="How the two classes are made to count equally."
-    )
+    balance: Balance = "weights"
     permutations: int = Field(99, ge=0, le=9_999, description="Refits with donors' labels permuted, for the p value.")
     confounders: Annotated[list[str], OneOrMore] = Field(
         [], description="An annotation to check against the label, besides sex, age, batch and study."
@@ -165,6 +178,8 @@ class TrainCellTrees(TrainsOnCells):
     """Classify cells by Extra Trees, and rank genes by MDI."""
 
     recipe: Literal["cell-trees"] = "cell-trees"
+    # A fully grown tree has pure leaves, whose votes no weights can change.
+    balance: Balance = "undersample"
     trees: int = Field(1_000, ge=1, le=20_000, description="The number of trees.")
     min_leaf: Count = Field(1, description="The fewest cells in a leaf. More makes the model smaller.")
 

@@ -34,6 +34,7 @@ class StoredCells(CellFile):
         group = CellsGroup(path)
         self.path, self.simulated, self.species = path, group.simulated, group.species
         self.shape, self.stored_values = (group.people, group.manifest["genes"]), group.stored_values
+        self.log_base = group.scale.base if group.scale.total else None
 
     @property
     def group(self) -> CellsGroup:

@@ -1,6 +1,7 @@
 """The ``import cells`` step."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -105,7 +106,7 @@ def _import_block(shared: Mapping[str, np.ndarray], block: _Block, _: Callable[[
 
 
 def _scale_of(spec: ImportCells, file: CellFile, results: list[Arrays]) -> Scale:
-    if isinstance(file, StoredCells) and spec.values == "auto" and not spec.logged_total:
+    if isinstance(file, StoredCells) and spec.values == "auto" and not (spec.logged_total or spec.base):
         return file.group.scale
     facts = CellFacts(*(np.concatenate([result[name] for result in results]) for name in ("table", "unlogged")))
     if spec.values == "auto" and facts.mixed:
@@ -113,9 +114,38 @@ def _scale_of(spec: ImportCells, file: CellFile, results: list[Arrays]) -> Scale
             f"{file.path}: in {file.matrix}, some cells hold counts and others logged values. Join the data sets "
             "before normalising; or, if all are corrected counts, pass --values counts."
         )
-    scale = facts.scale(spec.values, file.log_base, spec.logged_total)
-    if spec.logged_total and scale.kind != "logged":
-        raise InputError(f"{file.path}: holds {scale}, which are not logged. Leave out --logged-total.")
+    if facts.is_logged(spec.values):
+        return _logged_scale(spec, file, facts)
+    scale = Scale(kind="counts" if facts.whole else "normalised")
+    if spec.logged_total or spec.base:
+        raise InputError(
+            f"{file.path}: holds {scale}, which are not logged. Leave out --logged-total and --logged-base."
+        )
+    return scale
+
+
+def _logged_scale(spec: ImportCells, file: CellFile, facts: CellFacts) -> Scale:
+    """What the values show comes before the file's record, which may be of an earlier step."""
+    shown = facts.shown_scale()
+    base, total = spec.base or (shown.base if shown else file.log_base), spec.logged_total or (shown and shown.total)
+    if base is None and total:
+        raise InputError(
+            f"{file.path}: does not say to what base its values were logged, and they do not show it. "
+            "Pass --logged-base: e for scanpy and Seurat, and usually 2 for scater, CPM and TPM."
+        )
+    scale = Scale(kind="logged", base=base or math.e, total=total)
+    problem = ""
+    if shown and shown.base != scale.base:
+        problem = f"they were logged to base {'e' if shown.base == math.e else f'{shown.base:g}'}"
+    elif spec.logged_total and facts.least_total(scale.base) > spec.logged_total:
+        problem = f"undoing that gives a cell at least {facts.least_total(scale.base):,.0f} counts"
+    elif shown and shown.total and total and shown.total < total / 2:
+        problem = f"undoing that gives every cell {shown.total:,.0f} counts"
+    if problem:
+        stated = scale if total else f"logged to base {spec.logged_base}"
+        raise InputError(
+            f"{file.path}: its values cannot be {stated}: {problem}. Correct --logged-base and --logged-total."
+        )
     return scale
 
 
