@@ -59,6 +59,21 @@ def test_a_detached_job_ends_with_no_client_though_its_driver_is_killed(slow_job
     slow_job.check(run)
 
 
+def test_a_detached_job_goes_on_when_its_driver_retires(slow_job, own_cluster, background, tmp_path):
+    cluster, run = own_cluster("--workers", 0), tmp_path / "run"
+    cohortrisk.submit(slow_job.file, out=run, cluster=cluster, detach=True)
+    first = background("cluster", "join", cluster)
+    slow_job.wait_until_under_way(run)
+    with connect(str(cluster)) as client:
+        # This is what a worker does at the end of its lifetime.
+        client.run(lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully))
+    first.wait(60)
+    assert state(run) == "waiting for workers" and len(slow_job.parts(run)) < PARTS
+    background("cluster", "join", cluster)
+    cli("status", run, "--watch", timeout=120)
+    slow_job.check(run)
+
+
 @pytest.mark.parametrize("detach", [[], ["--detach"]])
 def test_after_the_scheduler_is_killed_resume_finishes(slow_job, own_cluster, background, tmp_path, detach):
     cluster, run = own_cluster("--workers", 2), tmp_path / "run"

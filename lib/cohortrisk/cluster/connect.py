@@ -4,7 +4,7 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -62,7 +62,9 @@ def connect(cluster: str) -> Iterator[Client]:
     try:
         yield client
     finally:
-        client.close(timeout=_CONNECT_SECONDS)
+        # Closing a connection that has just been lost can fail, which would hide the error that says so.
+        with suppress(OSError, ValueError):
+            client.close(timeout=_CONNECT_SECONDS)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import errno
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import threadpoolctl
@@ -41,11 +42,17 @@ def open_run(job: Job, run: RunFolder, owner: Owner) -> RunStatus:
 
 
 def run_job(
-    job: Job, compute: Compute, *, listener: Listener | None = None, owner: Owner | None = None
+    job: Job,
+    compute: Compute,
+    *,
+    listener: Listener | None = None,
+    owner: Owner | None = None,
+    is_retiring: Callable[[], bool] = lambda: False,
 ) -> dict[str, Record]:
     """Run a resolved job's steps in order, skipping finished steps and parts. It is safe to start again at any point.
 
     ``owner`` names the cluster that the run uses. With a ``key``, it is a detached run that ``open_run`` has recorded.
+    ``is_retiring`` tells whether the worker that drives such a run is closing, so that another will take it up.
     """
     run, owner = RunFolder(files.locate(job.out or "")), this_process() | (owner or {})
     detached = "key" in owner
@@ -55,7 +62,7 @@ def run_job(
             if detached and status.owner.get("attempt") != owner["attempt"]:
                 raise busy(run.path)
             status.owner = owner
-            return _drive(job, compute, Progress(run, status, listener))
+            return _drive(job, compute, Progress(run, status, listener), is_retiring)
     except OSError as error:
         raise CohortriskError(_explain(error)) from error
 
@@ -111,7 +118,7 @@ def _run_steps(job: Job, compute: Compute, progress: Progress) -> dict[str, Reco
     return records
 
 
-def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
+def _drive(job: Job, compute: Compute, progress: Progress, is_retiring: Callable[[], bool]) -> dict[str, Record]:
     run, status = progress.run, progress.status
     try:
         run.append_log(f"started on {status.owner['host']} as process {status.owner['pid']}")
@@ -122,7 +129,10 @@ def _drive(job: Job, compute: Compute, progress: Progress) -> dict[str, Record]:
         with threadpoolctl.threadpool_limits(1):
             records = _run_steps(job, compute, progress)
     except BaseException as error:
-        _record_failure(progress, error)
+        if is_retiring():
+            run.append_log("the worker that drove the run has left the cluster")
+        else:
+            _record_failure(progress, error)
         raise
     status.state = "finished"
     run.append_log("finished")

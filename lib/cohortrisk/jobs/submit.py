@@ -37,7 +37,9 @@ def _drive_detached(job: Job, owner: Owner) -> None:
     from cohortrisk.cluster.remote import DistributedCompute
 
     with worker_client() as client:
-        run_job(job, DistributedCompute(client, job.priority), owner=owner)
+        # A closing worker closes its client. Its own status is no guide, since the scheduler may set that back.
+        compute = DistributedCompute(client, job.priority)
+        run_job(job, compute, owner=owner, is_retiring=lambda: client.status != "running")
 
 
 def run_detached(job: Job, cluster: str | None) -> None:
