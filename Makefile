@@ -26,13 +26,16 @@ test-wheel: install
 	PYTHON=$(PYTHON) tests/installed.sh
 
 # Every dependency at the lowest version that pyproject.toml allows, but for torch, which constraints.txt pins.
+# Old libraries use what their own dependencies have since deprecated, so those warnings are ignored.
+# Two tests are left out: they compare with what the newest pydantic writes, and call the newest scikit-learn as a peer.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --constraint constraints.txt torch uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[baselines,s3,slurm]'
 	$(LOWEST)/bin/pip freeze --exclude-editable > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
-	$(LOWEST)/bin/pytest -m 'not slow' --numprocesses 2 --dist loadfile $(TESTS)
+	$(LOWEST)/bin/pytest -m 'not slow' -W ignore::DeprecationWarning --numprocesses 2 --dist loadfile \
+		-k 'not json_schemas_are_current and not lasso_equals_scikit_learns' $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
