@@ -272,6 +272,13 @@ def test_a_store_and_a_run_on_s3(bucket, own_cluster, background, tmp_path):
     close(pd.read_parquet(f"{run}/scores/scores.parquet")["w"], cohort.slow_scores(cohort.weights()))
     close(cohortrisk.open_cohort(f"{bucket}/store").call_dosage, cohort.copies)
     assert {step["state"] for step in cohortrisk.submit(job)["steps"]} == {"reused"}
+    mine = files.locate(f"{run}/scores/reference/notes.txt")
+    mine.write_text("mine")
+    write_weights(tmp_path / "w.txt", cohort.weights(seed=1))
+    cohortrisk.submit(job)
+    close(pd.read_parquet(f"{run}/scores/scores.parquet")["w"], cohort.slow_scores(cohort.weights(seed=1)))
+    # SeaweedFS lists emptied folders for a while, so it is bytes that are counted.
+    assert mine.read_text() == "mine" and not mine.fs.du(f"{run}/scores/.work")
     files.remove(next(files.locate(f"{bucket}/store").glob("genotypes/segments/*/1/call_packed/c/0/1")))
     assert (
         "is missing"

@@ -182,9 +182,14 @@ def write_json(path: Path, content: Any) -> None:
         handle.write(f"{json.dumps(content, indent=2, allow_nan=False)}\n".encode())
 
 
+def read_bytes(path: Path) -> bytes:
+    """Read a small file in one request, since an open object fails if another process replaces it."""
+    return path.read_bytes() if is_local(path) else cast(Any, path).fs.cat_file(cast(Any, path).path)
+
+
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(read_bytes(path))
     except ValueError as error:
         raise InputError(f"{path}: is damaged ({error}). Restore it from a copy, or make it again.") from None
 

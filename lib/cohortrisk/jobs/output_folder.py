@@ -39,7 +39,7 @@ def outputs_in(folder: Path) -> list[str]:
         names.discard(_ZARR_CHUNKS)
     found = []
     for name in sorted(names):
-        found += [f"{name}/{inner}" for inner in outputs_in(folder / name)] if (folder / name).is_dir() else [name]
+        found += [name] if (folder / name).is_file() else [f"{name}/{inner}" for inner in outputs_in(folder / name)]
     return found
 
 

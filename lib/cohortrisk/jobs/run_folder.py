@@ -81,7 +81,7 @@ class RunFolder:
         return RunStatus(**{**recorded, "steps": [StepStatus(**step) for step in recorded["steps"]]})
 
     def read_log(self) -> str:
-        return self.log.read_text(encoding="utf-8", errors="replace") if self.log.is_file() else ""
+        return files.read_bytes(self.log).decode(errors="replace") if self.log.is_file() else ""
 
     def append_log(self, message: str) -> None:
         files.append_text(self.log, f"{now()} {message}\n")
