@@ -34,6 +34,7 @@ from test_hla_import import imported, typed
         ("****", "DRB1", ""),
         ("DRB1*****", None, ""),
         ("-9", "DQB1", ""),
+        ("n/a", "DQB1", ""),
         ("-9.0", "DQB1", ""),
         ("DRBX*NNNN", "DRB345", "absent"),
         ("HLA-DRBX*NNNN", "DRB4", "absent"),

@@ -42,7 +42,7 @@ def test_plinks_files_are_labels(tmp_path, name, repeats):
 def test_minus_nine_is_missing_in_a_plink_files_covariates(tmp_path):
     coded, blank = PEOPLE.rename(columns={"FID": "#FID"}), PEOPLE.rename(columns={"IID": "sample_id"})
     coded.loc[:9, "age"], coded.loc[10:14, "SEX"] = -9, 0
-    coded.to_csv(tmp_path / "c.psam", sep="\t", index=False)
+    coded.astype({"age": float}).to_csv(tmp_path / "c.psam", sep="\t", index=False, float_format="%.3e")
     blank = blank.assign(age=blank["age"].mask(blank.index < 10), SEX=coded["SEX"].replace(0, np.nan), PHENO1=IS_CASE)
     blank.to_csv(tmp_path / "c.csv", index=False)
     blank.fillna({"age": -9, "SEX": 0}).to_csv(tmp_path / "plain.csv", index=False)
@@ -81,6 +81,8 @@ def removed(tmp_path, text, cohort=("S1", "S2", "S3", "S 4", "F1_7", "F2_7", "2"
         ("F S2 2024-01-05\n", ["S2"]),
         ("F S2 0 0 1 -9\n", ["S2"]),
         ("F1 7\n", ["F1_7"]),
+        ("F1 7\nF S2\n", ["S2", "F1_7"]),
+        ("", []),
         ("#FID\tIID\nF2\t7\n", ["F2_7"]),
         ("# the sample list\nS 4\n#5\n", ["S 4", "#5"]),
         ("F9 elsewhere\n", []),

@@ -218,6 +218,7 @@ def test_a_row_that_cannot_be_scored_is_logged_and_counts_against_coverage(score
         ("SNP A1 TEST BETA\n" + lines("{id} G ADD {w}\n{id} G DOMDEV 1"), {}, "the tests 'ADD', 'DOMDEV'"),
         ("SNP A1 TEST BETA\n" + lines("{id} G ADD {w}\n{id} G ADDxAGE 1"), {}, "cannot be added up"),
         ("SNP A1 tissue BETA\n" + lines("{id} G liver {w}\n{id} G islet 1"), {}, "line 3.*several scores or tests"),
+        ("SNP A1 BETA accession\n" + lines("{id} G {w} t2d") + "rs9 G 1 T2D\n", {}, "Spell one score one way"),
         ("SNP A1 BETA effect_type\n" + lines("{id} G {w} overdominant"), {}, "line 2: effect_type is 'overdominant'"),
         ("SNP A1 BETA effect_type is_dominant\n" + lines("{id} G {w} additive TRUE"), {}, "more than one of"),
     ],

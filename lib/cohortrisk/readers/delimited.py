@@ -124,7 +124,7 @@ def _fitted(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
         return found[1]
     remedies = {
         "Quote cells that hold the separator, or remove the extra ones": lacking < 0,
-        "Use the first row's separator": cells == 1 and re.search(r"[\t,;]|\S +[-+.\d]", row.text),
+        "Use the first row's separator": cells == 1 and lacking + 1 in (len(split(row.text, d)) for d in "\t,;| "),
         "The file looks cut short; copy it again": is_unended,
         "Fill the empty cells, or separate the columns with tabs": delimiter == WHITESPACE,
     }

@@ -75,6 +75,8 @@ def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
     """The gene and the call of one cell. ``gene`` is what its column or row says, if anything."""
     # pandas writes a column of whole numbers that has gaps as 301.0.
     text = re.sub(r"^(\d{3,}|0|-9)[.,]0$", r"\1", text.strip().upper())
+    if text.lower() in NO_VALUE:
+        return gene, UNTYPED
     if re.fullmatch(r"(HLA-)?DRBX\*N+", text):
         # The GL string standard's name for a haplotype that has none of DRB3, DRB4 and DRB5.
         text, gene = ABSENT, gene or DRB345

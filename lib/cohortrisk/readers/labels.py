@@ -155,7 +155,7 @@ class PeopleTable:
                 frame.isetitem(number, values.mask(values == int(PLINK_MISSING)))
             elif pd.api.types.is_string_dtype(values):
                 zero = ["0"] if self._is_sample_file and column_key(name) in _ZERO_IS_MISSING else []
-                is_missing = values.isin(zero) | values.str.fullmatch(r" *[-\x{2212}]9([.,]0*)? *")
+                is_missing = values.isin(zero) | values.str.fullmatch(r" *[-\x{2212}]9([.,]0*)?([eE][-+]?0+)? *")
                 frame.isetitem(number, values.mask(is_missing, ""))
         self.table = replace(self.table, frame=frame)
 

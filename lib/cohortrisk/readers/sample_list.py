@@ -5,6 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
@@ -17,7 +19,7 @@ SAMPLE_ID_COLUMNS = ("sample_id", "iid", "eid", "sample", "person_id", "particip
 _HEADER_SEARCH_LINES = 20
 _MONTH = r"(?:\d\d?|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _DATE = rf"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]{_MONTH}[-/. ](?:19|20)\d\d|\d\d?[-/]{_MONTH}[-/]\d\d)"
-_ID_AND_DATE = re.compile(rf'(.+?)"?[\s,;]+"?{_DATE}(?:[T\s,;"].*)?')
+_ID_AND_DATE = rf'^(.+?)"?[\s,;]+"?{_DATE}(?:[T\s,;"].*)?$'
 
 
 def _has_header(path: Path, cohort: pd.Series) -> bool:
@@ -38,20 +40,18 @@ def _from_table(path: Path) -> pd.Series:
     return ids
 
 
-def _from_two_columns(path: Path, rows: list[str], cohort: pd.Series) -> list[str]:
+def _from_two_columns(path: Path, rows: pd.Series, cohort: pd.Series) -> list[pd.Series]:
     """They are PLINK's FID and IID, unless the cohort shows that the first could be the ids and the second not."""
-    cells = [row.replace('"', "").split()[:2] for row in rows]
-    first, second = (as_text([pair[number] for pair in cells]) for number in (0, 1))
+    cells = pc.utf8_split_whitespace(pa.array(rows.str.replace('"', "").str.strip() + " "))
+    first, second = (as_text(pc.list_element(cells, number).to_pandas()) for number in (0, 1))
     joined = first + "_" + second
-    if is_among(joined, cohort).any() and not is_among(second, cohort).any():
-        return list(joined)
     are_iids = is_among(second, cohort).any() and (second.is_unique or joined.nunique() == second.nunique())
-    if not are_iids and len(named := first[is_among(first, cohort) & (first != second)]):
+    if not are_iids and not is_among(joined, cohort).any() and len(named := first[is_among(first, cohort)]):
         raise InputError(
             f"{path}: has no header. Its first column has the cohort's id {named.iloc[0]!r}, but in PLINK's FID IID "
             "the ids are the second. Add a header that names the right column sample_id."
         )
-    return list(second)
+    return [second, joined]
 
 
 def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
@@ -65,15 +65,11 @@ def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
     lines = (line.strip().rstrip(",;") for line in delimited.lines(path))
     rows = as_text([line for line in lines if line and not line.startswith(("```", "# ", "#\t", "##"))])
     # An id may have a space in it, so a line that is someone's id as a whole is taken so.
-    is_whole = is_among(rows.str.strip('"'), cohort) | ~rows.str.contains(r"[\s,;]").to_numpy()
-    ids, others = list(rows[is_whole].str.strip('"')), []
-    for row in rows[~is_whole]:
-        dated = _ID_AND_DATE.fullmatch(row)
-        row = dated[1].strip('"') if dated else row
-        if "," in row or ";" in row:
-            raise InputError(f"{path}: has several cells in {row!r} and no header. Name the id column sample_id.")
-        ids.append(row)
-        if len(row.split()) > 1:
-            others.append(row)
-    others = [row for row, known in zip(others, is_among(as_text(others), cohort), strict=True) if not known]
-    return as_text(ids + (_from_two_columns(path, others, cohort) if others else []))
+    is_dated = rows.str.fullmatch(_ID_AND_DATE) & ~is_among(rows, cohort)
+    rows = rows.mask(is_dated, rows[is_dated].str.replace(_ID_AND_DATE, r"\1", regex=True)).str.strip('"')
+    others = rows[rows.str.contains(r"[\s,;]") & ~is_among(rows, cohort)]
+    if len(separated := others[others.str.contains("[,;]")]):
+        raise InputError(
+            f"{path}: has several cells in {separated.iloc[0]!r} and no header. Name the id column sample_id."
+        )
+    return as_text(pd.concat([rows, *_from_two_columns(path, others, cohort)])) if len(others) else rows

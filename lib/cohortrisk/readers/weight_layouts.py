@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -215,6 +216,12 @@ def _by_score_name(rows: ScoreRows) -> list[ScoreRows]:
         raise InputError(
             f"{table.path}: names {labels.nunique():,} scores; the limit is {MOST_SCORES}. Split the file."
         )
+    spellings: dict[str, str] = {}
+    for name in labels.unique():
+        if spellings.setdefault(key := normalize("NFKC", name).casefold().strip(". "), name) != name:
+            raise InputError(
+                f"{table.path}: names the scores {spellings[key]!r} and {name!r}. Spell one score one way."
+            )
     groups = table.frame.groupby(labels.to_numpy(), sort=False)
     return [replace(rows, table=replace(table, frame=frame), name=str(name)) for name, frame in groups]
 
