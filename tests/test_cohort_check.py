@@ -52,7 +52,7 @@ def test_the_command_refuses_the_tag_of_dq8_on_the_wrong_strand_and_keeps_no_sco
         cohortrisk.build_reference(bed, "t1d-grs2", out=tmp_path / "ref", components=0)
     trusted = cohortrisk.score(bed, "t1d-grs2", trust_calls=True)
     assert any(DQ8 in note for note in trusted.attrs["run"]["notes"])
-    assert not [column for column in trusted if "witness" in column]
+    assert not [column for column in trusted if "evidence" in column]
 
 
 @pytest.mark.parametrize("snp", [DQ8, "rs1794265", "rs116522341", "rs9269173", "rs9981624"])
@@ -104,3 +104,13 @@ def test_a_study_of_cases_alone_passes_unless_its_strand_is_wrong(tmp_path):
 def test_real_people_of_several_ancestries_pass():
     bed = shared("data/genotypes/1kg_mhc_dense/g1k_subset_snps.bed")
     assert not any("strand" in note for note in cohortrisk.score(bed, "t1d-grs2").attrs["run"]["notes"])
+
+
+def test_a_network_on_the_same_variants_is_checked_too(tmp_path):
+    cohortrisk.simulate_cohort(out=tmp_path / "s", samples=300, cases=100)
+    labels = {"labels": tmp_path / "s/labels.tsv", "label": "case"}
+    cohortrisk.train("snp-net", tmp_path / "s", **labels, out=tmp_path / "net", epochs=1, folds=2, threads=1)
+    scores = cohortrisk.score(drawn(300).bed(tmp_path / "right.bed"), tmp_path / "net")
+    assert not [column for column in scores if "evidence" in column]
+    with pytest.raises(InputError, match=f"^net: {DQ8}"):
+        cohortrisk.score(on_the_other_strand(drawn(300), DQ8).bed(tmp_path / "wrong.bed"), tmp_path / "net")

@@ -113,25 +113,24 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(biobank, tmp_path):
     assert cohortrisk.plan(biobank)["read"][0] == sum(path.stat().st_size for path in tmp_path.glob("data/*.bed"))
 
 
-def test_the_memory_estimate_bounds_a_measured_peak(tmp_path):
-    cohort = Cohort.random(50, 300_000)
-    cohort.bed(tmp_path / "c.bed"), write_weights(tmp_path / "w.txt", cohort.weights())
-    (tmp_path / "job.yaml").write_text("steps: {scores: {run: score, inputs: c.bed, models: w.txt}}")
-    peak = (
-        1024
-        * int(
-            subprocess.run(
-                ["time", "-f", "%M", COMMAND, "submit", "job.yaml"],
-                cwd=tmp_path,
-                capture_output=True,
-                text=True,
-                check=True,
-            ).stderr.split()[-1]
+@pytest.mark.parametrize(
+    ("people", "variants", "kind"), [(50, 300_000, "one"), (30_000, 40, "small"), (30_000, 800, "interactions")]
+)
+def test_the_memory_estimate_is_above_a_measured_peak_and_within_twice_it(tmp_path, people, variants, kind):
+    cohort = Cohort.random(people, variants)
+    weights, models = cohort.weights(), [f"w{n}.txt" for n in range(300 if kind == "small" else 1)]
+    if kind == "interactions":
+        first, second = (
+            weights[["rsID", "effect_allele", "other_allele"]][n::2].reset_index(drop=True) for n in (0, 1)
         )
-        if shutil.which("time")
-        else pytest.skip("needs GNU time")
-    )
-    assert peak < cohortrisk.plan(tmp_path / "job.yaml")["driver_memory"][0] < 3 * peak
+        weights = (first + "_x_" + second).assign(effect_weight=1, is_interaction=True)
+    cohort.bed(tmp_path / "c.bed")
+    for name in models:
+        write_weights(tmp_path / name, weights)
+    (tmp_path / "job.yaml").write_text(f"steps: {{scores: {{run: score, inputs: c.bed, models: {models}}}}}")
+    tool("time", "-f%M", "-opeak", COMMAND, "submit", "job.yaml", "--threads", 1, cwd=tmp_path)
+    peak = 1024 * int((tmp_path / "peak").read_text())
+    assert peak < cohortrisk.plan(tmp_path / "job.yaml")[["worker_memory", "driver_memory"]].max(axis=None) < 2 * peak
 
 
 def test_a_plan_for_a_whole_biobank_is_small(tmp_path):

@@ -312,7 +312,7 @@ def plan(job_file: Where, *, out: Where | None = None) -> pd.DataFrame:
     """What ``submit --dry-run`` prints: a row for each step, with sizes in bytes."""
     job = load_job(job_file, out)
     rows = [{"step": name, "run": job.steps[name].run, **vars(estimate)} for name, estimate in plan_job(job).items()]
-    return pd.DataFrame(rows).drop(columns="makes")
+    return pd.DataFrame(rows).drop(columns=["makes", "scores"])
 
 
 def status(run: Where) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from cohortrisk.readers.blocks import Encoding
 from cohortrisk.store.joined import JoinedGenotypes
 
 # A process with its libraries loaded and a few blocks in hand.
-BASE_MEMORY = 500 << 20
+BASE_MEMORY = 350 << 20
+# One that has loaded torch too.
+TRAINING_MEMORY = 750 << 20
 # What a variant costs however few the people are, mostly in building its lookup table.
 _WORK_PER_ROW = 1_000
 
@@ -45,7 +47,11 @@ class Shape:
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a step will need; sizes are upper bounds in bytes. ``makes`` is the cohort that it writes, if any."""
+    """What a step will need, in bytes. ``makes`` is the cohort that it writes, if any.
+
+    Memory is within a factor of two of the peak, and is meant to be above it. ``scores`` are the numbers of people and
+    of models whose scores it writes.
+    """
 
     summary: str
     tasks: int = 0
@@ -54,3 +60,4 @@ class Estimate:
     worker_memory: int = BASE_MEMORY
     driver_memory: int = BASE_MEMORY
     makes: Shape | None = None
+    scores: tuple[int, int] = (0, 0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from cohortrisk.models.haplotype_score import EXCESS_CALLS, HaplotypeScore, witness_column
+from cohortrisk.models.haplotype_score import EVIDENCE, EXCESS_COLUMN, PAIR_COLUMN, HaplotypeScore, witness_column
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import column_name
 
@@ -102,14 +102,16 @@ class _Witness:
 class CohortCheck:
     """Pass every table of scores through ``observed``, in order, and then ask for ``fault`` and ``notes``."""
 
-    def __init__(self, model: HaplotypeScore, log: MatchLog) -> None:
+    def __init__(self, id_: str, model: HaplotypeScore, log: MatchLog) -> None:
+        """``id_`` names what is being scored: the ``model``, or a network on its variants."""
+        self._id = id_
         self._model, self._people, self._excess = model, 0, _Marked()
-        self._pairs = np.zeros((len(model.haplotypes) + 1,) * 2, np.int64)
+        self._pairs = np.zeros((len(model.haplotypes),) * 2, np.int64)
         self._in_excess = np.zeros_like(self._pairs)
         self._names = log.query.ids.iloc[log.decided_by].tolist()
         self._tags_used = log.used[model.tag_rows]
         self._witnesses = {
-            column_name(model.id, witness_column(row)): _Witness(
+            column_name(id_, witness_column(row)): _Witness(
                 self._name_of(row), min(model.frequencies[row], 1 - model.frequencies[row]), row in model.tag_rows
             )
             for row in model.witness_rows(log)
@@ -125,13 +127,14 @@ class CohortCheck:
             copies = table[column].to_numpy()
             witness.homozygous.add(copies == 2, copies >= 0, self._people)
             witness.heterozygous += int(np.count_nonzero(copies == 1))
-        pairs = table[column_name(self._model.id, "dq_call")].cat.codes.to_numpy()
-        excess, genotyped = (table[column_name(self._model.id, "flags")] == EXCESS_CALLS).to_numpy(), pairs >= 0
+        # Someone with no genotypes has NaN here, if other models scored them.
+        pairs, excess = (table[column_name(self._id, name)].to_numpy() for name in (PAIR_COLUMN, EXCESS_COLUMN))
+        genotyped, excess = pairs >= 0, excess == 1
         self._excess.add(excess, genotyped, self._people)
         for counts, people in ((self._pairs, genotyped), (self._in_excess, excess)):
-            counts += np.bincount(pairs[people], minlength=counts.size).reshape(counts.shape)
+            counts += np.bincount(pairs[people].astype(np.intp), minlength=counts.size).reshape(counts.shape)
         self._people += len(table)
-        return table.drop(columns=list(self._witnesses))
+        return table.drop(columns=[name for name in table if name.startswith(column_name(self._id, EVIDENCE))])
 
     def _is_like_the_model(self) -> bool:
         """Whether the DQ haplotypes are as common as in the model's own population."""
@@ -143,7 +146,7 @@ class CohortCheck:
         """Why the cohort cannot be scored rightly, if it cannot."""
         if not self._people:
             return ""
-        id_, like_the_model = self._model.id, self._is_like_the_model()
+        id_, like_the_model = self._id, self._is_like_the_model()
         if faults := [fault for witness in self._witnesses.values() if (fault := witness.fault(like_the_model))]:
             return (
                 f"{id_}: {'; '.join(faults)}. That fits only the other strand, which the alleles of an A/T or C/G SNP "
@@ -161,7 +164,7 @@ class CohortCheck:
     def notes(self) -> list[str]:
         """What is too little to refuse a cohort for, as it always is in a cohort of two or three."""
         return [
-            f"{self._model.id}: {witness.name} is homozygous in {witness.homozygous.count:,} whose other tags already "
+            f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} whose other tags already "
             "call both DQ haplotypes. Check its strand."
             for witness in self._witnesses.values()
             if witness.is_tag and witness.homozygous.count > witness.heterozygous

@@ -7,25 +7,26 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.genetics.alleles import VariantIndex
-from cohortrisk.genetics.haplotypes import call_haplotypes
+from cohortrisk.genetics.haplotypes import HaplotypeCalls, call_haplotypes
 from cohortrisk.genetics.hardy_weinberg import genotype_frequencies, variant_weights
 from cohortrisk.genetics.score_distribution import sum_distribution
 from cohortrisk.genetics.terms import COPIES, in_row_order
 from cohortrisk.models.match_log import MatchLog
-from cohortrisk.models.panel import PanelModel, builtin_table
+from cohortrisk.models.panel import Panel, PanelModel, builtin_table
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
 from cohortrisk.schemas.options import MatchOptions
 
-EXCESS_CALLS = "excess_calls"
-_FLAGS = ["", EXCESS_CALLS, "dq_imputed"]
+# Output columns that start with this are read by ``CohortCheck``, which then removes them.
+EVIDENCE = "evidence_"
+PAIR_COLUMN, EXCESS_COLUMN = f"{EVIDENCE}pair", f"{EVIDENCE}excess"
+_FLAGS = ["", "excess_calls", "dq_imputed"]
 _PALINDROMES = ("AT", "TA", "CG", "GC")
-# Nearer one half than this, an allele's frequency says nothing of the strand.
-_TELLING_FREQUENCY = 0.35
+# A frequency within this of one half says nothing of the strand.
+_UNTELLING = 0.15
 
 
 def witness_column(row: int) -> str:
-    """The output column that ``CohortCheck`` reads for a variant, and then removes."""
-    return f"strand_witness_{row}"
+    return f"{EVIDENCE}{row}"
 
 
 class HaplotypeScore(PanelModel):
@@ -73,11 +74,38 @@ class HaplotypeScore(PanelModel):
         grid, mass = sum_distribution([(self.pair_terms(used), self.pair_chances), *self._linear_terms(used)])
         return grid + sum(values @ chances for values, chances in self._linear_terms(~used)), mass
 
-    def witness_rows(self, log: MatchLog) -> list[int]:
-        """The variants that the cohort has as A/T or C/G SNPs, and whose calls can show their strand."""
-        palindromic = (self.query.effect + self.query.other).isin(_PALINDROMES).to_numpy()[log.decided_by]
-        telling = np.minimum(self.frequencies, 1 - self.frequencies) < _TELLING_FREQUENCY
-        return np.flatnonzero(log.used & palindromic & telling).tolist()
+    def witness_rows(self, log: MatchLog | None = None) -> list[int]:
+        """The variants that a cohort has, or any may have, as A/T or C/G SNPs whose calls can show their strand."""
+        palindromic = (self.query.effect + self.query.other).isin(_PALINDROMES).to_numpy()
+        if log is None:
+            found = np.isin(
+                np.arange(len(self.variants)), np.append(np.arange(len(self.variants)), self._proxy_for)[palindromic]
+            )
+        else:
+            found = log.used & palindromic[log.decided_by]
+        return np.flatnonzero(found & (np.abs(self.frequencies - 0.5) > _UNTELLING)).tolist()
+
+    def evidence(self, calls: HaplotypeCalls, dosages: dict[int, np.ndarray]) -> dict[str, np.ndarray]:
+        """The pair called, excess calls, and the copies of each witness's rarer allele, from its ``dosages``.
+
+        Copies are -1 where missing, and for a tag unless the other tags call two haplotypes.
+        """
+        pairs = calls.first.astype(np.int16) * len(self.haplotypes) + calls.second
+        columns = {PAIR_COLUMN: pairs, EXCESS_COLUMN: (calls.called > 2).view(np.int8)}
+        for row, dosage in dosages.items():
+            known = ~np.isnan(dosage)
+            copies = np.rint(np.round(np.where(known, dosage, 0), 9)).astype(np.int8)
+            if row in self.tag_rows:
+                known &= calls.called - copies >= 2
+            columns[witness_column(row)] = np.where(known, 2 - copies if self.frequencies[row] > 0.5 else copies, -1)
+        return columns
+
+    def evidence_in(self, copies: np.ndarray) -> dict[str, np.ndarray]:
+        """As ``evidence``, from the copies of all its variants, of shape (people, variants)."""
+        calls = call_haplotypes(
+            copies[:, self.tag_rows].T.astype(float, order="C"), self.pair_values, self.haplotype_frequencies
+        )
+        return self.evidence(calls, {row: copies[:, row] for row in self.witness_rows()})
 
     def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundHaplotypeScore":
         found = self.as_panel(variant_weights(self.values, self.frequencies)).bind(index, options)
@@ -103,6 +131,15 @@ class HaplotypeScore(PanelModel):
         )
 
 
+def score_with_panel(panel: Panel) -> HaplotypeScore | None:
+    """The built-in score whose variants these are, if there is one."""
+    ids = panel.query.ids.tolist()
+    name = next(
+        (name for name in ("t1d-grs2", "t1d-grs1") if builtin_table(name, "variants")["id"].tolist() == ids), None
+    )
+    return HaplotypeScore(name) if name else None
+
+
 @dataclass
 class BoundHaplotypeScore:
     terms: np.ndarray
@@ -112,19 +149,6 @@ class BoundHaplotypeScore:
     expected_for_absent: list[float]
     min_coverage: float
     witness_channels: dict[int, int]
-
-    def _witnesses(self, sums: np.ndarray, called: np.ndarray) -> dict[str, np.ndarray]:
-        """Copies of each witness's rarer allele, or -1. A tag's count only where the other tags call two haplotypes."""
-        columns = {}
-        for row, channel in self.witness_channels.items():
-            known = ~np.isnan(sums[channel])
-            copies = np.rint(np.round(np.where(known, sums[channel], 0), 9)).astype(np.int8)
-            if row in self.model.tag_rows:
-                known &= called - copies >= 2
-            columns[witness_column(row)] = np.where(
-                known, 2 - copies if self.model.frequencies[row] > 0.5 else copies, -1
-            )
-        return columns
 
     def finish(self, sums: np.ndarray) -> dict[str, Any]:
         model, log = self.model, self.log
@@ -149,5 +173,5 @@ class BoundHaplotypeScore:
             **columns,
             "dq_call": pd.Categorical.from_codes(first * len(names) + second, pairs),
             "flags": pd.Categorical.from_codes((calls.called > 2) + 2 * imputed, _FLAGS),
-            **self._witnesses(sums, calls.called),
+            **model.evidence(calls, {row: sums[channel] for row, channel in self.witness_channels.items()}),
         }

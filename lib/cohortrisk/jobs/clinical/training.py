@@ -10,7 +10,7 @@ from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.planning import Upstream
-from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shape import BASE_MEMORY, TRAINING_MEMORY, Estimate
 from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.training.people import check_labels
@@ -55,7 +55,7 @@ def estimate_training(spec: TrainsOnClinical, upstream: Upstream, variants: int 
         f"{1 + len(spec.compared())} methods on {spec.splits} splits" + f" of up to {people:,} people" * bool(people),
         tasks=spec.splits,
         scratch=10 * inputs,
-        worker_memory=2 * BASE_MEMORY + _BYTES_PER_INPUT * inputs,
+        worker_memory=TRAINING_MEMORY + _BYTES_PER_INPUT * inputs,
         driver_memory=BASE_MEMORY + _BYTES_PER_INPUT // 2 * inputs,
     )
 

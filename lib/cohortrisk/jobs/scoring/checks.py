@@ -9,6 +9,7 @@ from cohortrisk.models.cohort_check import CohortCheck
 from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.registry import AnyModel
+from cohortrisk.models.snp_network import SnpNetwork
 from cohortrisk.schemas.scoring import Score
 
 
@@ -21,8 +22,9 @@ class Checks:
         self.notes: list[str] = []
 
     def accept(self, model: AnyModel, log: MatchLog | None) -> None:
-        if log and isinstance(model, HaplotypeScore):
-            self._checks.append(CohortCheck(model, log))
+        score = model.panel_score if isinstance(model, SnpNetwork) else model
+        if log and isinstance(score, HaplotypeScore):
+            self._checks.append(CohortCheck(model.id, score, log))
 
     def over(self, tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """Raises after the last table. The fault is in the genotypes, so no model's scores are kept."""

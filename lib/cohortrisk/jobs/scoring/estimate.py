@@ -10,8 +10,8 @@ from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 
 # Measured: a model's row as text and as terms, a cohort's variant, which all models share, and a model's own tables.
 _BYTES_PER_ROW, _BYTES_PER_VARIANT, _BYTES_PER_MODEL = 200, 400, 150_000
-# The table of scores is made and written for this many people at a time, and held about three times over.
-_PEOPLE_IN_A_TABLE, _BYTES_PER_CELL = 1 << 16, 24
+# The table of scores is made and written for this many people at a time, and up to three such are in hand.
+_PEOPLE_IN_A_TABLE, _BYTES_PER_CELL = 1 << 16, 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ def estimate_from_sizes(shape: Shape, models: Sequence[ModelSize], tasks: int | 
     pieces = piece_count(shape, rows, pass_cost(channels, len(models)) * terms / rows / len(models), channels, tasks)
     people = -(-shape.people // shape.blocks)
     block_sums = 8 * channels * people
-    table = _BYTES_PER_CELL * min(people, _PEOPLE_IN_A_TABLE) * sum(model.columns for model in models)
+    in_hand = min(3 * min(people, _PEOPLE_IN_A_TABLE), shape.people)
+    table = _BYTES_PER_CELL * in_hand * sum(model.columns for model in models)
     # A task has its sums side by side and then turned. A part's merge has those of its pieces, and their total.
     task_sums = max(3, 1 + min(-(-pieces // 8), 16)) * block_sums
     # A store is read in groups of four variants, wanted or not.

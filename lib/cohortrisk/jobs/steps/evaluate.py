@@ -14,13 +14,14 @@ from cohortrisk.jobs.labelled_scores import (
     LabelledScores,
     categorical_columns,
     check_inputs,
+    memory_for,
     notes_on,
     read_labels,
     read_scores,
 )
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.score_scales import recorded_scale
-from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shape import Estimate
 from cohortrisk.readers.labels import NEITHER, PeopleTable
 from cohortrisk.readers.scores import Scores
 from cohortrisk.readers.table import column_key
@@ -39,14 +40,13 @@ SUMMARY = (
     "controls_without_result",
     "average_precision",
 )
-_MEMORY_PER_BYTE = 15
 _PAPER_THRESHOLDS = [0.1, 0.35, 0.5, 0.65, 0.9]
 _MOST_CODES = 30
 
 
 def estimate(spec: Evaluate, upstream: Upstream) -> Estimate:
     size = check_inputs(spec, upstream)
-    return Estimate(f"scores against {spec.label}", read=size, driver_memory=BASE_MEMORY + _MEMORY_PER_BYTE * size)
+    return Estimate(f"scores against {spec.label}", read=size, driver_memory=memory_for(spec, upstream))
 
 
 def _covariates(spec: Evaluate, joined: LabelledScores) -> list[Covariate]:

@@ -42,7 +42,7 @@ def estimate(spec: ImportCells, upstream: Upstream) -> Estimate:
         tasks=sum(len(blocks_of(file, spec.chunk_cells)) for file in found),
         read=8 * values,
         scratch=8 * sum(file.stored_values for file in found if not file.by_cell),
-        worker_memory=BASE_MEMORY + 50 * min(values, VALUES_AT_ONCE),
+        worker_memory=BASE_MEMORY + 30 * min(values, VALUES_AT_ONCE),
         driver_memory=BASE_MEMORY + 1_000 * cells,
     )
 

@@ -69,7 +69,7 @@ def estimate(spec: Impute, upstream: Upstream) -> Estimate:
         tasks=spec.tasks or task_count(shape.work(rows, _PASSES_TO_WRITE)),
         read=shape.stored_bytes,
         scratch=5 * rows * shape.people,
-        worker_memory=2 * BASE_MEMORY + 1_000 * shape.people,
+        worker_memory=BASE_MEMORY + 1_000 * shape.people,
     )
 
 

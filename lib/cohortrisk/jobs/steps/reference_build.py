@@ -38,6 +38,8 @@ from cohortrisk.version import __version__
 
 OUTPUTS = (CARD, FREQUENCIES, COMPONENTS, SUMMARIES)
 _DRIVER_BYTES_PER_VARIANT = 700
+# Finding the components, which a small panel does not get.
+_SKETCH_MEMORY = 200 << 20
 
 
 def _genetic_models(names: list[str], spec: BuildReference) -> list[AnyModel]:
@@ -58,13 +60,14 @@ def estimate(spec: BuildReference, upstream: Upstream) -> Estimate:
     if not any(map(genotype_part, models)):
         return Estimate(f"{len(spec.models)} model(s)" + (f" on {max(people):,} people" if any(people) else ""))
     shape = upstream.shape(spec.inputs, spec)
+    sketch = _SKETCH_MEMORY if spec.components and shape.variants > 1_000 else 0
     return Estimate(
         f"{len(spec.models)} model(s) and {spec.components} components, from up to {shape.variants:,} variants of "
         f"{shape.people:,} people",
         tasks=spec.tasks or task_count(shape.work(shape.variants, PASSES_TO_REPACK)),
         read=2 * shape.stored_bytes,
         scratch=shape.variants * (min(shape.people, MOST_PEOPLE) // 4 + 2_000) + 2_000 * shape.people,
-        driver_memory=2 * BASE_MEMORY + shape.variants * _DRIVER_BYTES_PER_VARIANT + 2_000 * shape.people,
+        driver_memory=BASE_MEMORY + shape.variants * _DRIVER_BYTES_PER_VARIANT + 2_000 * shape.people + sketch,
     )
 
 

@@ -33,6 +33,8 @@ _BYTES_PER_BLOCK_RESULT = 100
 def _size_of(part: Model | Panel) -> ModelSize:
     if isinstance(part, PolygenicScore):
         return ModelSize(len(part.query), part.most_channels)
+    if isinstance(part, Panel):
+        return ModelSize(len(part.query), sums=4, columns=6)
     # The built-in panels keep a sum for each tag or chromosome, and write several of them.
     return ModelSize(len(part.query), sums=24, columns=12)
 
@@ -54,10 +56,17 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
     results = _BYTES_PER_BLOCK_RESULT * sum(map(people.__getitem__, groups))
     if not sizes:
         on = f" on {max(people.values()):,} people" if any(people.values()) else ""
-        return Estimate(f"{len(spec.models)} model(s){on}", driver_memory=BASE_MEMORY + results)
-    sized = estimate_from_sizes(upstream.shape(spec.inputs, spec), sizes, spec.tasks)
+        return Estimate(
+            f"{len(spec.models)} model(s){on}",
+            driver_memory=BASE_MEMORY + results,
+            scores=(max(people.values(), default=0), len(spec.models)),
+        )
+    shape = upstream.shape(spec.inputs, spec)
+    sized = estimate_from_sizes(shape, sizes, spec.tasks)
     summary = f"{what} on {sized.summary.partition(' on ')[2]}"
-    return replace(sized, summary=summary, driver_memory=sized.driver_memory + results)
+    return replace(
+        sized, summary=summary, driver_memory=sized.driver_memory + results, scores=(shape.people, len(spec.models))
+    )
 
 
 def _write_scores(scoring: Scoring, context: StepContext, formats: Collection[str]) -> None:

@@ -8,6 +8,7 @@ from cohortrisk.evaluation.screening import stated_yield
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.labelled_scores import (
     check_inputs,
+    memory_for,
 )
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.screening.assumptions import assumptions_of
@@ -23,7 +24,8 @@ _OWN_CUT = ("cut", "flag_rate", "positives", "cases_detected", "coverage", "ppv"
 
 
 def estimate(spec: Screen, upstream: Upstream) -> Estimate:
-    return Estimate(f"{spec.population:,} people at {len(spec.risks)} risk(s)", read=check_inputs(spec, upstream))
+    what, size = f"{spec.population:,} people at {len(spec.risks)} risk(s)", check_inputs(spec, upstream)
+    return Estimate(what, read=size, driver_memory=memory_for(spec, upstream))
 
 
 def _with_the_cut_named(spec: Screen, facts: Record) -> Screen:

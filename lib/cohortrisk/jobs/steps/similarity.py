@@ -14,7 +14,7 @@ from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.parts import Arrays, Part, load_arrays
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
-from cohortrisk.jobs.shape import Estimate
+from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.zarr_output import ZarrOutput
 from cohortrisk.models.hla_exemplars import HlaExemplars
@@ -46,7 +46,13 @@ def _exemplars(spec: Similarity) -> tuple[HlaExemplars, Exemplars]:
 def estimate(spec: Similarity, upstream: Upstream) -> Estimate:
     people = upstream.people(spec.inputs, "hla")
     exemplars = 0 if upstream.will_make(spec.model) else len(_exemplars(spec)[0].log_odds_ratios)
-    return Estimate("people by exemplars", tasks=-(-people // PEOPLE_PER_CHUNK), scratch=4 * people * exemplars)
+    return Estimate(
+        "people by exemplars",
+        tasks=-(-people // PEOPLE_PER_CHUNK),
+        scratch=4 * people * exemplars,
+        worker_memory=BASE_MEMORY + 24 * min(people, PEOPLE_PER_CHUNK) * exemplars,
+        driver_memory=BASE_MEMORY + 400 * people,
+    )
 
 
 def _write_chunk(spec: Similarity, store: Path, work: Path, start: int, _: CancelMarker) -> Arrays:

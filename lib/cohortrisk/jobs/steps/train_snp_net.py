@@ -11,7 +11,7 @@ from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.genetics.missing_draws import MISSING, Frequencies, hard_calls
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.planning import Upstream
-from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
+from cohortrisk.jobs.shape import TRAINING_MEMORY, Estimate
 from cohortrisk.jobs.training import trained_model
 from cohortrisk.jobs.training.panel import TrainingPanel, load_panel
 from cohortrisk.jobs.training.people import TrainingPeople, check_labels, groups_read, read_training_labels
@@ -38,7 +38,7 @@ def estimate(spec: TrainSnpNet, upstream: Upstream) -> Estimate:
     shape, stacks = upstream.shape(spec.inputs, spec), grid(spec)
     variants = len(load_panel(spec.panel, spec)[0]) if spec.panel else shape.variants
     check_labels(spec, upstream)
-    memory = 2 * BASE_MEMORY + _BYTES_PER_GENOTYPE * shape.people * variants
+    memory = TRAINING_MEMORY + _BYTES_PER_GENOTYPE * shape.people * variants
     return Estimate(
         f"{sum(map(len, stacks)) * spec.folds + 1:,} networks on {variants:,} variants of {shape.people:,} people",
         tasks=len(stacks) + 1,
