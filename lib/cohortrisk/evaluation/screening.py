@@ -141,6 +141,20 @@ def _pooled(strata: Strata) -> Tallies:
     return {name: Tally.together([each[name] for each in strata.values()]) for name in next(iter(strata.values()))}
 
 
+def _mean_over(
+    strata: Strata,
+    group: str,
+    value_of: Callable[[str], float],
+    reading: Sampling,
+    share: Callable[[int, int], np.ndarray],
+) -> Any:
+    """The mean of each stratum's value over the people of a ``group``, whose strata are read by ``share``."""
+    values = list(map(value_of, strata))
+    if len(set(values)) == 1:
+        return values[0]
+    return reading.mean([share(of[group].members, of[group].total) for of in strata.values()], values)
+
+
 @dataclass(frozen=True)
 class Programme:
     """A screen at one ``risk``, which holds for every stratum that has none of its own in the ``spec``.
@@ -199,18 +213,12 @@ class Programme:
             return reading.share(pooled["cases"].flagged, pooled["cases"].members)
         return each[0] if len(each) == 1 else _centred(reading.mean(self.case_weights(strata, reading), each))
 
-    def _mean_over(self, strata: Strata, group: str, value_of: Callable[[str], float], reading: Sampling) -> Any:
-        values = list(map(value_of, strata))
-        if len(set(values)) == 1:
-            return values[0]
-        return reading.mean([reading.share(of[group].members, of[group].total) for of in strata.values()], values)
-
     def _from_cohort(self, strata: Strata, only: str | None, reading: Sampling) -> dict[str, Any]:
         chosen = strata if only is None else {only: strata[only]}
         cohort = _pooled(chosen)["cohort"]
         share, risk, sensitivity, flag_rate, unscored = reading.crossed(
             1.0 if only is None else reading.share(cohort.members, cohort.total),
-            self._mean_over(chosen, "cohort", self._risk_of, reading),
+            _mean_over(chosen, "cohort", self._risk_of, reading, reading.share),
             self.sensitivity(chosen, reading),
             reading.share(cohort.flagged, cohort.members),
             reading.fixed_share(cohort.no_result, cohort.members),
@@ -223,8 +231,10 @@ class Programme:
         chosen, stated = strata if only is None else {only: strata[only]}, self.spec.stratum_risks
         of_cases, of_controls = (_pooled(chosen)[name] for name in ("cases", "controls"))
         unscored = [reading.fixed_share(of["cases"].no_result, of["cases"].members) for of in chosen.values()]
+        # For one stratum, the mean odds only scale it, and drawing them for each would take the square of the time.
+        mix = reading.share if only is None else reading.fixed_share
         odds, case_share, control_share, sensitivity, false_rate, cases_unscored, others_unscored = reading.crossed(
-            self._mean_over(strata, "controls", self._odds_of, reading),
+            _mean_over(strata, "controls", self._odds_of, reading, mix),
             1.0 if only is None or stated else reading.share(of_cases.members, of_cases.total),
             1.0 if only is None else reading.share(of_controls.members, of_controls.total),
             self.sensitivity(chosen, reading),

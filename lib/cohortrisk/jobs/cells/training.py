@@ -24,7 +24,7 @@ from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.training.people import TrainingPeople
 from cohortrisk.models.cell_model import CellModel
 from cohortrisk.models.registry import load_model
-from cohortrisk.readers.cell_file import as_categories
+from cohortrisk.readers.cell_file import VALUES_AT_ONCE, as_categories
 from cohortrisk.schemas.cells import Scale, TrainsOnCells
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.store.cells import CellsGroup
@@ -72,7 +72,10 @@ def estimate(spec: TrainsOnCells, upstream: Upstream) -> Estimate:
         tasks=2 * len(group.blocks) + 3 * spec.folds + 2,
         read=16 * group.stored_values,
         scratch=12 * chosen + 2 * forest,
-        worker_memory=BASE_MEMORY + 300 * cells + 14 * chosen * bool(forest),
+        worker_memory=BASE_MEMORY
+        + 20 * min(group.stored_values, VALUES_AT_ONCE)
+        + 300 * cells
+        + 14 * chosen * bool(forest),
         driver_memory=BASE_MEMORY + 1_000 * cells + 4 * forest,
     )
 

@@ -33,8 +33,8 @@ class Risks:
         if log and isinstance(model, HaplotypeScore) and id_ in DISEASE_LINES:
             part = PartAccuracy.of(model, log.used)
             self._derived[id_] = accuracy = part.assumed()
-            some = "" if log.used.all() else f", derived for the {log.used.sum()} of its variants that are here,"
-            self._ratios[id_] = part.likelihood_ratios(), f"{accuracy.auc:g}{some}"
+            some = "" if log.used.all() else f" for the {log.used.sum()} of its variants that are here"
+            self._ratios[id_] = part.likelihood_ratios(), f"{accuracy.auc:g}{some} (from a study of Europeans)"
         if not spec.prevalence:
             return
         self.wanted[id_] = "its --auc"

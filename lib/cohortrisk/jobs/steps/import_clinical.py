@@ -84,7 +84,7 @@ def estimate(spec: ImportClinical, upstream: Upstream) -> Estimate:
         tasks=len(spec.sources),
         read=size,
         scratch=20 * size,
-        worker_memory=BASE_MEMORY + min(15 * size, 2 * BASE_MEMORY),
+        worker_memory=BASE_MEMORY + min(15 * size, BASE_MEMORY),
         driver_memory=BASE_MEMORY + 2 * size,
     )
 
