@@ -227,3 +227,15 @@ def test_a_row_that_cannot_be_scored_is_logged_and_counts_against_coverage(score
 def test_what_could_be_read_in_two_ways_is_refused(scored, text, options, message):
     with pytest.raises(InputError, match=message):
         scored(text, **options)
+
+
+def test_a_row_that_cannot_be_scored_stops_no_import_imputation_or_reference(tmp_path):
+    cohort = Cohort.random(people=120)
+    typed = pd.DataFrame({"chr_name": ["6"], "effect_allele": "P", "effect_weight": 0.001, "is_haplotype": True})
+    pd.concat([cohort.weights(), typed]).to_csv(model := tmp_path / "w.csv", index=False)
+    cohortrisk.import_genotypes(cohort.vcf(tmp_path / "c.vcf"), store := tmp_path / "store", for_models=model)
+    assert cohortrisk.impute(store, models=model, out=tmp_path / "filled").sizes["variants"] == len(cohort.variants)
+    cohortrisk.build_reference(store, models=model, out=tmp_path / "reference")
+    scores = cohortrisk.score(store, model, reference=tmp_path / "reference")
+    close(scores["w"], cohort.slow_scores(cohort.weights()))
+    assert scores["w_z"].notna().sum() == scores["w"].notna().sum()
