@@ -1,23 +1,15 @@
-"""From what a VCF-like record says of each person (GT, DS, GP) to copies of one allele."""
+"""From each person's alleles, dosages or genotype probabilities at a record to copies of one allele."""
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-from cohortrisk.errors import InputError
-from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.packing import MISSING_CALL
 from cohortrisk.readers.variants import POOLED
-from cohortrisk.schemas.options import ReadOptions
 
-# Exact for the two to four decimals that imputation programs write.
-DENOMINATOR = 10_000
 NO_SECOND_ALLELE = -2
-# What ALT holds where a record only says that people have the reference allele.
-REFERENCE_ONLY = ("", "<NON_REF>", "<*>")
 ROUNDING = 0.03
 
 
@@ -25,19 +17,10 @@ class RecordError(ValueError):
     """What is wrong with one record; the reader adds the file and the place."""
 
 
-def encoding_of(path: Path, fields: set[str], options: ReadOptions) -> Encoding:
-    """For a file that declares these per-person fields: dosages where it has any, unless they are declined."""
-    if fields & {"DS", "GP"} and not options.hard_calls:
-        return Encoding(DENOMINATOR, probabilities="GP" in fields)
-    if fields and "GT" not in fields:
-        wanted = "GT field. Leave out --hard-calls" if fields & {"DS", "GP"} else "GT, DS or GP field. Call genotypes"
-        raise InputError(f"{path}: has no {wanted}.")
-    return Encoding()
-
-
-def quiet(values: np.ndarray) -> np.ndarray:
-    """htslib and VCF Zarr mark missing values with signalling NaNs, which arithmetic would warn of."""
-    return np.where(np.isnan(values), np.nan, values)
+def genotype_probabilities(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Give each genotype's probability, in the VCF specification's order, from those of two haplotypes' alleles."""
+    b, a = np.tril_indices(first.shape[1])
+    return first[:, a] * second[:, b] + (a != b) * first[:, b] * second[:, a]
 
 
 @njit(cache=True, nogil=True)
@@ -73,7 +56,8 @@ class Record:
     """Per-person fields of a record with ``alts`` ALT alleles; any may be None.
 
     ``alleles`` is (people, ploidy), -1 where missing and -2 past a person's ploidy. ``dosages`` (DS) and
-    ``probabilities`` (GP) are (people, values), NaN where missing.
+    ``probabilities`` (GP) are (people, values), NaN where missing. People who are ``unusable`` are missing whatever
+    those say. On a ``haploid_chromosome``, a GT of a lone ``.`` says that the person's dosage is haploid.
     """
 
     people: int
@@ -81,7 +65,10 @@ class Record:
     alleles: np.ndarray | None
     dosages: np.ndarray | None = None
     probabilities: np.ndarray | None = None
-    reference_depths: np.ndarray | None = None
+    unusable: np.ndarray | None = None
+    haploid_chromosome: bool = False
+    # A reference block has no dosages for its calls to stand in for.
+    only_calls: bool = False
 
     def calls(self, alt_index: int, haploid_copies: int) -> np.ndarray:
         """Copies by GT as uint8. Half a call, such as ``0/.``, is missing."""
@@ -94,38 +81,44 @@ class Record:
         highest = _count(self.alleles, low, high, _haploid_line(alt_index, haploid_copies), copies)
         if highest > self.alts:
             raise RecordError(f"a call names allele {highest}, but ALT lists {self.alts}. Correct the record")
-        if self.reference_depths is not None:
-            # GATK writes 0/0 for a stretch where it saw no reads.
-            copies[self.reference_depths == 0] = MISSING_CALL
+        if self.unusable is not None:
+            copies[self.unusable] = MISSING_CALL
         return copies
 
-    def expected(self, alt_index: int, haploid_copies: int) -> tuple[np.ndarray, np.ndarray]:
-        """Expected copies by DS, else GP, else GT, and the probability of exactly one copy. NaN where missing."""
-        calls = self.calls(alt_index, haploid_copies)
-        copies = np.where(calls == MISSING_CALL, np.nan, calls)
-        heterozygous = np.full(self.people, np.nan)
+    def expected(self, alt_index: int, haploid_copies: int) -> tuple[np.ndarray, np.ndarray, int]:
+        """Give expected copies by DS, else GP, else GT, and the probability of exactly one copy; NaN where missing.
+
+        The third value is the number of people for whom GT had to stand in.
+        """
+        copies, heterozygous = np.full(self.people, np.nan), np.full(self.people, np.nan)
         haploid, (start, step) = self._haploid(), _haploid_line(alt_index, haploid_copies)
         if self.probabilities is not None and self.alts:
-            by_probabilities, heterozygous = self._from_probabilities(self.probabilities, alt_index, haploid)
-            by_probabilities[haploid] = start + step * by_probabilities[haploid]
-            copies = np.where(np.isnan(by_probabilities), copies, by_probabilities)
+            copies, heterozygous = self._from_probabilities(self.probabilities, alt_index, haploid)
         if self.dosages is not None and self.alts:
             stated = self._from_dosages(self.dosages, alt_index, haploid)
-            stated[haploid] = start + step * stated[haploid]
             copies = np.where(np.isnan(stated), copies, stated)
+        copies[haploid] = start + step * copies[haploid]
+        if self.unusable is not None:
+            copies[self.unusable] = np.nan
+        calls = self.calls(alt_index, haploid_copies)
+        stands_in = np.isnan(copies) & (calls != MISSING_CALL)
+        copies[stands_in] = calls[stands_in]
         heterozygous[haploid] = np.nan if step == 1 else 0
         # No distribution with this mean has more than the interpolated share; DS and GP are rounded apart.
-        return copies, np.where(np.isnan(copies), np.nan, np.fmin(heterozygous, 1 - np.abs(copies - 1)))
+        heterozygous = np.where(np.isnan(copies), np.nan, np.fmin(heterozygous, 1 - np.abs(copies - 1)))
+        return copies, heterozygous, 0 if self.only_calls else int(stands_in.sum())
 
     def _haploid(self) -> np.ndarray:
+        haploid = np.zeros(self.people, bool)
         if self.alleles is not None:
             single = self.alleles[:, 1] == NO_SECOND_ALLELE if self.alleles.shape[1] > 1 else True
-            stated = single & (self.alleles[:, 0] >= 0)
-        else:
-            stated = np.zeros(self.people, bool)
+            haploid = single & ((self.alleles[:, 0] >= 0) | self.haploid_chromosome)
         if self.probabilities is None or not self.alts:
-            return stated
-        return stated | ((~np.isnan(self.probabilities)).sum(axis=1) == self.alts + 1)
+            return haploid
+        values = (~np.isnan(self.probabilities)).sum(axis=1)
+        if self.alleles is not None:
+            haploid &= (self.alleles[:, 0] >= 0) | (values == 0)
+        return haploid | (values == self.alts + 1)
 
     def _from_dosages(self, dosages: np.ndarray, alt_index: int, haploid: np.ndarray) -> np.ndarray:
         if dosages.shape[1] != self.alts:
@@ -149,15 +142,15 @@ class Record:
     ) -> tuple[np.ndarray, np.ndarray]:
         copies, heterozygous = np.full(self.people, np.nan), np.full(self.people, np.nan)
         for ploidy, people in ((1, haploid), (2, ~haploid)):
+            if not people.any():
+                continue
             each = _copies_in_genotypes(self.alts, alt_index, ploidy)
             values = probabilities[people, : len(each)].astype(np.float64)
             if np.isnan(values).all():
                 continue
             total = values.sum(axis=1)
             if values.shape[1] < len(each) or (values < 0).any() or (total > 1 + ROUNDING).any():
-                raise RecordError(
-                    "GP is not one probability for each genotype (is it Phred-scaled?). Pass --hard-calls"
-                )
+                raise RecordError("GP is not one probability for each genotype. Correct it, or pass --hard-calls")
             # All zeros is how IMPUTE and BGEN 1.1 write a missing call.
             values /= np.where(total > 0, total, np.nan)[:, None]
             copies[people], heterozygous[people] = values @ each, values @ (each == 1)

@@ -22,7 +22,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
 from cohortrisk.readers.alleles_to_copies import Record, RecordError
-from cohortrisk.readers.bgen_probabilities import Layout2, layout_1_probabilities
+from cohortrisk.readers.bgen_probabilities import MOST_ALLELES, Layout2, layout_1_probabilities
 from cohortrisk.readers.blocks import LARGEST_DENOMINATOR, Block, DosageBlock, Encoding
 from cohortrisk.readers.genotype_file import Header
 from cohortrisk.readers.record_file import RecordFile
@@ -65,6 +65,8 @@ def _text(handle: IO[bytes], code: str = "<H") -> str:
 class BgenFile(RecordFile):
     cost = 8
     holds_gil = False
+    knows_ref = False
+    _last = _Variant("", 0, "", [], -1, 0), b""
 
     def _damaged(self, cause: Any) -> InputError:
         return InputError(f"{self.path}: is cut short or damaged ({cause}). Copy or download it again.")
@@ -159,7 +161,9 @@ class BgenFile(RecordFile):
         _, _, people, compression, layout, _ = self._preamble
         handle.seek(offset + 4 * (layout == 1))
         variant_id, rsid, chrom, position = _text(handle), _text(handle), _text(handle), _number(handle, "<I")
-        alleles = [_text(handle, "<I") for _ in range(2 if layout == 1 else _number(handle, "<H"))]
+        if (count := 2 if layout == 1 else _number(handle, "<H")) > MOST_ALLELES:
+            raise self._damaged(f"a variant claims {count:,} alleles")
+        alleles = [_text(handle, "<I") for _ in range(count)]
         size = 6 * people if layout == 1 and not compression else _number(handle, "<I")
         id_ = variant_id if rsid in ("", ".") else rsid
         return _Variant(chrom, position, id_, alleles or [""], offset, handle.tell() + size)
@@ -170,7 +174,9 @@ class BgenFile(RecordFile):
         size = _number(handle, "<I") if layout == 2 and compression else 6 * people
         if size > 16 + _MOST_BYTES_PER_PERSON * people:
             raise self._damaged(f"a variant claims {size:,} bytes")
-        content: Any = handle.read(variant.end - handle.tell())
+        if variant.end > self.stored_bytes():
+            raise self._damaged(f"the variant at {variant.chrom}:{variant.position} runs past the end")
+        content: Any = handle.read(max(variant.end - handle.tell(), 0))
         if compression == 1:
             content = deflate.zlib_decompress(content, size)
         elif compression == 2:
@@ -220,26 +226,32 @@ class BgenFile(RecordFile):
             return self._table((self._variant(handle, offset) for offset in sorted(offsets)), sites)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
-        block = self.empty_dosages(len(records), people, encoding)
-        with self._open() as handle:
-            for row, (offset, alt_index) in enumerate(records[["record", "alt_index"]].tolist()):
-                variant, data = self._data(handle, offset)
-                try:
-                    self._fill(block, row, data, alt_index)
-                except RecordError as error:
-                    raise self.at(f"{variant.chrom}:{variant.position}", error) from None
-        return block
+        with self._open() as self._handle:
+            return super().read(records, people, encoding)
 
-    def _fill(self, block: DosageBlock, row: int, data: bytes, alt_index: int) -> None:
+    def _probability_data(self, key: int) -> bytes:
+        if key != self._last[0].offset:
+            self._last = self._data(self._handle, key)
+        return self._last[1]
+
+    def fill_quickly(self, block: DosageBlock, row: int, key: int) -> bool:
         if self._preamble.layout == 1:
-            alts, probabilities = 1, layout_1_probabilities(data, block.people)
-        else:
-            parsed = Layout2.parse(data, block.people)
-            one_copy = None if block.heterozygous is None else block.heterozygous[row]
-            if parsed.fill_quickly(block.denominator, block.dosage[row], one_copy):
-                return
-            alts, probabilities = parsed.alleles - 1, parsed.probabilities()
-        self.fill(block, row, Record(block.people, alts, None, probabilities=probabilities), alt_index)
+            return False
+        one_copy = None if block.heterozygous is None else block.heterozygous[row]
+        parsed = Layout2.parse(self._probability_data(key), block.people)
+        return parsed.fill_quickly(block.denominator, block.dosage[row], one_copy)
+
+    def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
+        data = self._probability_data(key)
+        if self._preamble.layout == 1:
+            return Record(people, 1, None, probabilities=layout_1_probabilities(data, people))
+        parsed = Layout2.parse(data, people)
+        if parsed.alleles != len(self._last[0].alleles):
+            raise RecordError("its probabilities are for another number of alleles. Copy the file again")
+        return Record(people, parsed.alleles - 1, None, probabilities=parsed.probabilities())
+
+    def position(self, chrom: str, key: int) -> int:
+        return self._last[0].position
 
 
 def _connect(index: Path) -> sqlite3.Connection:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from cohortrisk.readers.alleles_to_copies import RecordError
+from cohortrisk.readers.alleles_to_copies import RecordError, genotype_probabilities
 from cohortrisk.readers.packing import MISSING_DOSAGE
 
 _MISSING_BIT, _PLOIDY_BITS = 0x80, 0x3F
+# A damaged count would otherwise ask for memory in proportion to its square.
+MOST_ALLELES = 1_000
 
 
 def layout_1_probabilities(data: bytes, people: int) -> np.ndarray:
@@ -40,7 +42,7 @@ class Layout2:
     def parse(data: bytes, people: int) -> "Layout2":
         stated, alleles, fewest, most = struct.unpack_from("<IHBB", data)
         phased, bits = struct.unpack_from("BB", data, 8 + people)
-        if stated != people or phased > 1 or not 1 <= bits <= 32:
+        if stated != people or phased > 1 or not 1 <= bits <= 32 or not 1 <= alleles <= MOST_ALLELES:
             raise RecordError("its probabilities are damaged. Copy the file again")
         content = np.frombuffer(data, np.uint8)
         return Layout2(
@@ -88,6 +90,5 @@ class Layout2:
                 result[people, : sizes[copies] + 1] = completed(stored)
                 continue
             first, second = completed(stored[:, : alleles - 1]), completed(stored[:, alleles - 1 :])
-            b, a = np.tril_indices(alleles)
-            result[people] = first[:, a] * second[:, b] + (a != b) * first[:, b] * second[:, a]
+            result[people] = genotype_probabilities(first, second)
         return result

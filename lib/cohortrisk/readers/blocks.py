@@ -76,6 +76,11 @@ class DosageBlock:
     people: int
     heterozygous: np.ndarray | None = None
 
+    @staticmethod
+    def empty(rows: int, people: int, encoding: Encoding) -> "DosageBlock":
+        heterozygous = np.empty((rows, people), np.uint16) if encoding.probabilities else None
+        return DosageBlock(np.empty((rows, people), np.uint16), encoding.denominator, people, heterozygous)
+
     def counts(self) -> np.ndarray:
         """ALT copies and people with a call, of shape (variants, 2)."""
         total, missing = packing.count_dosages(self.dosage, self.people).T

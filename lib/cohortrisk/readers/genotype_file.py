@@ -1,6 +1,7 @@
 """What every reader of genotypes offers."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.readers.blocks import Block, Encoding
-from cohortrisk.readers.variants import Sites
+from cohortrisk.readers.variants import Sites, as_text
 from cohortrisk.schemas.options import Build, ReadOptions
 
 # Written where it survives conversion by other tools: as the family id in PLINK files, or a header line in a VCF.
@@ -19,11 +20,16 @@ SIMULATED_MARK = "cohortrisk-simulated"
 class Header:
     """What a file says before its genotypes."""
 
-    samples: pd.Series
+    ids: pd.Series | list[str]
     encoding: Encoding
     build: Build | None = None
     simulated: bool = False
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def samples(self) -> pd.Series:
+        """The ids as a series, which takes longer to make than the header of one person's file takes to read."""
+        return as_text(self.ids) if isinstance(self.ids, list) else self.ids
 
 
 class GenotypeFile:
@@ -34,6 +40,10 @@ class GenotypeFile:
     holds_gil: bool = False
     # Whether its sample ids are known to be distinct, and to name nobody who has withdrawn.
     ids_are_checked: bool = False
+    # Whether what it calls REF is the genome's allele, which a .bim does not say.
+    knows_ref: bool = True
+    # This counts the hard calls that have been read in place of a dosage that the file lacks.
+    stand_ins: int = 0
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
@@ -48,6 +58,14 @@ class GenotypeFile:
     def indexed(self) -> bool:
         """Whether ``variants_at`` is quicker than ``variants``."""
         return False
+
+    def close(self) -> None:
+        """Let go of the open file, so that thousands can be held. It is opened again if it is needed."""
+
+    @property
+    def variants_key(self) -> str | None:
+        """Files with the same key have the same table of variants, which is then listed and matched once."""
+        return None
 
     def companions(self) -> list[Path]:
         """Other files that the genotypes cannot be read without."""

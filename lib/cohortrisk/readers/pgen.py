@@ -14,7 +14,7 @@ from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding, to_fixed_point
 from cohortrisk.readers.genotype_file import Header
 from cohortrisk.readers.plink_tables import PlinkFile
-from cohortrisk.readers.variants import POOLED, Sites, keep_wanted
+from cohortrisk.readers.variants import POOLED, Sites
 from cohortrisk.schemas.options import ReadOptions
 
 DENOMINATOR = 16384
@@ -88,7 +88,7 @@ class PgenFile(PlinkFile):
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
         with self._translating_errors():
-            return keep_wanted(self.variant_batches(self._reader.get_variant_ct(), "holds"), sites)
+            return self.placed_variants(self._reader.get_variant_ct(), "holds", sites)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
         with self._translating_errors():

@@ -7,21 +7,32 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.readers import delimited
-from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
+from cohortrisk.readers.blocks import Block, Encoding
 from cohortrisk.readers.builds import build_in_header
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, GenotypeFile, Header
-from cohortrisk.readers.packing import MISSING_DOSAGE
+from cohortrisk.readers.haploid import halved, haploid_chromosomes
 from cohortrisk.readers.table import Table
 from cohortrisk.readers.text_columns import byte_lengths
-from cohortrisk.readers.variants import LARGEST_POSITION, POOLED, QUALITY_FIELDS, variant_table
+from cohortrisk.readers.variants import (
+    LARGEST_POSITION,
+    MT,
+    QUALITY_FIELDS,
+    Sites,
+    X,
+    Y,
+    info_values,
+    keep_wanted,
+    qualities,
+    variant_table,
+)
 
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]
 _BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
-_HAPLOID_IN_MEN = [b"X", b"23", b"Y", b"24", b"CHRX", b"CHRY"]
 
 
 def _batches(path: Path, defaults: list[str], needed: list[str], optional: Collection[str]) -> Iterator[Table]:
@@ -107,12 +118,19 @@ class PlinkFile(GenotypeFile):
         simulated = family is not None and bool((family == SIMULATED_MARK).any())
         return Header(samples, encoding, build_in_header("".join(comments)), simulated, notes=notes)
 
+    def placed_variants(self, records: int, where: str, sites: Sites | None) -> pd.DataFrame:
+        """Give the table without the variants whose position is negative, which is PLINK's mark to leave one out."""
+        batches = self.variant_batches(records, where)
+        return keep_wanted(
+            (each if each["position"].min() >= 0 else each.query("position >= 0") for each in batches), sites
+        )
+
     def variant_batches(self, records: int, where: str) -> Iterator[pd.DataFrame]:
         """The variant table in batches. ``where`` says how the genotypes imply that there are ``records``."""
         done = 0
         for table in _batches(self.variant_path, _BIM_COLUMNS, ["CHROM", "POS", "ID", "REF", "ALT"], ["INFO"]):
             position = table.numbers("POS", whole=True)
-            table.refuse(~(position <= LARGEST_POSITION), lambda _: "the position is not one on a chromosome.")
+            table.refuse(~(np.abs(position) <= LARGEST_POSITION), lambda _: "the position is not one on a chromosome.")
             frame = table.frame
             yield variant_table(
                 chrom=frame["CHROM"],
@@ -131,25 +149,19 @@ class PlinkFile(GenotypeFile):
             )
 
     def with_haploid_copies(self, block: Block, records: np.ndarray) -> Block:
-        """PLINK holds a man's X and Y as two copies; halve them if one was asked for."""
+        """PLINK holds a haploid call as two copies; halve them if one was asked for."""
         if self.options.haploid_copies == 2:
             return block
-        rows = np.isin(np.strings.upper(records["chrom"]), _HAPLOID_IN_MEN)
-        if not rows.any():
+        chromosomes = haploid_chromosomes(records)
+        block = halved(block, records, np.isin(chromosomes, (Y, MT)))
+        if not (chromosomes == X).any():
             return block
         sex = self.people.get("SEX", pd.Series([""])).str.upper()
         if not sex.isin(["1", "2", "M", "F"]).all():
             raise InputError(f"{self.sample_path}: --haploid-copies 1 needs everyone's sex. Fill the SEX column.")
-        dosages = block.as_dosages(1) if isinstance(block, CallBlock) else block
-        men = np.ix_(rows, sex.isin(["1", "M"]).to_numpy())
-        values, pooled = dosages.dosage[men], records["alt_index"][rows, None] == POOLED
-        # A man cannot be heterozygous there, and PLINK treats such a hard call as missing.
-        unusable = (values == MISSING_DOSAGE) | ((values == 1) & (dosages.denominator == 1))
-        dosages.dosage[men] = np.where(unusable, MISSING_DOSAGE, values // 2 + pooled * dosages.denominator)
-        return dosages if isinstance(block, DosageBlock) else CallBlock.of(dosages.dosage)
+        return halved(block, records, chromosomes == X, sex.isin(["1", "M"]).to_numpy())
 
 
 def _quality(info: pd.Series) -> np.ndarray:
-    pattern = rf"^(?:.*;)?(?:{'|'.join(QUALITY_FIELDS)})=(\d*\.?\d+(?:[eE]-?\d+)?)(?:[;,].*)?$"
-    stated = info.str.fullmatch(pattern)
-    return info.where(stated).str.replace(pattern, r"\1", regex=True).astype("float32").to_numpy()
+    cells = pa.chunked_array(pa.array(info, pa.large_string())).combine_chunks()
+    return qualities(info_values(cells, "|".join(QUALITY_FIELDS)))

@@ -9,15 +9,21 @@ from cohortrisk.readers.text_columns import buffers
 BLANK = 0
 
 
+@njit(cache=True, nogil=True, inline="always")
+def text_code(content: np.ndarray, start: int, end: int) -> np.uint64:
+    """Give the code of the text between two places, as an unsigned number."""
+    code = np.uint64(0)
+    for index in range(np.uint64(start), np.uint64(end)):
+        letter = content[index] - 32 if 97 <= content[index] <= 122 else content[index]
+        code *= np.uint64(0x9E3779B97F4A7C15)
+        code = (code ^ code >> np.uint64(32)) + np.uint64(letter)
+    return code
+
+
 @njit(cache=True, nogil=True)
 def _fill_codes(bounds: np.ndarray, content: np.ndarray, codes: np.ndarray) -> None:
     for row in range(len(codes)):
-        code = np.uint64(0)
-        for index in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            letter = content[index] - 32 if 97 <= content[index] <= 122 else content[index]
-            code *= np.uint64(0x9E3779B97F4A7C15)
-            code = (code ^ code >> np.uint64(32)) + np.uint64(letter)
-        codes[row] = code
+        codes[row] = text_code(content, bounds[row], bounds[row + 1])
 
 
 def text_codes(texts: pd.Series) -> np.ndarray:

@@ -12,7 +12,7 @@ The table has one row for each ALT allele, and these columns:
 ``span``
     the length of a gVCF reference block, else 0.
 ``quality``
-    imputation quality, or NaN.
+    the imputation quality of this ALT allele, or NaN. A pooled row has the lowest of its record.
 ``record``
     whatever the reader needs to find the record again. It rises through a chromosome.
 """
@@ -21,10 +21,13 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cohortrisk.readers.text_codes import BLANK, text_codes
 from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
@@ -34,15 +37,31 @@ NO_SITE = -1
 LARGEST_POSITION = 2**31 - 1
 QUALITY_FIELDS = ("R2", "DR2", "INFO", "RSQ")
 
-_NAMED_CHROMOSOMES = {"X": 23, "XY": 23, "25": 23, "PAR1": 23, "PAR2": 23, "Y": 24, "M": 26, "MT": 26}
-_NO_ALLELE = ["", ".", "0", "<NON_REF>", "<*>"]
+# What ALT holds where a record only says that people have the reference allele.
+REFERENCE_ONLY = ("", ".", "<NON_REF>", "<*>")
+X, Y, MT = 23, 24, 26
+
+_NO_ALLELE = [*REFERENCE_ONLY, "0"]
 _FIRST_OTHER_CONTIG = 100
-_MAY_BE_HAPLOID = (23, 24, 26)
+_PSEUDOAUTOSOMAL = ("XY", "25", "PAR1", "PAR2")
+_NAMED_CHROMOSOMES = {"X": X, "Y": Y, "M": MT, "MT": MT, "NC_012920": MT, **dict.fromkeys(_PSEUDOAUTOSOMAL, X)}
 
 
+def _bare_name(name: str) -> str:
+    return re.sub(r"^(?:CHR)?0(?=[XYM])|^CHR|^NC_0000(?=\d\d\.)|(?<=\d)\.\d+$", "", name.strip().upper())
+
+
+@lru_cache(maxsize=1 << 13)
+def haploid_chromosome(name: str) -> int:
+    """Give ``X``, ``Y`` or ``MT`` for a chromosome on which a call may be haploid, and 0 for any other."""
+    code = chromosome_code(name)
+    return code if code in (X, Y, MT) and _bare_name(name) not in _PSEUDOAUTOSOMAL else 0
+
+
+@lru_cache(maxsize=1 << 13)
 def chromosome_code(name: str) -> int:
-    """The same number for ``6``, ``chr6`` and ``NC_000006.12``, or for ``X`` and ``23``; 0 if unplaced."""
-    bare = re.sub(r"^CHR|^NC_0000(?=\d\d\.)|(?<=\d)\.\d+$", "", name.strip().upper())
+    """The same number for ``6``, ``chr6`` and ``NC_000006.12``, or for ``X``, ``0X`` and ``23``; 0 if unplaced."""
+    bare = _bare_name(name)
     if bare in _NAMED_CHROMOSOMES:
         return _NAMED_CHROMOSOMES[bare]
     if bare in ("", ".", "NA"):
@@ -53,7 +72,7 @@ def chromosome_code(name: str) -> int:
 
 
 def chromosome_name(code: int) -> str:
-    return {23: "X", 24: "Y", 26: "MT"}.get(code, str(code) if code < _FIRST_OTHER_CONTIG else "other contigs")
+    return {X: "X", Y: "Y", MT: "MT"}.get(code, str(code) if code < _FIRST_OTHER_CONTIG else "other contigs")
 
 
 def site_keys(chrom: pd.Series, position: np.ndarray) -> np.ndarray:
@@ -78,7 +97,12 @@ def as_text(values: Any) -> pd.Series:
 def variant_table(
     *, chrom: Any, position: Any, ids: Any, ref: Any, alt: Any, record: Any, span: Any = 0, quality: Any = np.nan
 ) -> pd.DataFrame:
-    """The table for a file's records, whose ``alt`` may list several alleles."""
+    """Make the table for a file's records, whose ``alt`` may list several alleles.
+
+    ``quality`` may have the shape (records, values), with a value for each ALT allele and NaN beyond.
+    """
+    quality = np.asarray(quality, np.float32)
+    lowest = np.fmin.reduce(quality, axis=1) if quality.ndim == 2 else quality
     chrom, ids, position = as_text(chrom), as_text(ids), np.asarray(position, np.int64)
     ref, alt = (
         allele.mask(allele.isin(_NO_ALLELE), "") if any_holds(allele, ".0<") else allele
@@ -96,21 +120,50 @@ def variant_table(
             "site": site_keys(chrom, position),
             "alt_index": np.zeros(len(chrom), np.int16),
             "span": np.broadcast_to(np.asarray(span, np.int32), len(chrom)),
-            "quality": np.broadcast_to(np.asarray(quality, np.float32), len(chrom)),
+            "quality": np.broadcast_to(lowest, len(chrom)),
             "record": np.asarray(record, np.int64),
         }
     )
-    several = table[contains(alt, ",")]
-    if several.empty:
-        return table
-    each = several.assign(alt=several["alt"].str.split(",")).explode("alt").astype({"alt": "str"})
-    each["alt_index"] = (each.groupby(level=0).cumcount() + 1).astype(np.int16)
-    table.loc[several.index, "alt_index"] = POOLED
-    return pd.concat([table, each]).sort_index(kind="stable", ignore_index=True)
+    several = contains(alt, ",")
+    return _with_a_row_for_each_alt(table, several, quality) if several.any() else table
+
+
+def _with_a_row_for_each_alt(table: pd.DataFrame, several: np.ndarray, quality: np.ndarray) -> pd.DataFrame:
+    written = pa.chunked_array(pa.array(table["alt"], pa.large_string())).combine_chunks()
+    lists, alts = pc.split_pattern(written.filter(several), ","), np.zeros(len(table), np.int64)
+    alts[several] = pc.list_value_length(lists).to_numpy()
+    records = np.repeat(np.arange(len(table)), alts + 1)
+    alt_index = np.arange(len(records)) - (np.cumsum(alts + 1) - alts - 1)[records]
+    is_member, cells = alt_index > 0, records.copy()
+    cells[is_member] = len(table) + np.arange(is_member.sum())
+    table = table.take(records).reset_index(drop=True)
+    table["alt"] = pd.array(pa.concat_arrays([written, lists.flatten()]).take(cells), "str")
+    table["alt_index"] = np.where(several[records] & ~is_member, POOLED, alt_index).astype(np.int16)
+    if quality.ndim == 2:
+        own = np.flatnonzero(is_member & (alt_index <= quality.shape[1]))
+        own = own[~np.isnan(quality[records[own], alt_index[own] - 1])]
+        table.loc[own, "quality"] = quality[records[own], alt_index[own] - 1]
+    return table
+
+
+def info_values(info: pa.Array, key: str) -> pa.Array:
+    """Give the text that each cell of an INFO column has for a key, or null. The key may be a pattern."""
+    return pc.struct_field(pc.extract_regex(info, rf"(?:^|;)(?:{key})=(?P<value>[!-:<-~]*)"), 0).cast(pa.string())
+
+
+def qualities(values: pa.Array) -> np.ndarray:
+    """Give lists such as ``0.9,0.2`` as (records, values), with NaN beyond a list's end and for what is no number."""
+    lists = pc.split_pattern(values, ",")
+    numbers = pd.to_numeric(lists.flatten().to_pandas(), errors="coerce").to_numpy(np.float64)
+    records = pc.list_parent_indices(lists).to_numpy()
+    places = np.arange(len(records)) - np.searchsorted(records, records)
+    table = np.full((len(values), places.max(initial=0) + 1), np.nan, np.float32)
+    table[records, places] = np.clip(numbers, -1e9, 1e9)
+    return table
 
 
 def may_be_haploid(sites: np.ndarray) -> np.ndarray:
-    return np.isin(chromosome_of(sites), _MAY_BE_HAPLOID)
+    return np.isin(chromosome_of(sites), (X, Y, MT))
 
 
 def with_ref_rows_where_haploid(table: pd.DataFrame) -> pd.DataFrame:

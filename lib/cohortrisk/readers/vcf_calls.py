@@ -1,6 +1,6 @@
 """A quick way through the usual VCF record: one ALT, everyone diploid, and plain decimals.
 
-Each routine says whether the record was such a one. Any other is left to htslib, which also names what is wrong.
+Each routine says whether the record was such a one. Any other is left to ``vcf_cells``, which names what is wrong.
 """
 
 from typing import Any
@@ -56,11 +56,12 @@ def fields(
     text: np.ndarray,
     dosage_field: int,
     probability_field: int,
+    depth_field: int,
     denominator: int,
     dosage: np.ndarray,
     one_copy: np.ndarray,
 ) -> bool:
-    """For a FORMAT that starts with GT. The places of DS and GP in it are 0 where they are not to be read."""
+    """For a FORMAT that starts with GT. The places of DS, GP and DP in it are 0 where they are not to be read."""
     at, end, one = np.uint64(0), np.uint64(len(text)), np.uint64(1)
     for person in range(len(dosage)):
         if at + np.uint64(_CALL_BYTES) > end or text[at] != _TAB:
@@ -68,7 +69,9 @@ def fields(
         dosage[person], usual = _call(text[at + one], text[at + one + one], text[at + np.uint64(3)])
         at += np.uint64(_CALL_BYTES)
         copies, share = -1.0, 1.0
-        for field in range(1, max(dosage_field, probability_field) + 1):
+        for field in range(1, max(dosage_field, probability_field, depth_field) + 1):
+            if depth_field and dosage[person] == MISSING_DOSAGE:
+                break
             if at == end or text[at] != _COLON:
                 return False
             if field == dosage_field:
@@ -84,6 +87,7 @@ def fields(
                 share /= max(none + share + two, 1e-300)
             else:
                 at += one
+                usual &= field != depth_field or (at < end and _ZERO < text[at] < _ZERO + 10)
                 while at < end and text[at] != _COLON and text[at] != _TAB:
                     at += one
         if not usual or (at < end and text[at] != _COLON and text[at] != _TAB):

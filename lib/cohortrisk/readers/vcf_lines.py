@@ -1,19 +1,26 @@
-"""The lines of a plain or BGZF VCF, reached by their offsets, so that any number of tasks can share one file.
+"""The lines of a VCF, reached by their offsets, so that any number of tasks can share one file.
 
-An offset is htslib's virtual one: a block's place in the file, and in the lowest 16 bits a place in its text.
+An offset is htslib's virtual one: a block's place in the file, and in the lowest 16 bits a place in its text. Plain
+gzip has no blocks, so there the place is that in the inflated text.
 """
 
+import gzip
+import io
 import mmap
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import numpy as np
 from numba import njit, types
 
 _BLOCK_BITS = 16
-BGZF_START = b"\x1f\x8b\x08\x04"
+GZIP_START, BGZF_START = b"\x1f\x8b", b"\x1f\x8b\x08\x04"
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+# Mapping a file costs more than reading one of this size.
+_BYTES_READ_WHOLE = 1 << 18
 _SIZE_FIELD = b"\x06\x00BC\x02\x00"
 _SITE_COLUMNS = 8
 _TAB, _NEWLINE = 9, 10
@@ -22,6 +29,41 @@ _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, ty
 
 class DamagedError(ValueError):
     """A block does not inflate."""
+
+
+class Stretch(NamedTuple):
+    """Whole lines of text, joined from pieces that have these offsets and sizes. It ends at the offset ``end``."""
+
+    text: bytes
+    offsets: list[int]
+    sizes: list[int]
+    end: int
+
+    def offsets_at(self, places: np.ndarray) -> np.ndarray:
+        starts = np.cumsum([0, *self.sizes[:-1]])
+        pieces = np.searchsorted(starts, places, "right") - 1
+        return np.array(self.offsets)[pieces] + places - starts[pieces]
+
+    def offset_after(self, place: int) -> int:
+        """Give an offset from which reading gives the text that follows this place."""
+        for offset, size in zip(self.offsets, self.sizes, strict=True):
+            if place < size:
+                return offset + place + 1
+            place -= size
+        return self.end
+
+    def last_site(self) -> tuple[bytes, int]:
+        """Give the contig and the position of the last line."""
+        start = self.text.rfind(b"\n", 0, -1) + 1
+        contig, position, *_ = [*self.text[start : start + 1_000].split(b"\t", 2), b""]
+        return contig, int(position) if position.isdigit() else 0
+
+
+@njit(cache=True, nogil=True, inline="always")
+def line_end(text: np.ndarray, at: int) -> int:
+    """Give the place of the next line break, or the length of the text if there is none."""
+    found = _memchr(text.ctypes.data + at, _NEWLINE, len(text) - at)
+    return int(found - np.int64(text.ctypes.data)) if found else len(text)
 
 
 @njit(cache=True, nogil=True)
@@ -34,8 +76,8 @@ def _site_columns(text: np.ndarray, tabs: int, may_start_line: bool) -> tuple[np
     at = size = lines = 0
     while at < len(text):
         if tabs == _SITE_COLUMNS:
-            found = _memchr(text.ctypes.data + at, _NEWLINE, len(text) - at)
-            at, tabs = (int(found - np.int64(text.ctypes.data)) + 1, -1) if found else (len(text), tabs)
+            at = line_end(text, at) + 1
+            tabs = -1 if at <= len(text) else tabs
             continue
         byte, at = text[at], at + 1
         if tabs < 0:
@@ -49,30 +91,44 @@ def _site_columns(text: np.ndarray, tabs: int, may_start_line: bool) -> tuple[np
     return columns[:size], starts[:lines], tabs
 
 
-def has_offsets(path: Path) -> bool:
-    """Whether this is VCF text that is plain or in BGZF's usual blocks; BCF and plain gzip are not."""
-    with path.open("rb") as handle:
-        start = handle.read(16)
-    try:
-        if start.startswith(BGZF_START) and start.endswith(_SIZE_FIELD):
-            start = next(VcfLines(path).blocks(0))[1]
-    except DamagedError:
-        return False
-    return start.startswith(b"##")
-
-
 class VcfLines:
+    """This reads plain, BGZF and gzip files alike. A ``sequential`` one is quick only from its start onwards."""
+
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as handle:
-            self._file = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
-        self.compressed = self._file[:4] == BGZF_START
+        with path.open("rb", buffering=0) as handle:
+            self._file: Any = handle.read(_BYTES_READ_WHOLE)
+            if len(self._file) == _BYTES_READ_WHOLE:
+                self._file = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
+        self.size = len(self._file)
+        self.compressed = self._file[:2] == GZIP_START
+        self.sequential = self.compressed and (self._file[:4], self._file[10:16]) != (BGZF_START, _SIZE_FIELD)
         self._held: tuple[int, Any, int] = -1, b"", 0
+        self._stream: gzip.GzipFile | None = None
+
+    @property
+    def lacks_end_marker(self) -> bool:
+        return self.compressed and not self.sequential and self._file[-len(_BGZF_END) :] != _BGZF_END
+
+    def unfinished_line(self) -> bytes:
+        """Give what follows the last line break of an uncompressed file."""
+        return b"" if self.compressed else self._file[self._file.rfind(b"\n") + 1 :]
+
+    def _inflate_on(self, place: int) -> tuple[int, bytes, int]:
+        if self._stream is None:
+            self._stream = gzip.GzipFile(fileobj=io.BytesIO(self._file) if type(self._file) is bytes else self._file)
+        try:
+            self._stream.seek(place)
+            return place, self._stream.read(1 << _BLOCK_BITS), place + (1 << _BLOCK_BITS)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise DamagedError from None
 
     def _block(self, place: int) -> tuple[bytes, int]:
         """Its text, and the place of the next."""
         if not self.compressed:
             return self._file[place : place + (1 << _BLOCK_BITS)], place + (1 << _BLOCK_BITS)
-        if self._held[0] != place:
+        if self._held[0] != place and self.sequential:
+            self._held = self._inflate_on(place)
+        elif self._held[0] != place:
             end = place + 1 + int.from_bytes(self._file[place + 16 : place + 18], "little")
             content = self._file[place:end]
             if not content.startswith(BGZF_START) or int.from_bytes(content[-4:], "little") > 1 << _BLOCK_BITS:
@@ -84,20 +140,24 @@ class VcfLines:
         return self._held[1:]
 
     def blocks(self, place: int) -> Iterator[tuple[int, bytes]]:
-        while place < len(self._file):
+        while self.sequential or place < self.size:
             text, following = self._block(place)
+            if self.sequential and not text:
+                return
             yield place, text
             place = following
 
     def _first_block(self, piece: int, pieces: int) -> int:
         """The first that starts in this share of the file."""
-        place = len(self._file) * piece // pieces
+        if self.sequential:
+            return piece << 46
+        place = self.size * piece // pieces
         if not self.compressed:
             return -(-place >> _BLOCK_BITS) << _BLOCK_BITS
-        while 0 < place < len(self._file):
+        while 0 < place < self.size:
             found = self._file.find(_SIZE_FIELD, place + 10)
             if found < 0:
-                return len(self._file)
+                return self.size
             try:
                 self._block(found - 10)
             except DamagedError:
@@ -115,6 +175,24 @@ class VcfLines:
                 break
             start = 0
         return b"".join(pieces).removesuffix(b"\r")
+
+    def whole_lines(self, offset: int, least: int = 0) -> Iterator["Stretch"]:
+        """Give the text from an offset onwards, in stretches of whole lines that have at least so many bytes."""
+        pieces: list[memoryview] = []
+        offsets, size, skip = [], 0, offset & ((1 << _BLOCK_BITS) - 1)
+        for place, text in self.blocks(offset >> _BLOCK_BITS):
+            rest = memoryview(text)[skip:]
+            pieces.append(rest)
+            offsets.append((place << _BLOCK_BITS) + skip)
+            size += len(rest)
+            end = text.rfind(b"\n", skip) + 1 if size >= least else 0
+            if end:
+                pieces[-1] = memoryview(text)[skip:end]
+                yield Stretch(b"".join(pieces), offsets, list(map(len, pieces)), (place << _BLOCK_BITS) + end)
+                pieces, offsets, size = [memoryview(text)[end:]], [(place << _BLOCK_BITS) + end], len(text) - end
+            skip = 0
+        if size:
+            yield Stretch(b"".join([*pieces, b"\n"]), offsets, list(map(len, pieces)), 1 << 62)
 
     def site_columns(self, piece: int, pieces: int) -> Iterator[tuple[bytes, np.ndarray]]:
         """Text that, joined, has the first eight columns of this piece's lines, header and all; and their offsets.

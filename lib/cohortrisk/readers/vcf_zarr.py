@@ -1,5 +1,6 @@
 """VCF Zarr, as bio2zarr writes it. It leaves out chunks that are all zero, so a lost chunk cannot be told from one."""
 
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,16 +12,48 @@ import zarr
 
 from cohortrisk import files
 from cohortrisk.errors import CohortriskError, InputError
-from cohortrisk.readers.alleles_to_copies import REFERENCE_ONLY, Record, encoding_of, quiet
+from cohortrisk.readers.alleles_to_copies import Record, RecordError
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.readers.builds import build_of_lengths
+from cohortrisk.readers.call_fields import DOSAGE_FIELDS, USED_FIELDS, encoding_of, names_a_failure, quiet, record_of
 from cohortrisk.readers.genotype_file import SIMULATED_MARK, Header
 from cohortrisk.readers.record_file import RecordFile
-from cohortrisk.readers.variants import QUALITY_FIELDS, Sites, as_text, keep_wanted, variant_table
+from cohortrisk.readers.variants import QUALITY_FIELDS, REFERENCE_ONLY, Sites, as_text, keep_wanted, variant_table
+from cohortrisk.readers.vcf_cells import TextFields
 
-_FIELDS = {"GT": "call_genotype", "DS": "call_DS", "GP": "call_GP", "DP": "call_DP"}
+_ARRAYS = {name: f"call_{name}" for name in USED_FIELDS} | {"GT": "call_genotype"}
 _BATCH_RECORDS = 200_000
 _HELD_BYTES = 256 << 20
+
+
+class _ZarrFields:
+    """Every record has every array, so a field that is missing for everyone is one that the record does not have."""
+
+    def __init__(self, values: dict[str, np.ndarray], people: int, alts: int) -> None:
+        self._values, self.people, self._alts = values, people, alts
+        self.names = [name for name in values if not self._is_empty(name)]
+
+    def _is_empty(self, name: str) -> bool:
+        values = self._values[name]
+        if name == "GT":
+            return bool((values[:, 0] == -1).all()) and "LGT" in self._values
+        return values.dtype.kind in "if" and bool(np.isnan(self.numbers(name)).all())
+
+    def numbers(self, name: str) -> np.ndarray:
+        values = self._values[name].reshape(self.people, -1)
+        if values.dtype.kind not in "if":
+            raise RecordError(f"{name} is not held as numbers. Correct the VCF's ##FORMAT line, and convert it again")
+        values = quiet(values) if values.dtype.kind == "f" else np.where(values < 0, np.nan, values)
+        return values[:, : max(self._alts, 1)] if name == "DS" else values
+
+    def alleles(self, name: str) -> np.ndarray:
+        if name == "GT":
+            return self._values[name].astype(np.int32)
+        cells = "\t".join(["", *self._values[name].ravel().tolist()]).encode()
+        return TextFields(name.encode(), np.frombuffer(cells, np.uint8), self.people).alleles(name)
+
+    def failed(self) -> np.ndarray:
+        return np.array(list(map(names_a_failure, self._values["FT"].reshape(self.people, -1)[:, 0].tolist())))
 
 
 class VcfZarrFile(RecordFile):
@@ -39,12 +72,27 @@ class VcfZarrFile(RecordFile):
 
     @cached_property
     def _group(self) -> Any:
-        return zarr.open_group(self.path, mode="r")
+        if self.path.is_dir():
+            return zarr.open_group(self.path, mode="r")
+        # An archive holds the group itself, or the folder that was zipped.
+        with zipfile.ZipFile(self.path) as archive:
+            top = min((name for name in archive.namelist() if name.endswith(("zarr.json", ".zgroup"))), key=len)
+        return zarr.open_group(zarr.storage.ZipStore(self.path, mode="r"), path=top.rpartition("/")[0], mode="r")
+
+    def close(self) -> None:
+        if "_group" in vars(self):
+            vars(self).pop("_fields", None)
+            vars(self).pop("_group").store.close()
 
     @cached_property
     def _sizes(self) -> list[tuple[str, int, float]]:
-        found = ((path, path.stat()) for path in sorted(self.path.rglob("*")) if path.is_file())
+        found = ((path, path.stat()) for path in sorted([self.path, *self.path.rglob("*")]) if path.is_file())
         return [(str(path.relative_to(self.path)), status.st_size, status.st_mtime) for path, status in found]
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        arrays = dict(self._group.arrays())
+        return {name: arrays[array] for name, array in _ARRAYS.items() if array in arrays}
 
     def fingerprint(self) -> str:
         return files.fingerprint(self._sizes)
@@ -58,7 +106,7 @@ class VcfZarrFile(RecordFile):
     def header(self) -> Header:
         with self._translating_errors():
             group = self._group
-            encoding = encoding_of(self.path, {name for name, array in _FIELDS.items() if array in group}, self.options)
+            encoding = encoding_of(self.path, self._fields, self.options)
             lengths = group["contig_length"][:].tolist() if "contig_length" in group else []
             build = build_of_lengths(zip(group["contig_id"][:].tolist(), lengths, strict=False))
             if not group["sample_id"].size:
@@ -81,7 +129,7 @@ class VcfZarrFile(RecordFile):
             end = group["variant_END"][rows]
             span = np.where(alt.isin(REFERENCE_ONLY) & (end > 0), end - position + 1, 0)
         if field := next((name for name in QUALITY_FIELDS if f"variant_{name}" in group), None):
-            quality = np.fmin.reduce(quiet(group[f"variant_{field}"][rows]).reshape(len(position), -1), axis=1)
+            quality = quiet(group[f"variant_{field}"][rows]).reshape(len(position), -1)
         return variant_table(
             chrom=group["contig_id"][:][group["variant_contig"][rows]].tolist(),
             position=position,
@@ -96,22 +144,27 @@ class VcfZarrFile(RecordFile):
     def _hold(self, row: int, encoding: Encoding) -> None:
         """Read on to the end of the row's chunk, as far as memory allows."""
         group = self._group
-        names = ["GT", *(["DS", "GP"] * (not encoding.hard_calls)), *(["DP"] * ("variant_END" in group))]
-        arrays = {name: group[_FIELDS[name]] for name in names if _FIELDS[name] in group}
+        unused = DOSAGE_FIELDS if encoding.hard_calls and "DP" not in self._fields else ()
+        arrays = {name: array for name, array in self._fields.items() if name not in unused}
         height = next(iter(arrays.values())).chunks[0]
         affordable = _HELD_BYTES // sum(array.nbytes // array.shape[0] for array in arrays.values())
         self._held_rows = range(row, min(row // height * height + height, row + max(affordable, 1)))
-        arrays |= {"alleles": group["variant_allele"], "position": group["variant_position"]}
-        self._held = {name: array[row : self._held_rows.stop] for name, array in arrays.items()}
+        rows = slice(row, self._held_rows.stop)
+        self._held = {name: array[rows] for name, array in arrays.items()}
+        self._alleles, self._positions = group["variant_allele"][rows], group["variant_position"][rows]
+        self._filtered = np.zeros(len(self._positions), bool)
+        if group["sample_id"].size == 1 and "variant_filter" in group:
+            failures = list(map(names_a_failure, group["filter_id"][:].tolist()))
+            self._filtered = group["variant_filter"][rows][:, failures].any(axis=1)
 
-    def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> tuple[str, Record]:
+    def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
         if key not in self._held_rows:
             with self._translating_errors():
                 self._hold(key, encoding)
-        values = {name: array[key - self._held_rows.start] for name, array in self._held.items()}
-        alts = list(filter(None, values["alleles"][1:].tolist()))
-        alleles = values["GT"].astype(np.int32) if "GT" in values else None
-        dosages = quiet(values["DS"]).reshape(people, -1)[:, : len(alts)] if "DS" in values else None
-        probabilities = quiet(values["GP"]) if "GP" in values else None
-        depths = values.get("DP") if ",".join(alts) in REFERENCE_ONLY else None
-        return f"{chrom}:{values['position']}", Record(people, len(alts), alleles, dosages, probabilities, depths)
+        row = key - self._held_rows.start
+        alts = list(filter(None, self._alleles[row, 1:].tolist()))
+        fields = _ZarrFields({name: array[row] for name, array in self._held.items()}, people, len(alts))
+        return record_of(fields, chrom, ",".join(alts), dosages=not encoding.hard_calls, filtered=self._filtered[row])
+
+    def position(self, chrom: str, key: int) -> int:
+        return int(self._positions[key - self._held_rows.start])

@@ -18,8 +18,9 @@ _READERS = {
     ".pgen": "pgen.PgenFile",
     ".bed": "bed.BedFile",
     ".bgen": "bgen.BgenFile",
-    ".vcz": "vcf_zarr.VcfZarrFile",
-    **dict.fromkeys((".vcf", ".vcf.gz", ".vcf.bgz", ".gvcf", ".gvcf.gz", ".bcf"), "vcf.VcfFile"),
+    ".bcf": "bcf.BcfFile",
+    **dict.fromkeys((".vcz", ".vcz.zip"), "vcf_zarr.VcfZarrFile"),
+    **dict.fromkeys((".vcf", ".vcf.gz", ".vcf.bgz", ".gvcf", ".gvcf.gz"), "vcf.VcfFile"),
 }
 _COMPANIONS = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
 
