@@ -123,7 +123,7 @@ def test_every_vcf_is_read_as_bcftools_reads_it_or_refused(name, tmp_path):
         cells = line.split("\t")
         fields, alts = cells[8].split(":"), cells[4].split(",")
         people = [dict(zip(fields, cell.split(":"), strict=False)) for cell in cells[9:]]
-        unread = [cells[4] in ("<NON_REF>", "<*>", ".") and person.get("DP") == "0" for person in people]
+        unread = ["DS" not in fields and "0" in (person.get("DP"), person.get("MIN_DP")) for person in people]
         calls = [person.get("GT", ".").replace("|", "/").split("/") for person in people]
         for allele in range(1, len(alts) + 1):
             counts = (np.nan if "." in call else call.count(str(allele)) * 2 / len(call) for call in calls)

@@ -234,7 +234,8 @@ def test_coverage_is_judged_by_weight_too_and_the_row_is_named(tmp_path):
             write_weights(tmp_path / "w.txt", table),
             out=tmp_path / "run",
         )
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {".cohortrisk", "refused_match_log.tsv"}
+    assert [path.name for path in (tmp_path / "run").glob("[!.]*")] == ["refused_match_log.tsv"]
+    assert not (tmp_path / "run/.work").exists()
 
 
 def test_refusals_diagnose_the_build_the_chromosomes_and_sparse_data(tmp_path, cohort):

@@ -104,9 +104,9 @@ def test_an_unfinished_edited_or_newer_store_is_refused(store):
     with pytest.raises(InputError, match="no finished import"):
         open_cohort(store)
     root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["cohortrisk"]["format_version"] = 2
+    root["attributes"]["cohortrisk"]["format_version"] = 3
     (store / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 3"):
         open_cohort(store)
 
 

@@ -82,7 +82,7 @@ def score(inputs: OneOrMore, models: OneOrMore, *, out: Where | None = None, **o
 def open_cohort(store: Where, group: str | None = None) -> Any:
     """One group of a store, lazily: ``genotypes``, ``hla`` or ``clinical`` as an xarray dataset, or ``cells`` as
     AnnData. By default it is the first of those that the store has."""
-    from cohortrisk.store.dataset import genotype_dataset
+    from cohortrisk.jobs.genotype_dataset import genotype_dataset
 
     path = files.locate(store)
     group = group or [*groups_in(path), GENOTYPES][0]

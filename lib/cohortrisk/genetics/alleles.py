@@ -1,19 +1,30 @@
-"""Alleles as integer codes: trimming, and the index of a cohort's variants."""
+"""Alleles as integer codes: trimming them, and finding those at a site."""
 
-from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numba import njit
 
 from cohortrisk.readers.packing import read_only
 from cohortrisk.readers.text_codes import text_codes
 from cohortrisk.readers.text_columns import byte_lengths
-from cohortrisk.readers.variants import NO_SITE, POOLED, as_text
+from cohortrisk.readers.variants import NO_SITE, as_text
 
 INSERTION, DELETION = ord("I"), ord("D")
+_COMPLEMENTS = dict(zip("ACGTacgt", "TGCATGCA", strict=True))
+
+
+def complemented(alleles: pd.Series, rows: np.ndarray) -> pd.Series:
+    """Put the single bases among the marked rows on the other strand."""
+    if not rows.any():
+        return alleles
+    cells = pa.array(alleles, pa.large_string())
+    places = pc.index_in(cells, pa.array(list(_COMPLEMENTS), pa.large_string()))
+    turned = pc.coalesce(pa.array(list(_COMPLEMENTS.values()), pa.large_string()).take(places), cells)
+    return pd.Series(pd.array(pc.if_else(rows, turned, cells), "str"), alleles.index)
 
 
 def trimmed(first: str, second: str) -> tuple[int, str, str]:
@@ -35,6 +46,8 @@ class AllelePairs(NamedTuple):
     # The sign of the first allele's length less the second's; 0 for a substitution, or where one is blank.
     longer: np.ndarray
     shift: np.ndarray
+    # Whether both alleles are written with more than one base, which says more than their trimmed spelling does.
+    padded: np.ndarray
 
     @staticmethod
     def of(rows: np.ndarray, first: pd.Series, second: pd.Series, shift: np.ndarray | None = None) -> "AllelePairs":
@@ -43,13 +56,13 @@ class AllelePairs(NamedTuple):
         longer[(codes[0] == INSERTION) & (codes[1] == DELETION)] = 1
         longer[(codes[0] == DELETION) & (codes[1] == INSERTION)] = -1
         shift = np.zeros(len(rows), np.int32) if shift is None else shift
-        return AllelePairs(rows.astype(np.int32, copy=False), *codes, longer, shift)
+        return AllelePairs(rows.astype(np.int32, copy=False), *codes, longer, shift, np.minimum(*lengths) > 1)
 
     @staticmethod
     def spellings(rows: np.ndarray, first: pd.Series, second: pd.Series) -> "AllelePairs":
         """Each pair as written, then trimmed where that differs."""
         written = AllelePairs.of(rows, first, second)
-        padded = np.flatnonzero((byte_lengths(first) > 1) & (byte_lengths(second) > 1))
+        padded = np.flatnonzero(written.padded)
         if not len(padded):
             return written
         moved, ones, others = zip(*map(trimmed, first.iloc[padded], second.iloc[padded]), strict=True)
@@ -121,40 +134,3 @@ class SortedKeys:
             asked = np.flatnonzero(usable).astype(np.int32)[asked]
         starts, stops = _runs(read_only(self._keys), read_only(keys))
         return Candidates(asked, starts, stops, self._order)
-
-
-class VariantIndex:
-    """A cohort's variant table, made searchable once for all models. ``first`` is REF and ``second`` is ALT.
-
-    ``genome`` gives the reference bases at a site, and ``assumed_row`` is a row in which everyone has REF.
-    """
-
-    def __init__(
-        self,
-        table: pd.DataFrame,
-        build: str | None,
-        genome: Callable[[int, int], str] | None = None,
-        assumed_row: int | None = None,
-    ) -> None:
-        self.table, self.build, self.genome, self.assumed_row = table, build, genome, assumed_row
-        self.sites = table["site"].to_numpy()
-        self.alt_index = table["alt_index"].to_numpy()
-        rows = np.flatnonzero(self.alt_index != POOLED)
-        each = table if len(rows) == len(table) else table.iloc[rows]
-        alleles = AllelePairs.spellings(rows, each["ref"], each["alt"])
-        # Arrays place an I/D indel on its first changed base, one on from the VCF position.
-        moved = alleles.take(np.flatnonzero(alleles.lettered))
-        moved.shift[:] = -1
-        self.alleles = alleles.joined(moved) if len(moved.rows) else alleles
-
-    @cached_property
-    def ids(self) -> np.ndarray:
-        return text_codes(self.table["id"])
-
-    @cached_property
-    def by_site(self) -> SortedKeys:
-        return SortedKeys(self.alleles.sites(self.sites))
-
-    @cached_property
-    def by_id(self) -> SortedKeys:
-        return SortedKeys(self.alleles.of_each(self.ids))

@@ -35,7 +35,9 @@ def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     return weights
 
 
-def estimated_frequencies(counts: np.ndarray) -> np.ndarray:
-    """Allele frequencies from (variants, 2) copies and people called."""
+def estimated_frequencies(counts: np.ndarray, people: int = FEWEST_PEOPLE) -> np.ndarray:
+    """Give allele frequencies from (variants, 2) copies and people called; NaN if the cohort has too few ``people``."""
     copies, called = counts.T
-    return np.where(called == 0, NOBODY_CALLED, copies / np.maximum(2 * called, 1))
+    return np.where(
+        called == 0, NOBODY_CALLED, copies / np.maximum(2 * called, 1) if people >= FEWEST_PEOPLE else np.nan
+    )

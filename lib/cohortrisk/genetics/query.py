@@ -1,6 +1,6 @@
 """What a model asks of the matcher, and what it gets back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -37,7 +37,8 @@ class Query:
     """Variants to find. ``other`` may be empty, or list the alleles that it could be, as in ``A/G``.
 
     ``effect_is_ref`` is 1, 0 or ``UNKNOWN``. A ``curated`` query's positions are known to be right in every build.
-    With ``shared``, only those rows are used, so that scores compare with a reference's.
+    With ``shared``, only those rows are used, so that scores compare with a reference's. The last rows are proxies,
+    each for the row that ``proxy_for`` gives. ``is_the_cohorts`` says that the rows were taken from the sources.
     """
 
     ids: pd.Series
@@ -47,6 +48,14 @@ class Query:
     effect_is_ref: np.ndarray
     curated: bool = False
     shared: np.ndarray | None = None
+    proxy_for: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    is_the_cohorts: bool = False
+    # A copy that differs only in ``shared`` keeps this, and so finds the answers that were joined for the original.
+    token: object = field(default_factory=object)
+
+    def placement(self, number: int) -> Placement:
+        """Give a placement by its number. A negative one places no row."""
+        return self.placements[number] if number >= 0 else Placement(None, np.broadcast_to(NO_SITE, len(self)))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,8 +76,11 @@ class Query:
         coded = self.coded()
         return Sites.of([coded.alleles.sites(placement.sites) for placement in self.placements], [coded.ids])
 
-    def settled_by(self, found: pd.DataFrame) -> bool:
+    def settled_by(self, found: pd.DataFrame, *, lists_only_variants: bool) -> bool:
         """Whether a search by position has found all that a search by id as well would lead the matcher to use."""
+        # Where only variants are listed, few of the rows have a record whichever way they are looked for.
+        if self.placements and (lists_only_variants or found["span"].any()):
+            return not (self.placements[0].sites == NO_SITE).all()
         sites = distinct(found["site"].to_numpy())
         placed, present = np.zeros(len(self), bool), np.zeros(len(self), bool)
         for placement in self.placements:
@@ -111,9 +123,15 @@ class Matches:
     by_id: np.ndarray
     # The build whose positions were used, and the rows' sites in it.
     placement: Placement
-    # forward, reverse or unproved, and the SNPs that agree with each of the first two.
+    # forward, reverse, unproved or mixed, and the SNPs that agree with each of the first two.
     strand: str
-    strand_evidence: tuple[int, int]
+    strand_evidence: tuple[int, ...]
+    # The rest helps to explain a shortfall: the chromosomes that have any record, whether a source may be a VCF of
+    # variant sites only, the source that the strand's evidence is from, and what is to be said of single sources.
+    chromosomes: np.ndarray
+    may_omit_reference: bool
+    source: str = ""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def used(self) -> np.ndarray:

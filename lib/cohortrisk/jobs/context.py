@@ -141,20 +141,23 @@ class StepContext:
         self.inputs.release()
         self.progress.watch = lambda: None
 
-    def _refuse_to_overwrite(self, fingerprint: str, outputs: Sequence[str]) -> None:
+    def _refuse_to_overwrite(self, fingerprint: str, outputs: Sequence[str], *, extends: bool = False) -> None:
         record = read_record(self.folder)
         if record and record["step"] != self.status.kind:
             raise InputError(f"{self.folder}: holds the results of a {record['step']} step. Name another folder.")
         OutputFolder(self.folder, self.inputs.paths).check_before_work(outputs)
-        if record and not self.may_replace:
+        if record and not (extends or self.may_replace):
             same = record["fingerprint"] == fingerprint
             what = "has been changed since it was written" if same else "comes from other inputs, models or options"
             raise InputError(f"{self.folder}: holds a result which {what}. Pass --overwrite or another --out.")
 
-    def reuse_or_begin(self, outputs: Sequence[str], *, groups: Collection[str] | None = None) -> Record | None:
+    def reuse_or_begin(
+        self, outputs: Sequence[str], *, groups: Collection[str] | None = None, extends: bool = False
+    ) -> Record | None:
         """Give the record of an identical finished step, or else begin, unless that would replace something unasked.
 
         ``outputs`` names what the step may write. ``groups`` are those that it reads of a store, by default all.
+        ``extends`` says that the result will hold all that the one in the folder does, and so may replace it.
         """
         if groups is not None:
             self.inputs.limit_to_groups(groups)
@@ -163,7 +166,7 @@ class StepContext:
         if record and same and sizes(self.folder, record["outputs"]) == record["outputs"]:
             self.reuse()
             return record
-        self._refuse_to_overwrite(fingerprint, outputs)
+        self._refuse_to_overwrite(fingerprint, outputs, extends=extends)
         self.begin(fingerprint)
         # Another run may have finished there while this one waited for the folder.
         if read_record(self.folder) != record:

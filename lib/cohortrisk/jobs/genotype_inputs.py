@@ -1,34 +1,33 @@
 """The cohort, models and reference of a step that reads genotypes, loaded and bound to each other."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
-from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
+from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genetics.query import Matches, Query
+from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.jobs.cohort_variants import find_variants
 from cohortrisk.jobs.context import StepContext
-from cohortrisk.jobs.scan import scan_variants
 from cohortrisk.jobs.store_inputs import genotype_sources
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.panel import Panel
 from cohortrisk.models.protocol import Model
 from cohortrisk.models.registry import AnyModel, models_named
-from cohortrisk.readers.variants import variant_table
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.schemas.options import ModelOptions
 from cohortrisk.schemas.scoring import ReadsGenotypes
-from cohortrisk.store.block_reader import ALL_REFERENCE
+from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.groups import GENOTYPES
 from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.layout import Layout, people_of
 
 
 def _models_or_refusal(options: ModelOptions, name: str) -> Sequence[AnyModel] | str:
@@ -92,9 +91,14 @@ def require_genotype_parts(names: list[str], options: ModelOptions) -> list[Mode
     return [part for part in parts.values() if part]
 
 
+def stand_in_notes(count: int) -> list[str]:
+    return [f"{count:,} genotypes have no dosage in a file of dosages, so their hard calls were used."] if count else []
+
+
 def describe_cohort(cohort: JoinedGenotypes) -> dict[str, Any]:
     return {
         "inputs": [{"path": str(file.path), "fingerprint": file.fingerprint()} for file in cohort.files],
+        "genotype_inputs": len(cohort.files),
         "people": len(cohort.samples),
         "people_left_out": cohort.left_out,
         "build": cohort.build,
@@ -106,16 +110,23 @@ def describe_cohort(cohort: JoinedGenotypes) -> dict[str, Any]:
 
 @dataclass
 class GenotypeInputs:
+    """``layout`` and ``samples`` are of the people to be read, who are everyone unless ``leave_out`` is called."""
+
     spec: ReadsGenotypes
     models: Sequence[Model | Panel]
     reference: Reference | None = None
     index: VariantIndex = field(init=False)
     records: np.ndarray = field(init=False)
+    layout: Layout = field(init=False)
 
     scanned: bool = field(default=False, init=False)
+    lists_only_variants: bool = field(default=False, init=False)
+    # This counts the hard calls that were read in place of a dosage.
+    stand_ins: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self.cohort = JoinedGenotypes(genotype_sources(self.spec.inputs), self.spec)
+        self.samples = self.cohort.samples
         if self.spec.reference and not self.reference:
             self.reference = Reference.load(files.locate(self.spec.reference))
         self.build, self._genome = self.cohort.build, None
@@ -123,56 +134,66 @@ class GenotypeInputs:
             from cohortrisk.readers.fasta import Genome
 
             self._genome = Genome(files.locate(self.spec.fasta))
-            if len({self.build, self._genome.build} - {None}) > 1:
+            if self._genome.build and (others := self.cohort.stated_builds - {self._genome.build}):
                 raise InputError(
-                    f"{self.spec.fasta}: is {self._genome.build}, but the genotypes are {self.build}. Give theirs."
+                    f"{self.spec.fasta}: is {self._genome.build}, but the genotypes are {min(others)}. Give theirs."
                 )
             self.build = self.build or self._genome.build
 
-    def scan(self, context: StepContext, *, also: Sequence[Query] | None = ()) -> None:
-        """Sets ``index`` and ``records``: for the variants of the models and of ``also``.
+    def scan(self, context: StepContext, *, also: Sequence[Query] | None = (), as_listed: bool = False) -> None:
+        """Sets ``index``, ``records`` and ``layout``: for the variants of the models and of ``also``.
 
-        That is all variants if there are none of either, or if ``also`` is None.
+        That is all variants if there are none of either, or if ``also`` is None. ``as_listed`` gives the variants at
+        those sites as the files list them, where several sources would otherwise answer only what the models ask.
         """
-        queries = [] if also is None else [*(model.query for model in self.models), *also]
-        # The reference's strand is proved by all its variants, whichever models are scored.
-        queries += [self.reference.query()] if self.reference and queries else []
-        # Where the models ask for as many rows as half of a store, sifting it would cost more than it saves.
-        if self.cohort.whole_store and 2 * sum(map(len, queries)) >= self.cohort.whole_store.manifest.rows:
-            queries = []
-        # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
-        pa.default_memory_pool().release_unused()
-        variants, self.records = scan_variants(self.cohort, queries or None, context)
-        pa.default_memory_pool().release_unused()
-        if self.spec.min_quality and variants["quality"].isna().all():
+        asks = [*(model.query for model in self.models), *(also or ())]
+        at = asks if also is not None and asks else None
+        if self.reference and all(query is not self.reference.query() for query in asks):
+            # The reference's strand is proved by all its variants, whichever models are scored.
+            asks.append(self.reference.query())
+        own = as_listed or at is None
+        if own and len(self.cohort.stated_builds) > 1:
             raise InputError(
-                f"{self.cohort.name}: gives no imputation quality (R2, DR2 or INFO). Leave out --min-quality."
+                f"{self.cohort.name}: has both GRCh37 and GRCh38, and this needs one list of variants. Give one build."
             )
-        assumed_row = len(variants) if self.spec.absent_as_reference and self.spec.run != "impute" else None
-        if assumed_row is not None:
-            nowhere = variant_table(chrom=[""], position=[0], ids=[""], ref=[""], alt=[""], record=[0])
-            variants = pd.concat([variants, nowhere.assign(copies=0, called=0)], ignore_index=True)
-            self.records = np.append(self.records, np.zeros(1, self.records.dtype))
-            self.records[["row", "file"]][-1] = assumed_row, ALL_REFERENCE
-        self.index = VariantIndex(variants, self.build, self._genome.bases if self._genome else None, assumed_row)
-        self.scanned = True
+        # Where the models ask for as many rows as half of a store, sifting it would cost more than it saves.
+        rows = [file.manifest.rows if isinstance(file, GenotypeStore) else math.inf for file in self.cohort.files]
+        if not own and 2 * sum(map(len, asks)) >= max(rows):
+            at = None
+        found = find_variants(
+            self.cohort,
+            self.spec,
+            context,
+            context.work / f"scan-{len(asks)}",
+            at=at,
+            asks=[] if as_listed and not also and at else asks,
+            own=own,
+            genome=self._genome.bases if self._genome else None,
+            build=self._genome.build if self._genome else None,
+        )
+        self.index, self.records, self.layout = found.index, found.records, found.layout
+        self.lists_only_variants, self.stand_ins = found.lists_only_variants, found.stand_ins
+        self.index.haploid_copies, self.scanned = self.cohort.haploid_copies, True
+
+    def leave_out(self, people: int) -> None:
+        """Read nothing more of the first so many people, who must be whole subcohorts."""
+        starts = np.cumsum([0, *map(people_of, self.layout.subcohorts)])
+        self.layout = replace(self.layout, subcohorts=self.layout.subcohorts[starts.tolist().index(people) :])
+        self.samples = self.samples.iloc[people:].reset_index(drop=True)
 
     @property
     def estimates_frequencies(self) -> bool:
         return self.reference is None and len(self.cohort.samples) >= FEWEST_PEOPLE
 
-    def recorded_counts(self) -> np.ndarray | None:
-        return self.index.table[["copies", "called"]].to_numpy(np.float64) if self.cohort.whole_store else None
+    @property
+    def notes(self) -> list[str]:
+        return self.cohort.notes + stand_in_notes(self.stand_ins)
 
     @cached_property
     def reference_matches(self) -> Matches | None:
         return self.reference.match(self.index, self.spec) if self.reference else None
 
-    def frequencies(self) -> np.ndarray | None:
-        """The frequency of ALT for each row, NaN where there is none; None if tasks must count as they read."""
-        if self.reference:
-            return self.reference.frequencies(self.index, self.spec, self.reference_matches)
-        if not self.estimates_frequencies:
-            return np.full(len(self.index.table), np.nan)
-        counts = self.recorded_counts()
-        return None if counts is None else estimated_frequencies(counts)
+    @cached_property
+    def reference_frequencies(self) -> np.ndarray | None:
+        """The reference's frequency of ALT for each row, NaN where it has none."""
+        return self.reference.frequencies(self.index, self.spec, self.reference_matches) if self.reference else None

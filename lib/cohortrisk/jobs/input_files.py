@@ -14,11 +14,9 @@ from cohortrisk.reference.frequencies import reference_folder
 from cohortrisk.schemas.options import IsModel, IsPath, ReadOptions
 from cohortrisk.schemas.steps import Step
 from cohortrisk.store.groups import GROUPS
-from cohortrisk.store.inputs import genotype_paths, open_genotypes
+from cohortrisk.store.inputs import genotype_paths, is_list_of_files, open_genotypes
 from cohortrisk.store.root import is_store
 
-# Before the name of a text file that lists genotype files.
-LIST_MARK = "@"
 COHORT_FIELDS = ("inputs", "sources", "match")
 _INDEXES = {".bgen": (".bgi",), ".bed": (), ".pgen": ()}
 _VCF_INDEXES = (".csi", ".tbi")
@@ -71,8 +69,8 @@ def _in_folder(field: str, folder: Path, out: Path) -> list[InputFile]:
 
 
 def _genotype_files(field: str, name: str, step: ReadOptions, out: Path) -> Iterator[InputFile]:
-    if name.startswith(LIST_MARK):
-        yield InputFile(field, LIST_MARK, files.locate(name.removeprefix(LIST_MARK)))
+    if is_list_of_files(listing := files.locate(name)):
+        yield InputFile(field, listing.name, listing)
     for path in genotype_paths([name]):
         if path.is_dir():
             yield from _manifests(field, path) if is_store(path) else _in_folder(field, path, out)

@@ -15,15 +15,15 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.panel import FoundPanel
 from cohortrisk.readers.blocks import to_copies
-from cohortrisk.store.block_reader import BlockReader, save_layout
-from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
+from cohortrisk.store.block_reader import BlockReader
+from cohortrisk.store.records import load_records, records_for, save_records
 
 _PASSES_TO_UNPACK = 16
 _PEOPLE_AT_ONCE = 1 << 12
 
 
 def _read_piece(folder: Path, piece: int, cancel: CancelMarker) -> list[np.ndarray]:
-    reader, dosages = BlockReader(folder), []
+    reader, dosages = BlockReader.load(folder), []
     for block in reader.blocks(load_records(folder, piece)):
         cancel.check()
         dosages.append(block.as_dosages(reader.encoding.denominator).dosage[:, : reader.people])
@@ -42,8 +42,8 @@ class PanelCalls:
     def read(self, inputs: GenotypeInputs, found: FoundPanel, context: StepContext) -> None:
         cohort, rows = inputs.cohort, np.unique(found.rows[found.rows >= 0])
         records, work = records_for(inputs.records, rows), Shape.of(cohort).work(len(rows), _PASSES_TO_UNPACK)
-        pieces = split_rows(len(rows), task_count(work), allowed_cuts(cohort, records))
-        save_layout(cohort, self.folder, probabilities=False)
+        pieces = split_rows(len(rows), task_count(work), inputs.layout.allowed_cuts(records))
+        inputs.layout.save(self.folder, probabilities=False)
         save_records(self.folder, records, [piece.start for piece in pieces])
         plan = {
             "widths": list(map(len, pieces)),

@@ -6,7 +6,7 @@ from typing import Any
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.jobs.input_files import COHORT_FIELDS, LIST_MARK, path_fields, paths_in
+from cohortrisk.jobs.input_files import path_fields, paths_in
 from cohortrisk.jobs.store_inputs import genotype_sources
 from cohortrisk.models.catalog import fetch_scoring_file, is_catalog_id
 from cohortrisk.models.registry import builtin_names
@@ -50,7 +50,7 @@ def _with_downloads(step: AnyStep, earlier: dict[str, AnyStep]) -> AnyStep:
 
 
 def _share_a_store(step: AnyStep, other: AnyStep) -> bool:
-    return step.run == other.run == "import" and step.command() != other.command()
+    return step.run == other.run == "import" and (step.command() != other.command() or getattr(step, "append", False))
 
 
 def _refuse_outputs_in_stores(run: str, steps: dict[str, AnyStep]) -> None:
@@ -96,12 +96,7 @@ def resolve_job(job: Job, base: Path) -> Job:
         if isinstance(step, Report) and not step.sources:
             changes["sources"] = [earlier.out or "" for earlier in steps.values()]
         for field, is_model in path_fields(step):
-            resolved = [
-                LIST_MARK + resolve(text.removeprefix(LIST_MARK), name, is_model=False)
-                if field in COHORT_FIELDS and text.startswith(LIST_MARK) and not (base / text).exists()
-                else resolve(text, name, is_model=is_model)
-                for text in paths_in(step, field)
-            ]
+            resolved = [resolve(text, name, is_model=is_model) for text in paths_in(step, field)]
             changes[field] = resolved if isinstance(getattr(step, field), list) else resolved[0]
         beside = writers.setdefault(str(changes["out"]), [])
         if other := next((other for other in beside if not _share_a_store(step, steps[other])), None):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cohortrisk.readers.blocks import Encoding
+from cohortrisk.store.genotypes import GenotypeStore
 from cohortrisk.store.joined import JoinedGenotypes
 
 # A process with its libraries loaded and a few blocks in hand.
@@ -26,13 +27,16 @@ class Shape:
     @staticmethod
     def of(cohort: JoinedGenotypes) -> "Shape":
         counts = [file.approximate_rows(header) for file, header in zip(cohort.files, cohort.headers, strict=True)]
-        genotypes = sum(count * len(header.samples) for count, header in zip(counts, cohort.headers, strict=True))
+        genotypes = sum(count * len(header.ids) for count, header in zip(counts, cohort.headers, strict=True))
         everyone = len(cohort.samples) + cohort.left_out
         return Shape(
             len(cohort.samples),
             max(genotypes // everyone, 1),
             cohort.encoding,
-            len(cohort.whole_store.blocks) if cohort.whole_store else 1,
+            max(
+                len(file.blocks) if isinstance(file, GenotypeStore) and not cohort.left_out else 1
+                for file in cohort.files
+            ),
             max(file.cost for file in cohort.files),
             sum(file.stored_bytes() for file in cohort.files),
         )

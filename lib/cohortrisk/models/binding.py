@@ -1,11 +1,14 @@
 """Steps that every genotype model takes when it binds to a cohort."""
 
+import numpy as np
+
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.matching import match
 from cohortrisk.genetics.query import Matches, Query
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import ModelRefusedError, lacks_too_much
+from cohortrisk.readers.variants import MT, Y, chromosome_of
 from cohortrisk.schemas.options import MatchOptions
 
 
@@ -14,6 +17,21 @@ def match_model(source: str, query: Query, index: VariantIndex, options: MatchOp
         return match(query, index, options)
     except InputError as error:
         raise ModelRefusedError(f"{source}: cannot be scored on this cohort: {error}") from None
+
+
+def on_y_and_mt(
+    index: VariantIndex, rows: np.ndarray, values: np.ndarray, frequencies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the values and frequencies for these rows of a cohort, with those on Y and MT counted as plink2 does.
+
+    Files hold a haploid call as two copies, and it counts once. Most who have no call on Y have no Y, so no copy.
+    """
+    if not np.isin((Y, MT), index.chromosomes).any():
+        return values, frequencies
+    chromosomes, values = chromosome_of(index.sites[rows]), values.copy()
+    once = np.isin(chromosomes, (Y, MT)) & (index.haploid_copies == 2)
+    values[once, 1], values[once, 2] = (values[once, 0] + values[once, 1]) / 2, values[once, 1]
+    return values, np.where(chromosomes == Y, 0, frequencies)
 
 
 def require_coverage(source: str, log: MatchLog, options: MatchOptions, *, of_rows: bool) -> None:

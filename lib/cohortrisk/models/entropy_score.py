@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.entropy import entropy_values, surprisal_values
 from cohortrisk.genetics.terms import in_row_order
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.panel import PanelModel
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict

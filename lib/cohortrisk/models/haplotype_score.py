@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.haplotypes import HaplotypeCalls, call_haplotypes
 from cohortrisk.genetics.hardy_weinberg import genotype_frequencies, variant_weights
 from cohortrisk.genetics.score_distribution import sum_distribution
 from cohortrisk.genetics.terms import COPIES, in_row_order
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.panel import Panel, PanelModel, builtin_table
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict

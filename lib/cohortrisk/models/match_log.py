@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.query import Matches, Outcome, Query
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.readers.text_columns import cells_at
 from cohortrisk.readers.variants import NO_SITE, chromosome_name, chromosome_of, distinct, position_of
 
@@ -63,6 +63,7 @@ class MatchLog:
         codes, chromosomes = pd.factorize(chromosome_of(sites))
         names = pd.Series(["" if code < 0 else chromosome_name(code) for code in chromosomes], dtype="str")
         rows = np.where(used, matches.row[decided], -1)
+        positions = self.index.table["position"].to_numpy()[rows] if used.any() else np.zeros(len(rows), np.int64)
         table = {
             "line": self.lines[some],
             "id": cells_at(self.query.ids, named),
@@ -76,7 +77,7 @@ class MatchLog:
             "by_id": matches.by_id[decided] & used,
             "flipped": matches.flipped[decided] & used,
             "effect_is_alt": pd.arrays.BooleanArray(matches.effect_is_alt[decided], ~used),
-            "cohort_position": pd.arrays.IntegerArray(self.index.table["position"].to_numpy()[rows], rows < 0),
+            "cohort_position": pd.arrays.IntegerArray(positions, rows < 0),
         }
         for column in ("id", "ref", "alt"):
             table[f"cohort_{column}"] = cells_at(self.index.table[column], rows)
@@ -107,8 +108,11 @@ class MatchLog:
         lacking = ~self.used & (self.outcome != Outcome.DUPLICATE)
         heaviest = int(np.argmax(np.where(lacking, self.shares, -1)))
         outcome = _OUTCOME_NAMES[self.outcome[heaviest]].replace("_", " ")
+        diagnosis = self._diagnosis(lacking)
+        if self.matches.may_omit_reference and 2 * (self.outcome == Outcome.ABSENT).sum() > lacking.sum():
+            diagnosis += " If the genotypes are a VCF of variant sites only, pass --absent-as-reference."
         return (
-            f"{self._diagnosis(lacking)} The heaviest row left out is {self.name_of(heaviest)}, with "
+            f"{diagnosis} The heaviest row left out is {self.name_of(heaviest)}, with "
             f"{self.shares[heaviest]:.0%} of the weight: {outcome}."
         )
 
@@ -127,7 +131,7 @@ class MatchLog:
         if not self.query.placements:
             return "The model has only ids, and too few of them are in the genotypes. Use a harmonised file."
         chromosomes = chromosome_of(self.query.placements[0].sites[self.named_by])
-        elsewhere = lacking & (chromosomes > 0) & ~np.isin(chromosomes, distinct(chromosome_of(self.index.sites)))
+        elsewhere = lacking & (chromosomes > 0) & ~np.isin(chromosomes, self.matches.chromosomes)
         if 2 * elsewhere.sum() > lacking.sum() and (self.used.any() or elsewhere.all()):
             names = ", ".join(dict.fromkeys(chromosome_name(code) for code in distinct(chromosomes[elsewhere])))
             return f"The genotypes have no variants on chromosome {names}. Give the files of all chromosomes."

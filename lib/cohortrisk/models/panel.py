@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk import files
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.hardy_weinberg import expectation
 from cohortrisk.genetics.query import Outcome, Placement, Query
 from cohortrisk.genetics.terms import make_terms
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.models.binding import match_model, require_coverage
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import ModelRefusedError
@@ -42,7 +42,6 @@ class Panel:
 
     id: str
     query: Query
-    proxy_for: np.ndarray
     frequencies: np.ndarray
     weights: np.ndarray
 
@@ -60,7 +59,7 @@ class Panel:
         return {name: values.tolist() for name, values in columns.items()} | {
             "placements": [{"build": each.build, "sites": each.sites.tolist()} for each in query.placements],
             "curated": query.curated,
-            "proxy_for": self.proxy_for.tolist(),
+            "proxy_for": query.proxy_for.tolist(),
             "frequencies": [None if np.isnan(value) else value for value in self.frequencies.tolist()],
             "weights": self.weights.tolist(),
         }
@@ -69,9 +68,10 @@ class Panel:
     def from_settings(id_: str, saved: dict[str, Any]) -> "Panel":
         ids, effect, other = (as_text(saved[name]) for name in ("ids", "effect", "other"))
         placements = [Placement(each["build"], np.array(each["sites"], np.int64)) for each in saved["placements"]]
-        query = Query(ids, effect, other, placements, np.array(saved["effect_is_ref"], np.int8), saved["curated"])
+        effect_is_ref, proxy_for = np.array(saved["effect_is_ref"], np.int8), np.array(saved["proxy_for"], np.int64)
+        query = Query(ids, effect, other, placements, effect_is_ref, saved["curated"], proxy_for=proxy_for)
         frequencies, weights = (np.array(saved[name], np.float64) for name in ("frequencies", "weights"))
-        return Panel(id_, query, np.array(saved["proxy_for"], np.int64), frequencies, weights)
+        return Panel(id_, query, frequencies, weights)
 
     def bind(self, index: VariantIndex, options: MatchOptions) -> "FoundPanel":
         matches = match_model(self.id, self.query, index, options)
@@ -80,7 +80,7 @@ class Panel:
         # A proxy with real calls is better than an assumption.
         offered = (matches.outcome == Outcome.MATCHED) | unsure
         for row in np.flatnonzero(~offered[own]):
-            proxies = len(own) + np.flatnonzero((self.proxy_for == row) & offered[len(own) :])
+            proxies = len(own) + np.flatnonzero((self.query.proxy_for == row) & offered[len(own) :])
             decided_by[row] = proxies[0] if len(proxies) else row
         outcome = np.where((decided_by != own) & matches.used[decided_by], Outcome.PROXY, matches.outcome[decided_by])
         log = MatchLog(self.query, matches, index, own + 2, self.weights / self.weights.sum(), outcome, own, decided_by)
@@ -88,7 +88,7 @@ class Panel:
             forward, reverse = matches.strand_evidence
             raise ModelRefusedError(
                 f"{self.id}: needs {unsure[decided_by].sum()} A/T or C/G SNPs, but the others do not prove the "
-                f"strand ({forward} are forward, {reverse} reverse). "
+                f"strand of {matches.source or 'the genotypes'} ({forward} are forward, {reverse} reverse). "
                 "If those SNPs are on the forward strand, pass --strand forward.",
                 log,
             )
@@ -104,7 +104,7 @@ class PanelModel:
         panel = self.card.get("variants_of", name)
         listed = builtin_table(panel, "variants")
         self.variants = listed[listed["proxy_for"] == ""]
-        self._proxy_for = pd.Index(self.variants["id"]).get_indexer(listed["proxy_for"][len(self.variants) :])
+        proxy_for = pd.Index(self.variants["id"]).get_indexer(listed["proxy_for"][len(self.variants) :])
         self.frequencies = self.variants["frequency"].to_numpy(np.float64)
         data = sorted({*(BUILTIN_FOLDER / name).iterdir(), *(BUILTIN_FOLDER / panel).iterdir()})
         self.fingerprint = files.fingerprint([files.content_fingerprint(path) for path in data])
@@ -116,13 +116,14 @@ class PanelModel:
             [Placement(b, site_keys(listed["chrom"], listed[c].to_numpy())) for b, c in _POSITION_COLUMNS.items()],
             effect_is_ref.astype(np.int8),
             curated=True,
+            proxy_for=proxy_for,
         )
 
     def describe(self) -> dict[str, Any]:
         return {**self.card, "rows": len(self.variants), "builds": list(_POSITION_COLUMNS)}
 
     def as_panel(self, weights: np.ndarray) -> Panel:
-        return Panel(self.id, self.query, self._proxy_for, self.frequencies, weights)
+        return Panel(self.id, self.query, self.frequencies, weights)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.hardy_weinberg import variant_weights
 from cohortrisk.genetics.query import UNKNOWN, Matches, Outcome, Placement, Query
 from cohortrisk.genetics.terms import COPIES, in_row_order, make_terms
-from cohortrisk.models.binding import match_model, require_coverage
+from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.models.binding import match_model, on_y_and_mt, require_coverage
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.panel import Panel, builtin_table
 from cohortrisk.models.protocol import DECIMALS, LACKING_CHANNEL, Verdict
@@ -141,7 +141,7 @@ class PolygenicScore:
         if self._unscorable.any():
             line = self._lines[self._unscorable.argmax()]
             raise InputError(f"{self.path}, line {line}: is not a variant, so it cannot be in a panel. Remove it.")
-        panel = Panel(self.id, self.query, np.zeros(0, np.int64), self._frequencies, self._weights)
+        panel = Panel(self.id, self.query, self._frequencies, self._weights)
         return panel, (self._values[:, 2] - self._values[:, 0]) / 2
 
     def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
@@ -171,22 +171,26 @@ class PolygenicScore:
 
         # A slice, where it can be, spares a copy of every column.
         plain = slice(None) if (each := log.used & ~self._interactions).all() else np.flatnonzero(each)
+        found = matches.row[first_factor[plain]]
+        values, frequencies = on_y_and_mt(index, found, self._values[plain], self._frequencies[plain])
         sums = make_terms(
-            matches.row[first_factor[plain]],
+            found,
             matches.effect_is_alt[first_factor[plain]],
-            self._values[plain],
+            values,
             channel=_SUM_CHANNEL,
-            frequency=self._frequencies[plain],
+            frequency=frequencies,
             weight=log.shares[plain],
         )
         factors = np.flatnonzero((log.used & self._interactions)[factor_rows])
         rows, starts, sizes = np.unique(factor_rows[factors], return_index=True, return_counts=True)
+        values, frequencies = np.tile(COPIES, (len(factors), 1)), np.full(len(factors), np.nan)
+        values, frequencies = on_y_and_mt(index, matches.row[factors], values, frequencies)
         copies = make_terms(
             matches.row[factors],
             matches.effect_is_alt[factors],
-            COPIES,
+            values,
             channel=_FIRST_FACTOR_CHANNEL + np.arange(len(factors)),
-            frequency=np.full(len(factors), np.nan),
+            frequency=frequencies,
             weight=np.repeat(log.shares[rows] / sizes, sizes),
         )
         products = [

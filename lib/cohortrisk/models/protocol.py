@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.query import Query
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.schemas.options import MatchOptions
 

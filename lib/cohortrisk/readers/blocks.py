@@ -57,12 +57,6 @@ class CallBlock:
         dosage = packing.unpack_calls(self.packed, self.slots, self.people, denominator)
         return DosageBlock(dosage, denominator, self.people)
 
-    def compacted(self) -> np.ndarray:
-        """Packed rows that hold this block's variants in order, with no others between them."""
-        if np.array_equal(self.slots, np.arange(len(self.slots))):
-            return self.packed
-        return packing.pack_calls(self.as_dosages(1).dosage)
-
 
 @dataclass(frozen=True)
 class DosageBlock:

@@ -28,7 +28,7 @@ _PHRED_TOTALS = 0.9, 3
 class Fields(Protocol):
     """The fields of one record, for each of its ``people``."""
 
-    names: Collection[str]
+    names: list[str]
     people: int
 
     def numbers(self, name: str) -> np.ndarray:

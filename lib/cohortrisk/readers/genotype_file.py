@@ -40,6 +40,8 @@ class GenotypeFile:
     holds_gil: bool = False
     # Whether its sample ids are known to be distinct, and to name nobody who has withdrawn.
     ids_are_checked: bool = False
+    # Whether it is known to share nobody with the other batches of its store.
+    shares_nobody: bool = False
     # Whether what it calls REF is the genome's allele, which a .bim does not say.
     knows_ref: bool = True
     # This counts the hard calls that have been read in place of a dosage that the file lacks.
@@ -48,6 +50,11 @@ class GenotypeFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self.options = options
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return str(self.path)
 
     @property
     def sequential(self) -> bool:

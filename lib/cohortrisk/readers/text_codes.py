@@ -33,3 +33,12 @@ def text_codes(texts: pd.Series) -> np.ndarray:
         _fill_codes(bounds, content, codes[done : done + len(bounds) - 1])
         done += len(bounds) - 1
     return codes.view(np.int64)
+
+
+def mixed(*columns: np.ndarray) -> np.ndarray:
+    """Give one 64-bit hash for each row of some columns of integers."""
+    code = np.zeros(np.shape(columns[0]), np.uint64)
+    for column in columns:
+        code = (code + np.asarray(column, np.int64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        code ^= code >> np.uint64(29)
+    return code.view(np.int64)

@@ -37,8 +37,9 @@ NO_SITE = -1
 LARGEST_POSITION = 2**31 - 1
 QUALITY_FIELDS = ("R2", "DR2", "INFO", "RSQ")
 
-# What ALT holds where a record only says that people have the reference allele.
-REFERENCE_ONLY = ("", ".", "<NON_REF>", "<*>")
+# These stand for any other allele in a gVCF. Alone, or empty, ALT says only who has the reference allele.
+SYMBOLIC_ALTS = ("<NON_REF>", "<*>")
+REFERENCE_ONLY = ("", ".", *SYMBOLIC_ALTS)
 X, Y, MT = 23, 24, 26
 
 _NO_ALLELE = [*REFERENCE_ONLY, "0"]
@@ -175,6 +176,24 @@ def with_ref_rows_where_haploid(table: pd.DataFrame) -> pd.DataFrame:
     pooled = table[haploid].assign(alt_index=np.int16(POOLED))
     table = table.assign(alt_index=table["alt_index"].mask(haploid, 1))
     return pd.concat([pooled, table]).sort_index(kind="stable", ignore_index=True)
+
+
+def records_of(table: pd.DataFrame, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Give what is needed to read these rows of a table, each as it stands and as a row of its own.
+
+    A record has the fields ``row``, ``file``, ``chrom``, ``record``, ``alt_index`` and ``how``.
+    """
+    which, names = pd.factorize(table["chrom"])
+    fields = {name: table[name].to_numpy()[rows] for name in ("record", "alt_index")}
+    count = len(fields["record"])
+    fields["row"] = np.arange(count, dtype=np.int32)
+    fields["file"] = table["file"].to_numpy(np.int32)[rows] if "file" in table else np.zeros(count, np.int32)
+    fields["how"] = np.zeros(count, np.uint8)
+    fields["chrom"] = np.array([name.encode() for name in names] or [b""])[which[rows]]
+    records = np.empty(count, [(name, values.dtype) for name, values in fields.items()])
+    for name, values in fields.items():
+        records[name] = values
+    return records
 
 
 def no_variants() -> pd.DataFrame:

@@ -218,14 +218,15 @@ class VcfFile(RecordFile):
                 if reached[0] != contig or reached[1] > last:
                     break
 
-    def wanted_lines(self, sites: Sites, *, by_index: bool) -> Iterator[tuple[Stretch, np.ndarray, np.ndarray]]:
+    def wanted_lines(self, sites: Sites, *, by_index: bool) -> Iterator[tuple[Stretch, bytes, np.ndarray]]:
         """Give stretches of the file, each with the text of its lines that may be wanted and where those start."""
         if by_index:
             stretches, ids = self._stretches_at(sites), _NO_IDS
         else:
             stretches, ids = self._lines.whole_lines(self._head[1], _TEXT_SIFTED_AT_ONCE), sites.ids
         for stretch in stretches:
-            yield stretch, *sift(np.frombuffer(stretch.text, np.uint8), sites.keys, ids)
+            text, starts = sift(np.frombuffer(stretch.text, np.uint8), sites.keys, ids)
+            yield stretch, text.tobytes(), starts
 
     def variants_at(self, sites: Sites) -> pd.DataFrame:
         if not self.indexed:
@@ -233,7 +234,7 @@ class VcfFile(RecordFile):
         heads, keys = [], []
         with self.translating_errors():
             for stretch, text, starts in self.wanted_lines(sites, by_index=True):
-                heads += [b"\t".join(line.split(b"\t", 8)[:8]) for line in text.tobytes().split(b"\n")[:-1]]
+                heads += [b"\t".join(line.split(b"\t", 8)[:8]) for line in text.split(b"\n")[:-1]]
                 keys.append(stretch.offsets_at(starts))
             if not heads:
                 return self.variants(sites)

@@ -137,5 +137,5 @@ class TextFields:
         first_four = self._text.take(starts[:, None] + np.arange(4), mode="clip").view("S4")[:, 0]
         failed = (sizes > 0) & ~((sizes == 4) & (first_four == b"PASS"))
         failed &= (sizes != 1) | (self._text.take(starts, mode="clip") != _POINT)
-        failed[failed] = [names_a_failure(self._cell(field, person)) for person in np.flatnonzero(failed)]
+        failed[failed] = [names_a_failure(self._cell(field, person)) for person in np.flatnonzero(failed).tolist()]
         return failed

@@ -5,7 +5,7 @@ htslib would build a table of every bin, which takes longer than reading a model
 
 import struct
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -33,7 +33,7 @@ def find_index(path: Path) -> tuple[Path | None, bool]:
 def _integer(content: np.ndarray, at: int, size: int) -> int:
     if at < 0 or at + size > len(content):
         raise IndexError
-    value = 0
+    value: Any = 0
     for place in range(size):
         value |= np.int64(content[at + place]) << 8 * place
     return value

@@ -115,7 +115,7 @@ def _usual_chromosome(text: np.ndarray, start: int, end: int) -> int:
 @njit(cache=True, nogil=True, inline="always")
 def _holds(ordered: np.ndarray, low: int, high: int) -> bool:
     place = np.searchsorted(ordered, low)
-    return place < len(ordered) and ordered[place] <= high
+    return bool(place < len(ordered) and ordered[place] <= high)
 
 
 @njit(cache=True, nogil=True)

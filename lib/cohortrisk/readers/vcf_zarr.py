@@ -124,7 +124,8 @@ class VcfZarrFile(RecordFile):
         group = self._group
         alleles, position = group["variant_allele"][rows].tolist(), group["variant_position"][rows].astype(np.int64)
         alt = as_text([",".join(filter(None, each[1:])) for each in alleles])
-        span, quality = np.zeros(len(position)), np.full(len(position), np.nan)
+        span: Any = 0
+        quality: Any = np.nan
         if "variant_END" in group:
             end = group["variant_END"][rows]
             span = np.where(alt.isin(REFERENCE_ONLY) & (end > 0), end - position + 1, 0)

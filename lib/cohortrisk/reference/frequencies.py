@@ -11,10 +11,11 @@ from pydantic import TypeAdapter
 
 from cohortrisk import files
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.hardy_weinberg import estimated_frequencies
+from cohortrisk.genetics.joining import shared_with_twins
 from cohortrisk.genetics.matching import match
-from cohortrisk.genetics.query import UNKNOWN, Matches, Placement, Query
+from cohortrisk.genetics.query import UNKNOWN, Matches, Outcome, Placement, Query
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.readers.table import read_table
 from cohortrisk.readers.text_columns import byte_lengths, cells_at
 from cohortrisk.readers.variants import NO_SITE, POOLED, site_keys
@@ -34,8 +35,8 @@ def reference_folder(path: Path) -> Path | None:
 
 
 def named_rows(index: VariantIndex) -> np.ndarray:
-    """A row that only says "reference" names no variant whose frequency could be kept."""
-    return (index.sites != NO_SITE) & (index.table["span"] == 0).to_numpy() | (index.table["id"] != "").to_numpy()
+    """A row with neither a place nor an id names no variant whose frequency could be kept."""
+    return (index.sites != NO_SITE) | (index.table["id"] != "").to_numpy()
 
 
 def _checked(path: Path, checksum: Any) -> Path:
@@ -156,6 +157,13 @@ class Reference:
         except InputError as error:
             raise InputError(f"The reference does not fit the cohort: {error}") from None
 
+    def matches_at(self, index: VariantIndex, rows: np.ndarray) -> Matches:
+        """Give the matches of a reference that ``of_cohort`` made from these rows of this very table."""
+        of_alt = (self.table["allele"].array == index.table["alt"].array[rows]) & (index.alt_index[rows] != POOLED)
+        outcome, never = np.full(len(rows), Outcome.MATCHED, np.int8), np.zeros(len(rows), bool)
+        placement = self.query().placement(0)
+        return Matches(rows, outcome, of_alt, never, never, placement, "forward", (0, 0), index.chromosomes, False)
+
     def frequencies(self, index: VariantIndex, options: MatchOptions, matches: Matches | None = None) -> np.ndarray:
         """The frequency of ALT for each row of a cohort; NaN where the reference has none."""
         matches = matches or self.match(index, options)
@@ -163,8 +171,10 @@ class Reference:
         rows, of_alt = matches.row[matches.used], matches.effect_is_alt[matches.used]
         counts = np.full((len(index.table), 2), np.nan)
         # Where the cohort pools ALT alleles and the reference does not, the pool is the sum of those it knows.
-        members = of_alt & (index.alt_index[rows] > 0)
+        members = np.flatnonzero(of_alt & (index.alt_index[rows] > 0))
+        members = members[np.unique(rows[members], return_index=True)[1]]
         pools = rows[members] - index.alt_index[rows[members]]
         counts[pools] = np.column_stack([np.bincount(pools, copies[members])[pools], called[members]])
         counts[rows] = np.column_stack([np.where(of_alt, copies, 2 * called - copies), called])
-        return estimated_frequencies(counts)
+        frequencies = estimated_frequencies(counts)
+        return shared_with_twins(index.table, frequencies) if index.known else frequencies

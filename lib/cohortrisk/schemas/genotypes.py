@@ -55,8 +55,15 @@ class ImportGenotypes(ReadOptions, ModelOptions, Import):
     for_models: Annotated[list[str], OneOrMore, IsModel] = Field(
         [], alias="for", description="Keep only the variants that this model, or this reference, needs."
     )
+    append: bool = Field(False, description="Add these people to those that the store holds.")
     chunk_samples: Count | None = Field(None, description="The most people in a chunk.")
     chunk_variants: Count | None = Field(None, description="The most variants in a chunk.")
+
+    @model_validator(mode="after")
+    def _adds_or_replaces(self) -> Self:
+        if self.append and self.overwrite:
+            raise ValueError("--append keeps the store's genotypes and --overwrite replaces them; give one")
+        return self
 
 
 STEPS = (SimulateGenotypes, ImportGenotypes)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-STORE_FORMAT_VERSION = 1
+STORE_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 Zarr would read a lost chunk as fill values, which look like genotypes, so every read goes through ``fetch``.
 """
 
+import json
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,20 +71,22 @@ def declare_group(group: Path, attributes: dict[str, Any] | None = None) -> None
     files.write_json(group / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}})
 
 
-def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+@cache
+def _array_metadata(variable: Variable) -> dict[str, Any]:
     import zarr
 
-    # Built in memory, so that it reaches the disk through our atomic write.
-    array = zarr.create_array(
-        {},
-        shape=shape,
-        chunks=chunks,
-        dtype=variable.dtype,
-        compressors=None,
-        dimension_names=variable.dims,
-        attributes={"comment": variable.meaning},
-    )
-    files.write_json(group / variable.name / "zarr.json", array.metadata.to_dict())
+    # It is built in memory, so that it reaches the disk through our atomic write.
+    ones = (1,) * len(variable.dims)
+    options: dict[str, Any] = {"dimension_names": variable.dims, "attributes": {"comment": variable.meaning}}
+    return zarr.create_array(
+        {}, shape=ones, chunks=ones, dtype=variable.dtype, compressors=None, **options
+    ).metadata.to_dict()
+
+
+def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+    grid = {"name": "regular", "configuration": {"chunk_shape": chunks}}
+    metadata = _array_metadata(variable) | {"shape": shape, "chunk_grid": grid}
+    files.write_text(group / variable.name / "zarr.json", json.dumps(metadata, indent=2))
 
 
 def even_chunk(length: int, most: int) -> int:
@@ -140,4 +144,6 @@ def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[
 
 
 def joined(parts: Sequence[Values]) -> Values:
+    if len(parts) == 1:
+        return parts[0]
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(map(pd.Series, parts)).array

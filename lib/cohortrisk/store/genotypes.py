@@ -1,12 +1,14 @@
 """Reading the ``genotypes`` group of a store.
 
-Genotypes lie in segments of consecutive variants. A chunk is one segment's rows for one block of people. The group's
-attributes are the manifest: it is written last, so a group without it is an import that did not finish.
+The group holds one or more batches, each with its own people and variants, as its source had them. A batch's genotypes
+lie in segments of consecutive variants. A chunk is one segment's rows for one block of people. The group's attributes
+are the manifest: it is written last, so a group without it is an import that did not finish.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Block, CallBlock, DosageBlock, Encoding
 from cohortrisk.readers.genotype_file import GenotypeFile, Header
 from cohortrisk.readers.variants import Sites, as_text, keep_wanted, site_keys
-from cohortrisk.schemas.options import Build
+from cohortrisk.schemas.options import Build, ReadOptions
 from cohortrisk.schemas.variables import (
     CALL_DOSAGE,
     CALL_HETEROZYGOUS,
@@ -30,12 +32,18 @@ from cohortrisk.store import chunks
 from cohortrisk.store.root import read_manifest
 
 GROUP = "genotypes"
-SEGMENTS = "segments"
+SEGMENTS, BATCHES = "segments", "batches"
+_COUNTED = ("copies", "called")
+# The sources whose REF a store of version 1 can be taken to know.
+_WITH_REF = (".vcf", ".gvcf", ".gz", ".bgz", ".bcf", ".vcz", ".pgen")
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """``columns`` and ``segment_checksums`` are keyed by variable name; the latter is then by segment and block."""
+    """One batch. The first is the group's manifest, and lists the later ``batches``, whose tables are in a ``folder``.
+
+    ``columns`` and ``segment_checksums`` are keyed by variable name; the latter is then by segment and block.
+    """
 
     fingerprint: str
     sources: list[str]
@@ -51,6 +59,10 @@ class Manifest:
     variants_per_column_chunk: int = 0
     columns: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     segment_checksums: dict[str, list[list[int]]] = field(default_factory=dict)
+    knows_ref: bool | None = None
+    shares_people: bool = False
+    folder: str = ""
+    batches: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def encoding(self) -> Encoding:
@@ -79,20 +91,43 @@ def people_blocks(people: int, per_chunk: int) -> list[range]:
     return [range(start, min(start + per_chunk, people)) for start in range(0, people, per_chunk)]
 
 
+def batches_in(store: Path, options: ReadOptions) -> list["GenotypeStore"]:
+    first = Manifest(**read_manifest(store, GROUP))
+    manifests = [replace(first, batches=[]), *(Manifest(**each) for each in first.batches)]
+    return [GenotypeStore(store, options, manifest) for manifest in manifests]
+
+
 class GenotypeStore(GenotypeFile):
-    """A record is a row of the store. Unlike a file, a store can be read for one block of people."""
+    """One batch of a store. A record is one of its rows. Unlike a file, it can be read for one block of people."""
 
     ids_are_checked = True
 
+    def __init__(self, path: Path, options: ReadOptions, manifest: Manifest) -> None:
+        super().__init__(path, options)
+        self.manifest, self.shares_nobody = manifest, not manifest.shares_people
+        self.knows_ref = bool(manifest.knows_ref)
+        if manifest.knows_ref is None:
+            self.knows_ref = all(source.lower().endswith(_WITH_REF) for source in manifest.sources)
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} (from {Path(self.manifest.sources[0]).name})"
+
     @cached_property
-    def manifest(self) -> Manifest:
-        return Manifest(**read_manifest(self.path, GROUP))
+    def tables(self) -> Path:
+        """The Zarr group that holds its people and variants."""
+        return self.path / GROUP / self.manifest.folder
+
+    @cached_property
+    def variants_key(self) -> str:
+        described = (variable.name for name, variable in VARIANT_VARIABLES.items() if name not in _COUNTED)
+        return str([self.knows_ref, *(self.manifest.columns[name] for name in described)])
 
     @cached_property
     def _checksums(self) -> dict[tuple[str, int, int], np.ndarray]:
         return {}
 
-    @property
+    @cached_property
     def blocks(self) -> list[range]:
         return people_blocks(self.manifest.people, self.manifest.people_per_chunk)
 
@@ -101,13 +136,17 @@ class GenotypeStore(GenotypeFile):
 
     def column_chunk(self, variable: Variable, index: int) -> chunks.Values:
         manifest = self.manifest
-        values = chunks.read_column_chunk(self.path / GROUP, variable, index, manifest.columns[variable.name][index])
+        values = chunks.read_column_chunk(self.tables, variable, index, manifest.columns[variable.name][index])
         length = manifest.people if variable == SAMPLE_ID else manifest.rows
         return values[: length - index * len(values)]
 
     def column(self, variable: Variable) -> chunks.Values:
         count = len(self.manifest.columns[variable.name])
         return chunks.joined([self.column_chunk(variable, index) for index in range(count)])
+
+    def counts(self) -> np.ndarray:
+        """Give the copies of ALT and the people called, as they were counted at import, as (2, rows)."""
+        return np.array([self.column(VARIANT_VARIABLES[name]) for name in _COUNTED], np.float64)
 
     def header(self) -> Header:
         manifest = self.manifest
@@ -143,8 +182,9 @@ class GenotypeStore(GenotypeFile):
         return keep_wanted([self._variant_chunk(piece)], sites)
 
     def _variant_chunk(self, index: int) -> pd.DataFrame:
-        """The usual table, with the columns ``copies`` and ``called`` that were counted at import."""
-        columns = {name: self.column_chunk(variable, index) for name, variable in VARIANT_VARIABLES.items()}
+        columns = {
+            name: self.column_chunk(each, index) for name, each in VARIANT_VARIABLES.items() if name not in _COUNTED
+        }
         position = columns["position"] = columns["position"].astype(np.int64)
         record = np.arange(len(position)) + index * self.manifest.variants_per_column_chunk
         return pd.DataFrame(columns | {"site": site_keys(columns["chrom"], position), "record": record}, copy=False)

@@ -1,19 +1,21 @@
 """Writing the ``genotypes`` group of a store: segments side by side, then one commit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk import files
+from cohortrisk.readers.answers import compacted
 from cohortrisk.readers.blocks import Block, CallBlock, Encoding
 from cohortrisk.readers.packing import padded
 from cohortrisk.schemas.variables import SAMPLE_ID, VARIANT_VARIABLES, checksums_of
 from cohortrisk.store import chunks
-from cohortrisk.store.genotypes import GROUP, SEGMENTS, Manifest, call_variables, people_blocks
+from cohortrisk.store.genotypes import BATCHES, GROUP, SEGMENTS, Manifest, call_variables, people_blocks
 from cohortrisk.store.root import our_attributes, write_manifest
 
 # A block of people's running sums fits a core's second-level cache, and dwarfs the cost of building lookup tables.
@@ -71,16 +73,17 @@ def write_segment(
 
 def _arrays(block: Block, encoding: Encoding) -> list[np.ndarray]:
     if isinstance(block, CallBlock):
-        return [block.compacted()]
+        return [compacted(block)]
     return [block.dosage, block.heterozygous_or_interpolated()] if encoding.probabilities else [block.dosage]
 
 
-def commit(
+def write_tables(
     store: Path, draft: Manifest, samples: pd.Series, variants: pd.DataFrame, segments: list[dict[str, np.ndarray]]
-) -> None:
-    """Write the tables and the manifest aside, then move them into place. Earlier genotypes stay readable till then."""
-    group = store / GROUP / _PENDING
-    files.remove(group)
+) -> Manifest:
+    """Write a batch's people and variants where nothing reads them yet, and give its whole manifest."""
+    group = store / GROUP / (draft.folder or _PENDING)
+    if not draft.folder:
+        files.remove(group)
     copies, called = np.concatenate([segment["counts"] for segment in segments]).T
     variants = variants.assign(copies=copies, called=called)
     sample_chunk = chunks.even_chunk(len(samples), COLUMN_CHUNK)
@@ -89,13 +92,31 @@ def commit(
     for column, variable in VARIANT_VARIABLES.items():
         columns[variable.name] = chunks.write_column(group, variable, variants[column], variant_chunk)
     checksums = {v.name: [segment[v.name].tolist() for segment in segments] for v in call_variables(draft.encoding)}
-    manifest = asdict(
-        replace(draft, variants_per_column_chunk=variant_chunk, columns=columns, segment_checksums=checksums)
-    )
-    chunks.declare_group(store / GROUP / SEGMENTS)
     chunks.declare_group(store / GROUP / SEGMENTS / draft.fingerprint)
-    write_manifest(group, manifest)
+    if draft.folder:
+        chunks.declare_group(group)
+    return replace(draft, variants_per_column_chunk=variant_chunk, columns=columns, segment_checksums=checksums)
+
+
+def _manifest_of(store: Path, batches: Sequence[Manifest]) -> dict[str, Any]:
+    for name in (SEGMENTS, BATCHES) if len(batches) > 1 else (SEGMENTS,):
+        chunks.declare_group(store / GROUP / name)
+    return vars(batches[0]) | {"batches": [vars(batch) for batch in batches[1:]]}
+
+
+def commit(store: Path, batches: Sequence[Manifest]) -> None:
+    """Put written batches in place of all that the group holds, which stays readable till then."""
+    write_manifest(store / GROUP / _PENDING, _manifest_of(store, batches))
     finish_commit(store)
+
+
+def append(store: Path, held: Sequence[Manifest], added: Sequence[Manifest]) -> None:
+    """Add written batches to those that the group holds. Replacing the manifest is the one step that shows them."""
+    for batch in added:
+        files.flush(store / GROUP / batch.folder)
+        files.flush(store / GROUP / SEGMENTS / batch.fingerprint)
+    write_manifest(store / GROUP, _manifest_of(store, [*held, *added]))
+    discard_other_imports(store)
 
 
 def finish_commit(store: Path) -> None:
@@ -114,10 +135,15 @@ def finish_commit(store: Path) -> None:
             files.remove(group / name / "c" / stale)
     files.move(group / _PENDING / "zarr.json", group / "zarr.json")
     files.remove(group / _PENDING)
-    discard_other_imports(store, manifest["fingerprint"])
+    discard_other_imports(store)
 
 
-def discard_other_imports(store: Path, fingerprint: str) -> None:
-    folder = store / GROUP / SEGMENTS
-    for name in files.names_in(folder) - {fingerprint, "zarr.json"}:
-        files.remove(folder / name)
+def discard_other_imports(store: Path) -> None:
+    """Delete the batches that the manifest does not list."""
+    manifest = our_attributes(store / GROUP) or {}
+    later = {batch["fingerprint"] for batch in manifest.get("batches", [])}
+    for folder, kept in ((SEGMENTS, {manifest["fingerprint"], *later}), (BATCHES, later)):
+        for name in files.names_in(store / GROUP / folder) - {*kept, "zarr.json"}:
+            files.remove(store / GROUP / folder / name)
+    if not later:
+        files.remove(store / GROUP / BATCHES)

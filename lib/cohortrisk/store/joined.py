@@ -1,172 +1,179 @@
-"""Several genotype files or stores as one cohort: people joined by id, variants by position and alleles."""
+"""Several genotype files or stores as one cohort of people, who are joined by id."""
 
 from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cohortrisk.errors import InputError
 from cohortrisk.readers.blocks import Encoding
+from cohortrisk.readers.genotype_file import GenotypeFile, Header
 from cohortrisk.readers.labels import joined_simulated
-from cohortrisk.readers.text_codes import BLANK, text_codes
-from cohortrisk.readers.variants import NO_SITE, POOLED, distinct
+from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.options import Build, ReadOptions
-from cohortrisk.store.genotypes import GenotypeStore
-from cohortrisk.store.inputs import genotype_paths, open_genotypes
+from cohortrisk.store.inputs import genotype_files, genotype_paths
 from cohortrisk.store.people import chosen_people, usable_ids
+
+Ids: TypeAlias = "pd.Series | list[str]"
+
+
+class Subcohort(NamedTuple):
+    """Files that are linked by the people they share, and those people's places in the cohort."""
+
+    files: list[int]
+    people: range
+
+
+def _usable(file: GenotypeFile, header: Header) -> Ids:
+    is_plain = file.ids_are_checked or (
+        isinstance(header.ids, list) and len(header.ids) == 1 and header.ids[0][0] != "-"
+    )
+    return header.ids if is_plain else usable_ids(file.path, header.samples)
+
+
+def _are_equal(first: Ids, second: Ids) -> bool:
+    if isinstance(first, list) or isinstance(second, list):
+        return False
+    return first.array[0] == second.array[0] and first.equals(second)
+
+
+def _distinct_lists(ids: Sequence[Ids]) -> tuple[list[Ids], list[int]]:
+    """Give the different lists of ids, and each file's number among those. Chromosomes' files mostly have one."""
+    lists: list[Ids] = []
+    numbers, by_length = [], dict[int, int]()
+    for each in ids:
+        earlier = by_length.get(len(each), -1)
+        if earlier < 0 or not _are_equal(each, lists[earlier]):
+            earlier = by_length[len(each)] = len(lists)
+            lists.append(each)
+        numbers.append(earlier)
+    return lists, numbers
+
+
+def _concatenated(lists: Sequence[Ids]) -> pd.Series:
+    chunks = []
+    for is_list, run in groupby(lists, lambda each: isinstance(each, list)):
+        for each in [list(chain.from_iterable(run))] if is_list else run:
+            chunks += pa.chunked_array(pa.array(each, pa.large_string())).chunks
+    return as_text(pd.array(pa.chunked_array(chunks, pa.large_string()).combine_chunks(), "str"))
+
+
+def _linked(lists: np.ndarray, persons: np.ndarray) -> np.ndarray:
+    """For pairs of a list and a person, number the lists' linked sets in the order in which they first appear."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count, first_lists = lists[-1] + 1, np.zeros(persons.max() + 1, np.int64)
+    first_lists[persons[::-1]] = lists[::-1]
+    links = coo_array((np.ones(len(lists), bool), (lists, first_lists[persons])), (count, count))
+    return pd.factorize(connected_components(links, directed=False)[1])[0]
 
 
 class JoinedGenotypes:
-    """The headers of a cohort's files, checked against each other. Reads no variants."""
+    """The headers of a cohort's files, checked against each other. Reads no variants.
+
+    Each batch of a store is a file here. ``columns`` gives each file's column for each person of its subcohort, or
+    -1, and is None where they are the same. A file with nobody left in it is in no subcohort.
+    """
 
     def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
         # A step is a ReadOptions with more fields, which tasks have no use for.
         self.options = ReadOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
-        self.files = [open_genotypes(path, options) for path in genotype_paths(names)]
-        self.headers = [file.header() for file in self.files]
-        self.notes = list(dict.fromkeys(note for header in self.headers for note in header.notes))
+        self.files: list[GenotypeFile] = []
+        self.headers: list[Header] = []
+        self.paths = genotype_paths(names)
+        for file in chain.from_iterable(genotype_files(path, self.options) for path in self.paths):
+            self.files.append(file)
+            self.headers.append(file.header())
+            file.close()
+        self.notes = _first_notes(self.headers)
         self.encoding = Encoding.covering(header.encoding for header in self.headers)
-        self.simulated = joined_simulated(
-            [(file.path, each.samples, each.simulated) for file, each in zip(self.files, self.headers, strict=True)]
+        marks = {header.simulated for header in self.headers}
+        self.simulated = marks == {True} or (
+            True in marks
+            and joined_simulated(
+                [(f.path, h.samples, h.simulated) for f, h in zip(self.files, self.headers, strict=True)]
+            )
         )
-        self.build = self._build()
+        self.builds = self._builds()
         self.haploid_copies, *others = {file.haploid_copies() for file in self.files}
         if others:
             raise InputError(
                 f"{self.name}: a store was imported with --haploid-copies 1. Pass it for the other inputs too."
             )
-        ids = [
-            header.samples if file.ids_are_checked else usable_ids(file.path, header.samples)
-            for file, header in zip(self.files, self.headers, strict=True)
-        ]
-        withdrawn = max(len(header.samples) - len(usable) for header, usable in zip(self.headers, ids, strict=True))
-        self.notes += [f"Left out: {withdrawn:,} withdrawn, with negative ids."] * bool(withdrawn)
-        everyone = ids[0]
-        if not all(others.equals(everyone) for others in ids[1:]):
-            everyone = pd.concat(ids).drop_duplicates()
-        self.samples = everyone[chosen_people(everyone, options)].reset_index(drop=True)
-        self.left_out = withdrawn + len(everyone) - len(self.samples)
-        if options.keep or options.remove:
-            self.notes.append(f"Left out: {len(everyone) - len(self.samples):,} by --keep or --remove.")
-        # For each file, its column for each of the cohort's people, or -1; None where they are the same.
-        self.columns = [
-            None if header.samples.equals(self.samples) else _columns(usable, self.samples)
-            for header, usable in zip(self.headers, ids, strict=True)
-        ]
+        self._join_people([_usable(file, header) for file, header in zip(self.files, self.headers, strict=True)])
 
-    def _build(self) -> Build | None:
-        stated = {header.build: str(file.path) for file, header in zip(self.files, self.headers, strict=True)}
-        stated.setdefault(self.options.build, "--build")
-        stated.pop(None, None)
-        if len(stated) > 1:
-            raise InputError(
-                f"{stated['GRCh37']} says GRCh37, but {stated['GRCh38']} says GRCh38. A cohort has one genome build."
-            )
-        return next(iter(stated), None)
+    def _builds(self) -> list[Build | None]:
+        """``--build`` is for the files that do not prove their own."""
+        stated, given = [header.build for header in self.headers], self.options.build
+        if given and given not in stated and None not in stated:
+            raise InputError(f"{self.files[0].path} says {stated[0]}, but --build says {given}. Leave out --build.")
+        return [build or given for build in stated]
+
+    def _join_people(self, ids: list[Ids]) -> None:
+        withdrawn = max(len(header.ids) - len(usable) for header, usable in zip(self.headers, ids, strict=True))
+        if withdrawn:
+            self.notes.append(f"Left out: {withdrawn:,} withdrawn, with negative ids.")
+        lists, list_of_file = _distinct_lists(ids)
+        sizes = np.array(list(map(len, lists)))
+        everyone = as_text(lists[0]) if len(lists) == 1 else _concatenated(lists)
+        list_of_id, persons = np.repeat(np.arange(len(lists)), sizes), np.arange(len(everyone))
+        if len(lists) > 1 and not self._are_apart():
+            persons, distinct = pd.factorize(everyone)
+            everyone = as_text(distinct)
+        chosen = chosen_people(everyone, self.options)
+        self.left_out = withdrawn + int((~chosen).sum())
+        if self.options.keep or self.options.remove:
+            self.notes.append(f"Left out: {int((~chosen).sum()):,} by --keep or --remove.")
+
+        sets = np.arange(len(lists)) if len(everyone) == len(persons) else _linked(list_of_id, persons)
+        set_of_person = np.empty(len(everyone), np.int64)
+        set_of_person[persons] = sets[list_of_id]
+        order = np.flatnonzero(chosen)
+        if len(everyone) < len(persons):
+            order = order[np.argsort(set_of_person[order], stable=True)]
+        self.samples = everyone if chosen.all() and len(everyone) == len(persons) else as_text(everyone.take(order))
+        places = np.full(len(everyone), -1)
+        places[order] = np.arange(len(order))
+        bounds = np.cumsum([0, *np.bincount(set_of_person[order], minlength=sets.max() + 1)]).tolist()
+        starts, members = np.cumsum([0, *sizes]).tolist(), dict[int, list[int]]()
+        self.columns: list[np.ndarray | None] = [None] * len(self.files)
+        is_plain = self.samples is everyone and not withdrawn
+        for number, (own, header) in enumerate(zip(list_of_file, self.headers, strict=True)):
+            which = int(sets[own])
+            if not is_plain:
+                found = places[persons[starts[own] : starts[own + 1]]] - bounds[which]
+                kept, columns = found >= 0, np.full(bounds[which + 1] - bounds[which], -1)
+                if not kept.any():
+                    continue
+                each = ids[number]
+                columns[found[kept]] = (np.arange(len(each)) if isinstance(each, list) else each.index.to_numpy())[kept]
+                self.columns[number] = None if np.array_equal(columns, np.arange(len(header.ids))) else columns
+            members.setdefault(which, []).append(number)
+        self.subcohorts = [Subcohort(members[n], range(bounds[n], bounds[n + 1])) for n in sorted(members)]
+
+    def _are_apart(self) -> bool:
+        """Whether the files are known to share nobody, which spares comparing a biobank's ids with a plate's."""
+        return len(self.paths) == 1 and all(file.shares_nobody for file in self.files)
 
     @property
     def name(self) -> str:
-        others = len(self.files) - 1
-        return str(self.files[0].path) + (f" and {others} more" if others else "")
+        others = len(self.paths) - 1
+        return str(self.paths[0]) + (f" and {others:,} more" if others else "")
 
     @property
-    def whole_store(self) -> GenotypeStore | None:
-        """The store, if the cohort is all of one: its recorded counts then hold, and it can be split by people."""
-        only = self.files[0]
-        return only if isinstance(only, GenotypeStore) and len(self.files) == 1 and self.columns[0] is None else None
+    def stated_builds(self) -> set[Build]:
+        return {build for subcohort in self.subcohorts for file in subcohort.files if (build := self.builds[file])}
 
-    def join_variants(self, tables: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, np.ndarray]:
-        """The cohort's variant table, and the records that each of its rows is read from, in the order of the rows.
-
-        A record has the fields ``row``, ``file``, ``chrom``, ``record``, ``alt_index`` and ``swapped``.
-        """
-        every = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
-        file = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for table in tables])
-        if len(tables) == 1 or not _share_a_site(tables):
-            return every, _records(
-                every, slice(None), np.arange(len(every), dtype=np.int32), file, np.zeros(len(every), bool)
-            )
-        source, leader, swapped = self._same_variants(every, file)
-        leaders = distinct(leader)
-        chromosome = pd.factorize(every["chrom"])[0][leaders]
-        first_seen = pd.Series(chromosome).groupby(every["site"].to_numpy()[leaders] >> 32).transform("min")
-        leaders = leaders[np.lexsort((every["position"].to_numpy()[leaders], first_seen))]
-        row_of = np.empty(len(every), np.int64)
-        row_of[leaders] = np.arange(len(leaders))
-        order = np.argsort(row_of[leader], kind="stable")
-        records = _records(every, source[order], row_of[leader][order], file[source][order], swapped[order])
-        return every.iloc[leaders].reset_index(drop=True), records
-
-    def _same_variants(self, every: pd.DataFrame, file: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pairs of a row and the row that stands for its variant, and whether their alleles are swapped.
-
-        Batches disagree on which allele is ALT, and a batch in which nobody has the rarer allele may not name it.
-        """
-        ref, alt, site = text_codes(every["ref"]), text_codes(every["alt"]), every["site"].to_numpy()
-        alt_index, own = every["alt_index"].to_numpy(), np.arange(len(every))
-        # An insertion and a deletion can be spelled as each other's swap, so only a .bim's indels may be swapped.
-        unordered = np.array([file.path.suffix == ".bed" for file in self.files])[file]
-        unordered |= ((every["ref"].str.len() <= 1) & (every["alt"].str.len() <= 1)).to_numpy()
-        turned = unordered & (alt < ref)
-        keys = pd.DataFrame(
-            {
-                "site": np.where(site == NO_SITE, -1 - own, site),
-                "low": np.where(turned, alt, ref),
-                "high": np.where(turned, ref, alt),
-                "record_alts": np.where(alt_index == 0, 0, alt[own - np.maximum(alt_index, 0)]),
-                "span": every["span"],
-                "own": own,
-            }
-        )
-        leader = keys.groupby(list(keys.columns[:-1]))["own"].transform("first").to_numpy()
-        pairs = keys.assign(file=file)[alt_index != POOLED].iloc[lambda rows: leader[rows["own"]] == rows["own"]]
-        pairs = pairs.drop_duplicates(["site", "low", "high", "file"])
-        if (clash := pairs[pairs.duplicated(["site", "low", "high"]) & (pairs["span"] == 0)]).size:
-            variant = every.iloc[clash["own"].iloc[0]]
-            raise InputError(
-                f"{self.files[clash['file'].iloc[0]].path}, record {variant['chrom']}:{variant['position']}: another "
-                "file lists other ALT alleles for it. Split multiallelic records in all of them (`bcftools norm -m-`)."
-            )
-        lone = ((ref == BLANK) | (alt == BLANK)) & (keys["span"] == 0).to_numpy()
-        full = np.flatnonzero(~lone & (leader == own) & (site != NO_SITE))
-        named = pd.DataFrame({"site": np.tile(site[full], 2), "allele": np.append(ref[full], alt[full])})
-        joined = pd.DataFrame({"site": site[lone], "allele": (ref + alt)[lone], "source": own[lone]}).merge(
-            named.assign(leader=np.tile(full, 2), is_ref=np.repeat([True, False], len(full)))
-        )
-        joined = joined[joined["is_ref"] | unordered[joined["leader"]]]
-        apart = ~np.isin(own, joined["source"])
-        return (
-            np.append(own[apart], joined["source"]),
-            np.append(leader[apart], joined["leader"]),
-            np.append((ref != ref[leader])[apart], joined["is_ref"] != (ref[joined["source"]] != BLANK)),
-        )
+    @property
+    def build(self) -> Build | None:
+        """The build of all files that state one, if that is the same."""
+        return min(builds) if len(builds := self.stated_builds) == 1 else None
 
 
-def _share_a_site(tables: Sequence[pd.DataFrame]) -> bool:
-    sites = np.concatenate([distinct(table["site"].to_numpy()) for table in tables])
-    sites = sites[sites != NO_SITE]
-    return len(distinct(sites)) < len(sites)
-
-
-def _columns(ids: pd.Series, samples: pd.Series) -> np.ndarray:
-    found = pd.Index(ids).get_indexer(samples)
-    return np.where(found >= 0, ids.index.to_numpy()[found], -1)
-
-
-def _records(
-    every: pd.DataFrame, source: np.ndarray | slice, row: np.ndarray, file: np.ndarray, swapped: np.ndarray
-) -> np.ndarray:
-    which, names = pd.factorize(every["chrom"])
-    chrom = np.array([name.encode() for name in names] or [b""])[which]
-    fields = {
-        "row": row.astype(np.int32, copy=False),
-        "record": every["record"].to_numpy()[source],
-        "file": file,
-        "alt_index": every["alt_index"].to_numpy()[source],
-        "swapped": swapped,
-        "chrom": chrom[source],
-    }
-    records = np.empty(len(row), [(name, values.dtype) for name, values in fields.items()])
-    for name, values in fields.items():
-        records[name] = values
-    return records
+def _first_notes(headers: Sequence[Header], most: int = 5) -> list[str]:
+    notes = list(dict.fromkeys(note for header in headers for note in header.notes))
+    return notes[:most] + ([f"{len(notes) - most:,} more notes like those are left out."] if len(notes) > most else [])

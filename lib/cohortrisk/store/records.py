@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from cohortrisk import files
-from cohortrisk.store.joined import JoinedGenotypes
 
 
 def records_for(records: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -28,12 +27,3 @@ def save_records(folder: Path, records: np.ndarray, starts: Sequence[int]) -> No
 
 def load_records(folder: Path, piece: int) -> np.ndarray:
     return files.load_array(folder / f"{piece}.records.npy")
-
-
-def allowed_cuts(cohort: JoinedGenotypes, records: np.ndarray) -> np.ndarray:
-    """For each row, whether a task may start there without reading a sequential file from its start again."""
-    allowed = np.ones(records["row"][-1] + 1, bool)
-    for number, file in enumerate(cohort.files):
-        if file.sequential and len(rows := records["row"][records["file"] == number]):
-            allowed[rows[0] + 1 : rows[-1] + 1] = False
-    return allowed

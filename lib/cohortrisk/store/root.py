@@ -53,6 +53,8 @@ def check_destination(path: Path) -> None:
 
 
 def create_store(path: Path) -> None:
+    """Make a store, or mark an older one as of this version, which it needs no other change to be."""
     check_destination(path)
-    if not is_store(path):
-        declare_group(path, {OUR_ATTRIBUTE: {"format_version": STORE_FORMAT_VERSION}})
+    if (our_attributes(path) or {}).get("format_version") != STORE_FORMAT_VERSION:
+        others = files.read_json(path / "zarr.json").get("attributes", {}) if is_store(path) else {}
+        declare_group(path, others | {OUR_ATTRIBUTE: {"format_version": STORE_FORMAT_VERSION}})

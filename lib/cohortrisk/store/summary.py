@@ -1,15 +1,19 @@
 """What a store holds, and whether it is whole."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cohortrisk.readers.variants import POOLED
+from cohortrisk.readers.blocks import Encoding
+from cohortrisk.readers.text_codes import mixed, text_codes
+from cohortrisk.readers.variants import POOLED, as_text, distinct
 from cohortrisk.schemas.options import ReadOptions
 from cohortrisk.schemas.variables import SAMPLE_ID, VARIANT_VARIABLES, checksums_of
 from cohortrisk.store.chunks import chunk_path
-from cohortrisk.store.genotypes import GROUP, GenotypeStore, call_variables, segment_path, stored_rows
+from cohortrisk.store.genotypes import GROUP, GenotypeStore, batches_in, call_variables, segment_path, stored_rows
 from cohortrisk.store.groups import groups_in, open_group
 from cohortrisk.store.root import our_attributes
 
@@ -22,42 +26,73 @@ def describe_store(path: Path) -> dict[str, Any]:
     return {"store": str(path), "format_version": (our_attributes(path) or {})["format_version"], **genotypes, **others}
 
 
-def describe_genotypes(path: Path) -> dict[str, Any]:
-    store = GenotypeStore(path, ReadOptions())
-    manifest = store.manifest
-    each_alt = store.column(VARIANT_VARIABLES["alt_index"]) != POOLED
-    called = store.column(VARIANT_VARIABLES["called"])[each_alt].sum(dtype=np.int64)
-    dosages = f"dosages in 1/{manifest.denominator}" + ", with genotype probabilities" * manifest.probabilities
+def _count_variants(batches: list[GenotypeStore]) -> int:
+    """Batches may spell a variant differently, so this counts positions with their pair of alleles in either order."""
+    unlike = list({batch.variants_key: batch for batch in batches}.values())
+    if len(unlike) == 1:
+        return int((unlike[0].column(VARIANT_VARIABLES["alt_index"]) != POOLED).sum())
+    keys = []
+    for table in (batch.variants(None).query(f"alt_index != {POOLED} and span == 0") for batch in unlike):
+        ref, alt = text_codes(table["ref"]), text_codes(table["alt"])
+        keys.append(mixed(table["site"].to_numpy(), np.minimum(ref, alt), np.maximum(ref, alt)))
+    return len(distinct(np.concatenate(keys)))
+
+
+def describe_batches(batches: list[GenotypeStore]) -> dict[str, Any]:
+    """Give the facts of some batches together. The share that is missing is of the calls that those batches hold."""
+    manifests, called, calls = [batch.manifest for batch in batches], 0, 0
+    for batch in batches:
+        each_alt = batch.column(VARIANT_VARIABLES["alt_index"]) != POOLED
+        called += int(batch.column(VARIANT_VARIABLES["called"])[each_alt].sum(dtype=np.int64))
+        calls += int(each_alt.sum()) * batch.manifest.people
+    encoding, builds = (
+        Encoding.covering(each.encoding for each in manifests),
+        {each.build for each in manifests} - {None},
+    )
+    dosages = f"dosages in 1/{encoding.denominator}" + (
+        ", with genotype probabilities" if encoding.probabilities else ""
+    )
     return {
-        "people": manifest.people,
-        "variants": int(each_alt.sum()),
-        "build": manifest.build,
-        "genotypes": "hard calls" if manifest.encoding.hard_calls else dosages,
-        "share_missing": float(1 - called / (each_alt.sum() * manifest.people)),
-        "haploid_copies": manifest.haploid_copies,
-        "bytes": store.stored_bytes(),
-        "segments": len(manifest.segment_starts) - 1,
-        "people_per_chunk": manifest.people_per_chunk,
-        "imported_for": manifest.imported_for,
-        "sources": manifest.sources,
-        "simulated": manifest.simulated,
+        "people": count_people(batches),
+        "variants": _count_variants(batches),
+        "build": " and ".join(sorted(map(str, builds))) or None,
+        "genotypes": "hard calls" if encoding.hard_calls else dosages,
+        "share_missing": 1 - called / calls,
+        "haploid_copies": manifests[0].haploid_copies,
+        "bytes": sum(batch.stored_bytes() for batch in batches),
+        "batches": len(batches),
+        "segments": sum(len(each.segment_starts) - 1 for each in manifests),
+        "people_per_chunk": manifests[0].people_per_chunk,
+        "imported_for": list(dict.fromkeys(id_ for each in manifests for id_ in each.imported_for)),
+        "sources": list(dict.fromkeys(source for each in manifests for source in each.sources)),
+        "simulated": any(each.simulated for each in manifests),
     }
 
 
-def has_all_chunks(path: Path) -> bool:
+def count_people(batches: list[GenotypeStore]) -> int:
+    shared = [as_text(batch.column(SAMPLE_ID)) for batch in batches if not batch.shares_nobody]
+    return sum(each.manifest.people for each in batches if each.shares_nobody) + (
+        pd.concat(shared).nunique() if shared else 0
+    )
+
+
+def describe_genotypes(path: Path) -> dict[str, Any]:
+    return describe_batches(batches_in(path, ReadOptions()))
+
+
+def has_all_chunks(batch: GenotypeStore) -> bool:
     """Whether every chunk is there at its right size. Reads none of them."""
-    store = GenotypeStore(path, ReadOptions())
-    manifest = store.manifest
+    manifest = batch.manifest
     sizes = {
-        chunk_path(path / GROUP, variable, index): size
+        chunk_path(batch.tables, variable, index): size
         for variable in (SAMPLE_ID, *VARIANT_VARIABLES.values())
         for index, (size, _) in enumerate(manifest.columns[variable.name])
     }
     for segment, variants in enumerate(np.diff(manifest.segment_starts).tolist()):
-        group = segment_path(path, manifest.fingerprint, segment)
+        group = segment_path(batch.path, manifest.fingerprint, segment)
         for variable in call_variables(manifest.encoding):
             rows = stored_rows(variable, variants)
-            for block in range(len(store.blocks)):
+            for block in range(len(batch.blocks)):
                 row_bytes = manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
                 sizes[chunk_path(group, variable, 0, block)] = rows * row_bytes
                 sizes[chunk_path(group, checksums_of(variable), block, 0)] = rows * 8
@@ -67,16 +102,16 @@ def has_all_chunks(path: Path) -> bool:
 def verify_store(path: Path) -> None:
     """Read every chunk, and raise for the first that is missing or damaged."""
     for name in groups_in(path):
-        _verify_genotypes(path) if name == GROUP else open_group(path, name).verify()
+        if name != GROUP:
+            open_group(path, name).verify()
+        for batch in batches_in(path, ReadOptions()) if name == GROUP else ():
+            _verify_batch(batch)
 
 
-def _verify_genotypes(path: Path) -> None:
-    store = GenotypeStore(path, ReadOptions())
-    store.header()
-    store.variants(None)
-    starts = store.manifest.segment_starts
-    for segment in range(len(starts) - 1):
-        for block in range(len(store.blocks)):
-            store.read_blocks(
-                np.arange(starts[segment], starts[segment + 1]), range(block, block + 1), probabilities=True
-            )
+def _verify_batch(batch: GenotypeStore) -> None:
+    batch.header()
+    batch.variants(None)
+    batch.counts()
+    for start, stop in pairwise(batch.manifest.segment_starts):
+        for block in range(len(batch.blocks)):
+            batch.read_blocks(np.arange(start, stop), range(block, block + 1), probabilities=True)

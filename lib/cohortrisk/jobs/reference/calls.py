@@ -15,8 +15,8 @@ from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.readers.blocks import Block, CallBlock
 from cohortrisk.readers.packing import pick_people
-from cohortrisk.store.block_reader import BlockReader, save_layout
-from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
+from cohortrisk.store.block_reader import BlockReader
+from cohortrisk.store.records import load_records, records_for, save_records
 
 LEAST_CALLED = 0.9
 PASSES_TO_REPACK = 16
@@ -36,7 +36,7 @@ def _dosages(block: Block, rows: np.ndarray, people: np.ndarray) -> tuple[np.nda
 
 def _read_piece(folder: Path, piece: int, min_frequency: float, cancel: CancelMarker) -> Arrays:
     records, candidate = load_records(folder, piece), files.load_array(folder / f"{piece}.candidate.npy")
-    reader, people = BlockReader(folder), files.load_array(folder / "people.npy")
+    reader, people = BlockReader.load(folder), files.load_array(folder / "people.npy")
     windows, counts, frequencies = reader.windows(records) - records["row"][0], [], np.full(len(candidate), np.nan)
     with files.atomic(folder / "calls" / str(piece)) as handle:
         for start, block in zip(windows, reader.blocks(records), strict=False):
@@ -94,8 +94,8 @@ def count_alleles(
     """``wanted`` marks rows to count, and ``candidate`` those whose calls of ``people`` to keep if they are common."""
     cohort, folder, rows = inputs.cohort, context.work / "counting", np.flatnonzero(wanted | candidate)
     records, work = records_for(inputs.records, rows), Shape.of(cohort).work(len(rows), PASSES_TO_REPACK)
-    pieces = split_rows(len(rows), inputs.spec.tasks or task_count(work), allowed_cuts(cohort, records))
-    save_layout(cohort, folder, probabilities=False)
+    pieces = split_rows(len(rows), inputs.spec.tasks or task_count(work), inputs.layout.allowed_cuts(records))
+    inputs.layout.save(folder, probabilities=False)
     files.save_array(folder / "people.npy", people)
     save_records(folder, records, [piece.start for piece in pieces])
     for number, piece in enumerate(pieces):

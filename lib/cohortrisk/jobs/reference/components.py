@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk import files
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.standardised import Thinner, standardised
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Arrays, Part, load_arrays
 from cohortrisk.jobs.reference.calls import CommonCalls, Counted

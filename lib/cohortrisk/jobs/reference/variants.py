@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from cohortrisk.errors import InputError
-from cohortrisk.genetics.alleles import VariantIndex
 from cohortrisk.genetics.query import Matches
+from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs
 from cohortrisk.jobs.reference.calls import Counted, count_alleles
@@ -48,21 +48,25 @@ class ReferenceVariants:
     def _scan(self, context: StepContext) -> np.ndarray:
         """Gives the rows that components may use."""
         spec, inputs, other = self._spec, self._inputs, self._other
+        apart = replace(context)
+        apart.work = context.work / "match"
         if other:
-            apart = replace(context)
-            apart.work = context.work / "match"
             other.scan(apart, also=None if spec.components else ())
         if not spec.components:
             inputs.scan(context)
             return np.zeros(len(inputs.index.table), bool)
         # Listing all variants of a sequenced cohort takes gigabytes, which is spared if the other one names its own.
-        lists_all = other and other.index.assumed_row is None and not other.index.table["span"].any()
+        lists_all = other and not other.lists_only_variants
         theirs = np.flatnonzero(named_rows(other.index)) if other and lists_all else None
-        inputs.scan(context, also=[_listing(other.index, theirs).query()] if other and theirs is not None else None)
+        also = [_listing(other.index, theirs).query()] if other and theirs is not None else None
+        inputs.scan(context, also=also, as_listed=True)
         candidate = candidate_rows(inputs.index, spec.min_quality)
         if other and candidate.any():
             rows = np.flatnonzero(candidate)
-            candidate[rows] = _listing(inputs.index, rows).match(other.index, other.spec).used
+            listing = _listing(inputs.index, rows)
+            if other.lists_only_variants:
+                other.scan(apart, also=[listing.query()])
+            candidate[rows] = listing.match(other.index, other.spec).used
         return candidate
 
     def count(self, people: np.ndarray, context: StepContext) -> Counted:

@@ -67,10 +67,10 @@ class BlockScoring:
     found: FoundPanel | None
 
     def compute(self, context: StepContext) -> None:
-        work = context.work / "blocks" / files.fingerprint(self.model.id)
+        work = context.work / "blocks" / files.fingerprint(self.model.id, self.inputs and len(self.inputs.samples))
         blocks = self.group.blocks if self.group else []
         if self.inputs and self.found:
-            samples = self.inputs.cohort.samples
+            samples = self.inputs.samples
             PanelCalls(work).read(self.inputs, self.found, context)
             if self.group:
                 files.save_array(work / "genotyped.npy", rows_among(samples, self.group.sample_ids()))
@@ -89,7 +89,7 @@ class BlockScoring:
         """``sample_id`` and the model's columns, indexed by the row in the group."""
         scores = pd.concat([load_table(part.path) for part in self._parts], ignore_index=True)
         if self.inputs and not self.group:
-            scores.insert(0, "sample_id", self.inputs.cohort.samples)
+            scores.insert(0, "sample_id", self.inputs.samples)
         elif self.group and (self.options.keep or self.options.remove):
             scores = scores[self.group.chosen(self.options)]
         if (seen := self.model.folder.path / TRAINED_ON).is_file():

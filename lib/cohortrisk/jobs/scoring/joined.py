@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from cohortrisk.jobs.genotype_inputs import (
 from cohortrisk.jobs.scoring.blocks import BlockScoring
 from cohortrisk.jobs.scoring.centiles import Centiles, is_genetic
 from cohortrisk.jobs.scoring.checks import Checks
+from cohortrisk.jobs.scoring.earlier import EarlierScores
 from cohortrisk.jobs.scoring.sums import SumScoring
 from cohortrisk.jobs.store_inputs import find_group, has_genotypes
 from cohortrisk.models.block_model import BlockModel
@@ -80,6 +82,7 @@ class Scoring:
         self.input_logs: dict[str, pd.DataFrame] = {}
         self._described: dict[str, Record] = {}
         self._people = 0
+        self._earlier: EarlierScores | None = None
 
     def _finds_its_group(self, model: AnyModel) -> bool:
         if isinstance(model, BlockModel) and model.group not in (GENOTYPES, *self.groups):
@@ -143,6 +146,14 @@ class Scoring:
         self._accept(model, checked, found.log if found else None)
         return BlockScoring(model, self.spec, group, inputs, found)
 
+    def keep(self, earlier: EarlierScores) -> None:
+        """Take the earlier people's scores as they are, unless the people who have come since could change them."""
+        inputs = self.genotypes
+        is_independent = not self.groups and not (self.sums and self.sums.depends_on_others)
+        if inputs and is_independent and earlier.still_hold(inputs.cohort, self._described):
+            inputs.leave_out(earlier.record["people"])
+            self._earlier = earlier
+
     def compute(self, context: StepContext) -> None:
         for scoring in filter(None, (self.sums, *self.blocks)):
             scoring.compute(context)
@@ -159,7 +170,11 @@ class Scoring:
 
     def tables(self) -> Iterator[pd.DataFrame]:
         """The rows of ``scores.parquet``, in pieces."""
-        for table in self._checks.over([self._joined()] if self.blocks or not self.sums else self.sums.tables()):
+        tables = self._checks.over([self._joined()] if self.blocks or not self.sums else self.sums.tables())
+        if self._earlier:
+            first = next(tables)
+            tables = chain(self._earlier.tables(first), [first], tables)
+        for table in tables:
             self._people += len(table)
             table = self.centiles.extended(table)
             _require_distinct(list(table.columns[1:]))
@@ -183,7 +198,11 @@ class Scoring:
         outcomes = dict(self.sums.outcomes) if self.sums else {}
         reasons = dict.fromkeys(outcomes, self.sums.reasons()) if self.sums else {}
         described = self.described()
-        notes = [*(self.genotypes.cohort.notes if self.genotypes else [])]
+        notes = [*(self.genotypes.notes if self.genotypes else [])]
+        notes += [f"{id_}: {note}" for id_, log in self.match_logs.items() for note in log.matches.notes]
+        if self._earlier:
+            kept = self._earlier.record["people"]
+            notes.append(f"Scored {self._people - kept:,} new people, and kept the scores of the other {kept:,}.")
         notes += [note for facts in described.values() for note in facts.get("notes", [])] + self._checks.notes
         for each in self.blocks:
             outcomes[each.model.id] = Counter(each.scores["outcome"].value_counts(sort=False).to_dict())
@@ -191,6 +210,7 @@ class Scoring:
             notes += [f"{each.model.id}: {note}" for note in each.model.notes(each.scores)]
         for model in self.models:
             counts, group = outcomes[model.id], model.group if isinstance(model, BlockModel) else GENOTYPES
+            counts.update(self._earlier.record["models"][model.id]["people_outcomes"] if self._earlier else {})
             counts[f"no_{group}"] = self._people - counts.total()
             why = reasons[model.id] | {f"no_{group}": f"the cohort has no {group} data for them"}
             notes += [f"{model.id}: no result for {counts[name]:,}: {why[name]}." for name in why if counts[name]]

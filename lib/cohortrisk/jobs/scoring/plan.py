@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -17,9 +17,10 @@ from cohortrisk.jobs.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import Shape
 from cohortrisk.models.protocol import Summed
-from cohortrisk.store.block_reader import BlockReader, save_layout
+from cohortrisk.store.block_reader import BlockReader
 from cohortrisk.store.joined import JoinedGenotypes
-from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
+from cohortrisk.store.layout import Layout
+from cohortrisk.store.records import load_records, records_for, save_records
 
 # Parts on disk are to stay within ten times the result.
 _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
@@ -27,12 +28,12 @@ _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
 _WORK_FOR_A_PIECE, _WORK_FOR_A_PART = 200, 1_500
 
 
-def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: CancelMarker) -> Arrays:
+def _score_piece(plan: Path, piece: int, layout: int, chunk: int | None, cancel: CancelMarker) -> Arrays:
     facts = files.read_json(plan / "plan.json")
     terms, starts, frequencies = (
         files.load_array(plan / f"{piece}.{name}.npy") for name in ("terms", "starts", "frequencies")
     )
-    reader, records = BlockReader(plan, people_block), load_records(plan, piece)
+    reader, records = BlockReader.load(plan / f"people-{layout}", chunk), load_records(plan, piece)
     windows = reader.windows(records)
     scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["panel_starts"], windows, reader.people)
     counts = [np.zeros((0, 2))]
@@ -40,10 +41,10 @@ def _score_piece(plan: Path, piece: int, people_block: int | None, cancel: Cance
         cancel.check()
         if facts["count"]:
             counts.append(block.counts())
-            scorer.add(window, block, estimated_frequencies(counts[-1]))
+            scorer.add(window, block, estimated_frequencies(counts[-1], reader.people))
         else:
             scorer.add(window, block, frequencies[windows[window] - windows[0] : windows[window + 1] - windows[0]])
-    return {"sums": scorer.sums(), "counts": np.concatenate(counts)}
+    return {"sums": scorer.sums(), "counts": np.concatenate(counts), "stand_ins": np.array(reader.stand_ins)}
 
 
 def merge_sums(results: Sequence[Arrays]) -> Arrays:
@@ -51,7 +52,8 @@ def merge_sums(results: Sequence[Arrays]) -> Arrays:
     sums = results[0]["sums"].copy()
     for result in results[1:]:
         sums += result["sums"]
-    return {"sums": sums, "counts": np.concatenate([result["counts"] for result in results])}
+    counts, stand_ins = ([result[name] for result in results] for name in ("counts", "stand_ins"))
+    return {"sums": sums, "counts": np.concatenate(counts), "stand_ins": np.sum(stand_ins)}
 
 
 def piece_count(shape: Shape, rows: int, passes: float, channels: int, tasks: int | None) -> int:
@@ -62,19 +64,19 @@ def piece_count(shape: Shape, rows: int, passes: float, channels: int, tasks: in
     return min(pieces, -(-rows // 4))
 
 
-def score_parts(work: Path, pieces: int, blocks: Sequence[int | None], count: int) -> list[list[Part]]:
-    """For each block of people, the ``count`` parts whose sums add up to its totals."""
-    plan = work / "plan"
+def score_parts(work: Path, pieces: int, chunks: Sequence[int | None], count: int) -> list[list[Part]]:
+    """For each block of people, given as its ``chunk``, the ``count`` parts whose sums add up to its totals."""
     return [
         [
             Part(
-                work / "sums" / f"{block or 0}-{number}.npz",
-                [partial(_score_piece, plan, piece, block) for piece in group.tolist()],
+                work / "sums" / f"{block}-{number}.npz",
+                # The chunks of one batch share the layout of the first.
+                [partial(_score_piece, work / "plan", piece, block - (chunk or 0), chunk) for piece in group.tolist()],
                 merge_sums,
             )
             for number, group in enumerate(np.array_split(np.arange(pieces), count))
         ]
-        for block in blocks
+        for block, chunk in enumerate(chunks)
     ]
 
 
@@ -86,6 +88,7 @@ class ScorePlan:
     """
 
     cohort: JoinedGenotypes
+    layout: Layout
     models: list[Summed]
     records: np.ndarray
     tasks: int | None
@@ -113,28 +116,31 @@ class ScorePlan:
             * min(len(self._model_rows[panel[0]]) / len(self.rows), 1)
             for panel in panels
         )
-        shape = Shape.of(self.cohort)
+        self.blocks = self.layout.people_blocks()
+        shape = replace(Shape.of(self.cohort), people=self.layout.people, blocks=len(self.blocks))
         self.work = shape.work(len(self.rows), passes)
         pieces = piece_count(shape, len(self.rows), passes, sum(channels), self.tasks)
-        self.pieces = split_rows(len(self.rows), pieces, allowed_cuts(self.cohort, self.records))
+        self.pieces = split_rows(len(self.rows), pieces, self.layout.allowed_cuts(self.records))
 
     def part_count(self, columns: int) -> int:
         """How many parts each block of people keeps its finished work in, for a result of so many columns."""
         channels = self._channel_starts[-1]
-        worthwhile = self.tasks or self.work / (_WORK_FOR_A_PART * channels * len(self.cohort.samples))
+        worthwhile = self.tasks or self.work / (_WORK_FOR_A_PART * channels * self.layout.people)
         return max(int(min(_PARTS_TO_RESULT * columns / channels, worthwhile, _MOST_PARTS, len(self.pieces))), 1)
 
     def save(self, folder: Path, frequencies: np.ndarray | None, pool: Executor) -> None:
-        """``frequencies`` are for the cohort's rows; without them, tasks count alleles as they read."""
+        """``frequencies`` are for the plan's rows; without them, tasks count alleles as they read."""
         wants_probabilities = self.cohort.encoding.probabilities and not all(is_additive(m.terms) for m in self.models)
-        save_layout(self.cohort, folder, probabilities=wants_probabilities)
+        for number, block in enumerate(self.blocks):
+            if not block.chunk:
+                block.save(folder / f"people-{number}", probabilities=wants_probabilities)
         edges = np.array([*(piece.start for piece in self.pieces), len(self.rows)], np.int32)
         save_records(folder, self.records, edges[:-1].tolist())
         term_edges = [np.searchsorted(rows, edges) for rows in self._model_rows]
 
         def save_piece(number: int) -> None:
             terms = [self.models[model].terms[slice(*term_edges[model][number : number + 2])] for model in self._order]
-            rows = self.rows[edges[number] : edges[number + 1]]
+            rows = slice(*edges[number : number + 2])
             arrays = {
                 "terms": terms,
                 "starts": [np.cumsum([0, *map(len, terms)])],

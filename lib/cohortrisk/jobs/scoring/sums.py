@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE
-from cohortrisk.genetics.terms import fill_from_cohort
+from cohortrisk.genetics.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
+from cohortrisk.genetics.terms import FROM_COHORT, fill_from_cohort
+from cohortrisk.jobs.allele_counts import count_alleles
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs
 from cohortrisk.jobs.parts import load_arrays, worth_processes
 from cohortrisk.jobs.scoring.plan import ScorePlan, merge_sums, score_parts
 from cohortrisk.models.protocol import KEY_TAG_MISSING, NO_FREQUENCY, TOO_MUCH_MISSING, BoundModel, Summed, column_name
+from cohortrisk.readers.variants import Y, chromosome_of
 from cohortrisk.reference.components import Projection
 from cohortrisk.reference.frequencies import Reference, named_rows
+from cohortrisk.store.layout import whole_batch
 
 _PEOPLE_AT_ONCE = 1 << 16
 
@@ -37,23 +40,42 @@ class SumScoring:
         self.outcomes = {id_: Counter[str]() for id_ in bound}
         self._counts = np.zeros((0, 2))
 
+    @property
+    def depends_on_others(self) -> bool:
+        """Whether missing calls are filled at the cohort's own frequencies, which change as it grows."""
+        fills = any((bound.terms["fill"] == FROM_COHORT).any() for bound in self._bound.values())
+        return fills and not self._inputs.reference
+
+    def _frequencies(self, context: StepContext, work: Path) -> np.ndarray | None:
+        """Give the frequency of ALT for each row of the plan, or None if tasks can count as they read."""
+        inputs, plan = self._inputs, self._plan
+        if not plan.fills_from_cohort.any():
+            return np.zeros(len(plan.rows))
+        if (stated := inputs.reference_frequencies) is not None:
+            return stated[plan.rows]
+        if len(plan.blocks) == 1 and not all(map(whole_batch, inputs.layout.subcohorts)):
+            return None
+        self._counts = count_alleles(inputs.layout, plan.records, context, work / "counting")
+        return estimated_frequencies(self._counts, inputs.layout.people)
+
     def compute(self, context: StepContext) -> None:
-        inputs, cohort, index = self._inputs, self._inputs.cohort, self._inputs.index
-        frequencies = inputs.frequencies() if inputs.reference and inputs.reference.is_built else None
-        if frequencies is not None:
+        inputs, cohort = self._inputs, self._inputs.cohort
+        if inputs.reference and inputs.reference.is_built and (stated := inputs.reference_frequencies) is not None:
+            has_frequency = (stated >= 0) & (chromosome_of(inputs.index.sites) != Y)
             for bound in self._bound.values():
-                fill_from_cohort(bound.terms, frequencies >= 0)
+                fill_from_cohort(bound.terms, has_frequency)
         summed: list[Summed] = [*self._bound.values(), *filter(None, [self._projection])]
-        self._plan = plan = ScorePlan(cohort, summed, inputs.records, inputs.spec.tasks)
-        if frequencies is None:
-            frequencies = inputs.frequencies() if plan.fills_from_cohort.any() else np.zeros(len(index.table))
+        self._plan = plan = ScorePlan(cohort, inputs.layout, summed, inputs.records, inputs.spec.tasks)
+        # An attempt that scores everyone must not take up the parts of one that scored only the new people.
+        work = context.work if inputs.samples is cohort.samples else context.work / "new-people"
+        frequencies = self._frequencies(context, work)
         with context.threads() as pool:
-            plan.save(context.work / "plan", frequencies, pool)
+            plan.save(work / "plan", frequencies, pool)
         for model in summed:
             # The plan on disk has them now, and a genome-wide model's are hundreds of megabytes.
             model.terms = model.terms[:0].copy()
-        blocks = range(len(cohort.whole_store.blocks)) if cohort.whole_store else [None]
-        self._parts = score_parts(context.work, len(plan.pieces), blocks, plan.part_count(len(self.columns)))
+        chunks = [block.chunk for block in plan.blocks]
+        self._parts = score_parts(work, len(plan.pieces), chunks, plan.part_count(len(self.columns)))
         every = [part for block in self._parts for part in block]
         context.run_parts("scoring", every, holds_gil=worth_processes(cohort, plan.work))
 
@@ -64,10 +86,11 @@ class SumScoring:
             total = load_arrays(parts[0].path)
             for part in parts[1:]:
                 total = merge_sums([total, load_arrays(part.path)])
-            self._counts = total["counts"]
+            self._counts = total["counts"] if len(total["counts"]) else self._counts
+            self._inputs.stand_ins += int(total["stand_ins"])
             for start in range(0, total["sums"].shape[1], _PEOPLE_AT_ONCE):
                 sums = total["sums"][:, start : start + _PEOPLE_AT_ONCE]
-                yield self._table(self._plan.cohort.samples.iloc[done : done + sums.shape[1]], sums)
+                yield self._table(self._inputs.samples.iloc[done : done + sums.shape[1]], sums)
                 done += sums.shape[1]
 
     def _table(self, samples: pd.Series, sums: np.ndarray) -> pd.DataFrame:
@@ -88,8 +111,7 @@ class SumScoring:
         inputs, plan, cohort, table = self._inputs, self._plan, self._inputs.cohort, self._inputs.index.table
         estimated = plan.fills_from_cohort & named_rows(inputs.index)
         if estimated.any() and inputs.estimates_frequencies:
-            rows, recorded = np.flatnonzero(estimated), inputs.recorded_counts()
-            counts = self._counts[estimated[plan.rows]] if recorded is None else recorded[rows]
+            rows, counts = np.flatnonzero(estimated), self._counts[estimated[plan.rows]]
             facts = {"build": cohort.build, "people": len(cohort.samples), "simulated": cohort.simulated}
             Reference.of_cohort(table, rows, counts, **facts).save(folder)
 

@@ -9,27 +9,37 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortrisk import files
-from cohortrisk.errors import InputError
+from cohortrisk.errors import InputError, listed
 from cohortrisk.genetics.query import Query
+from cohortrisk.jobs.batches import PlannedBatch, plan_batches
+from cohortrisk.jobs.cohort_variants import compare_people
 from cohortrisk.jobs.context import Record, StepContext
-from cohortrisk.jobs.genotype_inputs import require_genotype_parts
+from cohortrisk.jobs.genotype_inputs import require_genotype_parts, stand_in_notes
 from cohortrisk.jobs.parts import Arrays, Part, load_arrays, task_count, worth_processes
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
-from cohortrisk.jobs.scan import scan_variants
+from cohortrisk.jobs.scan import list_variants
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
+from cohortrisk.jobs.sources import leaders_of
 from cohortrisk.models.registry import builtin_names
+from cohortrisk.readers.labels import all_simulated
+from cohortrisk.readers.text_columns import is_among
+from cohortrisk.readers.variants import as_text, records_of
 from cohortrisk.reference.frequencies import Reference, reference_folder
 from cohortrisk.schemas.genotypes import ImportGenotypes
+from cohortrisk.schemas.variables import SAMPLE_ID
+from cohortrisk.store import chunks
 from cohortrisk.store import genotypes_writer as writer
-from cohortrisk.store.block_reader import BlockReader, save_layout
-from cohortrisk.store.genotypes import GROUP, GenotypeStore, Manifest, segment_path
+from cohortrisk.store.block_reader import BlockReader
+from cohortrisk.store.genotypes import BATCHES, GROUP, GenotypeStore, Manifest, batches_in, segment_path
 from cohortrisk.store.groups import finish_commits
 from cohortrisk.store.joined import JoinedGenotypes
-from cohortrisk.store.records import allowed_cuts, load_records, save_records
+from cohortrisk.store.layout import Layout
+from cohortrisk.store.records import load_records, save_records
 from cohortrisk.store.root import check_destination, create_store, our_attributes
-from cohortrisk.store.summary import describe_genotypes, has_all_chunks
+from cohortrisk.store.summary import count_people, describe_batches, has_all_chunks
 
+_STAND_INS = "stand_ins"
 _DRIVER_BYTES_PER_VARIANT = 400
 
 
@@ -74,26 +84,115 @@ def estimate(spec: ImportGenotypes, upstream: Upstream) -> Estimate:
     )
 
 
-def _write_segments(work: Path, store: Path, segments: range, width: int, cancel: CancelMarker) -> Arrays:
-    reader = BlockReader(work / "plan")
+def _write_segments(plan: Path, store: Path, name: str, segments: range, width: int, cancel: CancelMarker) -> Arrays:
+    reader = BlockReader.load(plan)
     written: Arrays = {}
     for segment in segments:
         cancel.check()
-        blocks = reader.blocks(load_records(work / "plan", segment))
-        arrays = writer.write_segment(
-            segment_path(store, work.name, segment), blocks, reader.encoding, reader.people, width
-        )
+        blocks = reader.blocks(load_records(plan, segment))
+        arrays = writer.write_segment(segment_path(store, name, segment), blocks, reader.encoding, reader.people, width)
         written |= {f"{segment}-{name}": array for name, array in arrays.items()}
-    return written
+    return written | {_STAND_INS: np.array(reader.stand_ins)}
 
 
-def _existing_import(store: Path, spec: ImportGenotypes) -> Manifest | None:
+def _held_batches(store: Path, spec: ImportGenotypes) -> list[GenotypeStore]:
     try:
-        return GenotypeStore(store, spec).manifest if our_attributes(store / GROUP) else None
+        return batches_in(store, spec) if our_attributes(store / GROUP) else []
     except InputError:
         if spec.overwrite:
-            return None
+            return []
         raise
+
+
+def _check_addition(store: Path, held: list[GenotypeStore], cohort: JoinedGenotypes) -> None:
+    ids = as_text(chunks.joined([batch.column(SAMPLE_ID) for batch in held]))
+    if len(there := ids[is_among(ids, cohort.samples)].drop_duplicates()):
+        raise InputError(
+            f"{store}: already holds {listed(there)}, so nothing of {cohort.name} was appended. Give a new person an "
+            "id of their own, or leave those people out with --remove."
+        )
+    if (copies := held[0].haploid_copies()) != cohort.haploid_copies:
+        raise InputError(f"{store}: was imported with --haploid-copies {copies}. Append with the same.")
+    all_simulated([held[0].manifest.simulated, cohort.simulated], f"{store} and {cohort.name}")
+
+
+def _draft(
+    cohort: JoinedGenotypes, batch: PlannedBatch, name: str, wanted: list[_Wanted], *, is_first: bool
+) -> Manifest:
+    sources, layout = [cohort.files[number] for number in batch.files], batch.layout(cohort)
+    inherited = [id_ for file in sources if isinstance(file, GenotypeStore) for id_ in file.manifest.imported_for]
+    return Manifest(
+        fingerprint=name,
+        sources=list(dict.fromkeys(str(file.path) for file in sources)),
+        imported_for=list(dict.fromkeys([each.id for each in wanted] or inherited)),
+        build=batch.build,
+        simulated=cohort.simulated,
+        haploid_copies=cohort.haploid_copies,
+        denominator=layout.encoding.denominator,
+        probabilities=layout.encoding.probabilities,
+        people=layout.people,
+        people_per_chunk=0,
+        segment_starts=[],
+        knows_ref=all(file.knows_ref for file in sources),
+        shares_people=batch.shares_people,
+        folder="" if is_first else f"{BATCHES}/{name}",
+    )
+
+
+def _plan_segments(
+    spec: ImportGenotypes, context: StepContext, draft: Manifest, layout: Layout, records: np.ndarray
+) -> tuple[Manifest, list[Part], float]:
+    """Give the draft with its chunks settled, the parts that write those, and their work."""
+    rows, plan = len(records), context.work / "plans" / draft.fingerprint
+    shape = Shape(draft.people, rows, draft.encoding, cost=max(member.file.cost for member in layout.members))
+    height, width = _chunk_shape(spec, shape)
+    # A task cannot start inside a sequential file, so such a file starts a segment and one task writes all of them.
+    allowed = layout.allowed_cuts(records)
+    breaks = sorted({0, rows, *np.flatnonzero(allowed[:-1] & ~allowed[1:]).tolist()})
+    starts = [*(start for first, end in pairwise(breaks) for start in range(first, end, height)), rows]
+    tasks = [range(*pair) for pair in pairwise([*np.flatnonzero(allowed[starts[:-1]]).tolist(), len(starts) - 1])]
+    layout.save(plan, probabilities=True)
+    save_records(plan, records, starts[:-1])
+    write = partial(_write_segments, plan, context.folder, draft.fingerprint)
+    parts = [
+        Part(context.work / "segments" / f"{draft.fingerprint}-{task.start}.npz", [partial(write, task, width)])
+        for task in tasks
+    ]
+    return replace(draft, people_per_chunk=width, segment_starts=starts), parts, shape.work(rows)
+
+
+def _write_batches(
+    spec: ImportGenotypes, context: StepContext, cohort: JoinedGenotypes, wanted: list[_Wanted], *, replaces: bool
+) -> tuple[list[Manifest], int]:
+    """Write the batches where nothing reads them yet, and count the hard calls that stood in for dosages."""
+    leaders, leader_of = leaders_of(cohort, cohort.subcohorts)
+    tables = list_variants(cohort, leaders, [each.query for each in wanted] or None, context, context.work)
+    batches = plan_batches(cohort, leader_of, tables)
+    shared = {file for batch in batches if batch.shares_people for file in batch.files}
+    overlapping = [each for each in cohort.subcohorts if each.files[0] in shared]
+    own_tables = {file: tables[leader_of[file]] for file in shared}
+    compare_people(cohort, overlapping, own_tables, context, context.work / "people")
+    create_store(context.folder)
+    plans = []
+    for number, batch in enumerate(batches):
+        name = f"{context.work.name}-{number}" if number else context.work.name
+        draft = _draft(cohort, batch, name, wanted, is_first=replaces and not number)
+        plans.append(_plan_segments(spec, context, draft, batch.layout(cohort), records_of(batch.variants(tables))))
+    holds_gil = worth_processes(cohort, sum(work for _, _, work in plans))
+    context.run_parts("importing", [part for _, parts, _ in plans for part in parts], holds_gil=holds_gil)
+
+    context.stage("committing")
+    context.finish_reading()
+    written, stand_ins = [], 0
+    for batch, (draft, parts, _) in zip(batches, plans, strict=True):
+        segments: list[Arrays] = [{} for _ in draft.segment_starts[1:]]
+        for arrays in (load_arrays(part.path) for part in parts):
+            stand_ins += int(arrays.pop(_STAND_INS))
+            for key, array in arrays.items():
+                segment, name = key.split("-")
+                segments[int(segment)][name] = array
+        written.append(writer.write_tables(context.folder, draft, batch.samples(), batch.variants(tables), segments))
+    return written, stand_ins
 
 
 def run(spec: ImportGenotypes, context: StepContext) -> Record:
@@ -101,70 +200,44 @@ def run(spec: ImportGenotypes, context: StepContext) -> Record:
     check_destination(store)
     writer.finish_commit(store)
     finish_commits(store)
-    cohort, models = JoinedGenotypes(spec.sources, spec), _wanted(spec.for_models, spec)
+    cohort, wanted = JoinedGenotypes(spec.sources, spec), _wanted(spec.for_models, spec)
     fingerprint = context.inputs.fingerprint()
-    if existing := _existing_import(store, spec):
-        # Importing afresh is how a damaged store is mended.
-        if existing.fingerprint == fingerprint and not context.afresh and has_all_chunks(store):
-            context.status.state = "reused"
-            context.begin(fingerprint)
-            writer.discard_other_imports(store, fingerprint)
-            context.discard_work()
-            return describe_genotypes(store)
-        if existing.fingerprint != fingerprint and not context.may_replace:
-            raise InputError(
-                f"{store}: already holds genotypes from other files or options. Pass --overwrite to replace them."
-            )
+    # What the store holds is settled only once no other import can write to it.
     context.begin(fingerprint)
-    variants, records = scan_variants(cohort, [model.query for model in models] or None, context)
-    shape = replace(Shape.of(cohort), variants=len(variants))
-    height, width = _chunk_shape(spec, shape)
-
-    # A task cannot start inside a sequential file, so such a file starts a segment and one task writes all of them.
-    allowed = allowed_cuts(cohort, records)
-    breaks = sorted({0, len(variants), *np.flatnonzero(allowed[:-1] & ~allowed[1:]).tolist()})
-    starts = [*(start for first, end in pairwise(breaks) for start in range(first, end, height)), len(variants)]
-    tasks = [range(*pair) for pair in pairwise([*np.flatnonzero(allowed[starts[:-1]]).tolist(), len(starts) - 1])]
-    create_store(store)
-    save_layout(cohort, context.work / "plan", probabilities=True)
-    save_records(context.work / "plan", records, starts[:-1])
-    parts = [
-        Part(
-            context.work / "segments" / f"{task.start}.npz",
-            [partial(_write_segments, context.work, store, task, width)],
-        )
-        for task in tasks
-    ]
-    holds_gil = worth_processes(cohort, shape.work(len(variants)))
-    context.run_parts("importing", parts, holds_gil=holds_gil)
-
-    context.stage("committing")
-    context.finish_reading()
-    segments: list[Arrays] = [{} for _ in starts[1:]]
-    for part in parts:
-        for key, array in load_arrays(part.path).items():
-            number, name = key.split("-")
-            segments[int(number)][name] = array
-    inherited = [file.manifest.imported_for for file in cohort.files if isinstance(file, GenotypeStore)]
-    draft = Manifest(
-        fingerprint=fingerprint,
-        sources=[str(file.path) for file in cohort.files],
-        imported_for=[model.id for model in models] or [id_ for ids in inherited for id_ in ids],
-        build=cohort.build,
-        simulated=cohort.simulated,
-        haploid_copies=cohort.haploid_copies,
-        denominator=cohort.encoding.denominator,
-        probabilities=cohort.encoding.probabilities,
-        people=len(cohort.samples),
-        people_per_chunk=width,
-        segment_starts=starts,
-    )
-    writer.commit(store, draft, cohort.samples, variants, segments)
+    held = _held_batches(store, spec)
+    same = [batch for batch in held if batch.manifest.fingerprint.startswith(fingerprint)]
+    # Importing afresh is how a damaged store is mended. A job may be given again, but a second append is a mistake.
+    is_command = store == context.progress.run.path
+    if same and not context.afresh and not (spec.append and is_command) and all(map(has_all_chunks, same)):
+        context.status.state = "reused"
+        writer.discard_other_imports(store)
+        context.discard_work()
+        return describe_batches(same if spec.append else held) | {"people_in_store": count_people(held)}
+    appends = spec.append and bool(held)
+    try:
+        if appends:
+            _check_addition(store, held, cohort)
+        elif len(held) > len(same) and not (spec.overwrite or (context.may_replace and not same)):
+            raise InputError(
+                f"{store}: already holds other genotypes. Pass --append to add these people to them, or --overwrite "
+                "to replace them."
+            )
+    except InputError:
+        context.discard_work()
+        raise
+    written, stand_ins = _write_batches(spec, context, cohort, wanted, replaces=not appends)
+    if appends:
+        writer.append(store, [batch.manifest for batch in held], written)
+    else:
+        writer.commit(store, written)
     context.discard_work()
-    return describe_genotypes(store) | {"people_left_out": cohort.left_out, "notes": cohort.notes}
+    held = batches_in(store, spec)
+    said = {"people_left_out": cohort.left_out, "notes": cohort.notes + stand_in_notes(stand_ins)}
+    return describe_batches(held[-len(written) :]) | said | {"people_in_store": count_people(held)}
 
 
 def summary(spec: ImportGenotypes, record: Record) -> str:
-    return (
-        f"{spec.out} holds {record['people']:,} people and {record['variants']:,} variants, as {record['genotypes']}."
-    )
+    what = f"{record['people']:,} people and {record['variants']:,} variants, as {record['genotypes']}"
+    if spec.append:
+        return f"Appended {what}. {spec.out} now holds {record['people_in_store']:,} people."
+    return f"{spec.out} holds {what}."

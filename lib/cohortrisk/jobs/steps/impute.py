@@ -28,10 +28,10 @@ from cohortrisk.readers.blocks import to_copies
 from cohortrisk.readers.variants import POOLED
 from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.variables import CALL_DOSAGE, IMPUTED_MASK, SAMPLE_ID, VARIANT_VARIABLES
-from cohortrisk.store.block_reader import BlockReader, save_layout
+from cohortrisk.store.block_reader import BlockReader
 from cohortrisk.store.genotypes_writer import PEOPLE_PER_CHUNK
 from cohortrisk.store.groups import GENOTYPES, groups_in
-from cohortrisk.store.records import allowed_cuts, load_records, records_for, save_records
+from cohortrisk.store.records import load_records, records_for, save_records
 
 OUTPUT = "imputed.zarr"
 OUTPUTS = (OUTPUT,)
@@ -75,7 +75,7 @@ def estimate(spec: Impute, upstream: Upstream) -> Estimate:
 
 def _fill_piece(work: Path, piece: int, cancel: CancelMarker) -> Arrays:
     records, stated = load_records(work / "plan", piece), files.load_array(work / "plan" / f"{piece}.frequencies.npy")
-    reader, used, filled = BlockReader(work / "plan"), [], 0
+    reader, used, filled = BlockReader.load(work / "plan"), [], 0
     windows = reader.windows(records)
     dosage, mask = (ZarrOutput(work / OUTPUT).array(variable.name) for variable in _ARRAYS)
     for start, stop, block in zip(windows[:-1], windows[1:], reader.blocks(records), strict=True):
@@ -113,13 +113,13 @@ def run(spec: Impute, context: StepContext) -> Record:
         )
     if record := context.reuse_or_begin(OUTPUTS, groups=["genotypes"]):
         return record
-    inputs.scan(context)
-    rows, frequencies, work = _wanted_rows(inputs), inputs.frequencies(), context.work
+    inputs.scan(context, as_listed=True)
+    rows, frequencies, work = _wanted_rows(inputs), inputs.reference_frequencies, context.work
     records, shape = records_for(inputs.records, rows), Shape.of(cohort)
-    save_layout(cohort, work / "plan", probabilities=False)
+    inputs.layout.save(work / "plan", probabilities=False)
     # One writer for each chunk: chunks are as tall as the reader's windows, and tasks start only where one does.
-    height = int(np.diff(BlockReader(work / "plan").windows(records))[0])
-    allowed = allowed_cuts(cohort, records) & (np.arange(len(rows)) % height == 0)
+    height = int(np.diff(BlockReader.load(work / "plan").windows(records))[0])
+    allowed = inputs.layout.allowed_cuts(records) & (np.arange(len(rows)) % height == 0)
     amount = shape.work(len(rows), _PASSES_TO_WRITE)
     pieces = split_rows(len(rows), spec.tasks or task_count(amount), allowed)
     save_records(work / "plan", records, [piece.start for piece in pieces])

@@ -81,6 +81,8 @@ def _draft(
         nothing = Reference.of_cohort(no_variants(), np.zeros(0, int), np.zeros((0, 2)), **card, build=None)
         return nothing, people.ids[:0]
     cohort, variants = inputs.cohort, ReferenceVariants(spec, inputs, other)
+    if len(cohort.stated_builds) > 1:
+        raise InputError(f"{cohort.name}: has both GRCh37 and GRCh38, but a reference has one build. Give one.")
     groups = people.groups(cohort.samples)
     fitting = fitting_people(groups.codes, spec.seed)
     counted = variants.count(fitting, context)
@@ -91,6 +93,8 @@ def _draft(
         draft.card["haploid_copies"] = cohort.haploid_copies
     if components:
         draft = replace(draft, components=replace(components, rows=np.searchsorted(rows, components.rows)))
+    if inputs.index.known:
+        inputs.index.known[draft.query().token] = draft.matches_at(inputs.index, rows)
     inputs.reference, scoring.shared = draft if len(rows) else None, variants.shared
     return draft, cohort.samples.iloc[fitting]
 

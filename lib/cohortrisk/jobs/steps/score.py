@@ -10,6 +10,7 @@ from cohortrisk.cluster.compute import thread_count
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import load_models, require_models, wanted_genotypes
 from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.scoring.earlier import BASIS, EarlierScores
 from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
 from cohortrisk.jobs.scoring.joined import Scoring
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
@@ -93,9 +94,18 @@ def run(spec: Score, context: StepContext) -> Record:
         models, refused = load_models(spec.models, spec, pool.map)
     scoring = Scoring(spec, models, refused)
     groups = {GENOTYPES, *(model.group for model in models if isinstance(model, BlockModel))}
-    if record := context.reuse_or_begin(OUTPUTS, groups=groups):
+    others = {name: group.fingerprint() for name, group in scoring.groups.items()}
+    basis = files.fingerprint(context.inputs.fingerprint(without=["inputs"]), others)
+
+    def earlier_scores() -> EarlierScores | None:
+        return EarlierScores.find(context.folder, basis, scoring.genotypes.cohort) if scoring.genotypes else None
+
+    if record := context.reuse_or_begin(OUTPUTS, groups=groups, extends=bool(earlier_scores())):
         return record
     scoring.bind(context)
+    # They are looked for again, now that no other run can replace them.
+    if not context.afresh and (earlier := earlier_scores()):
+        scoring.keep(earlier)
     formats = {"parquet", spec.format}
     with context.threads() as pool:
         # The logs are known already, so they are written while the tasks run, unless one thread is all that is allowed.
@@ -106,4 +116,4 @@ def run(spec: Score, context: StepContext) -> Record:
         context.stage("writing")
         _write_scores(scoring, context, formats)
         logs.result()
-    return context.publish(scoring.facts() | {"reference": scoring.reference and scoring.reference.card})
+    return context.publish(scoring.facts() | {"reference": scoring.reference and scoring.reference.card, BASIS: basis})

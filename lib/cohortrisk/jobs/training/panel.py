@@ -30,7 +30,7 @@ _ID_HEADERS = {"id", "rsid", "snp", "variant", "variant_id"}
 
 
 def _plain_panel(query: Query) -> Panel:
-    return Panel(_NAME, query, np.zeros(0, np.int64), np.full(len(query), np.nan), np.ones(len(query)))
+    return Panel(_NAME, query, np.full(len(query), np.nan), np.ones(len(query)))
 
 
 def _listed_ids(name: str) -> pd.Series | None:
@@ -93,8 +93,8 @@ class TrainingPanel:
 
     def read(self, context: StepContext) -> None:
         """Sets ``panel``, and ``found``: its variants in the cohort."""
-        self.inputs.scan(context)
         own = self._asked is None or self.betas is None
+        self.inputs.scan(context, as_listed=own)
         self.panel = replace(self._asked, id=_NAME) if self._asked and not own else self._named_by_cohort()
         # A cohort's own variants are on its own strand.
         options = self._spec.model_copy(update={"strand": "forward", "ambiguous": "keep"}) if own else self._spec

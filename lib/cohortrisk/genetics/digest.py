@@ -1,0 +1,147 @@
+"""What any number of sources' answers to one query come to, in a form that can be merged with that of others."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from cohortrisk.genetics.locating import NOWHERE
+from cohortrisk.genetics.matching import NAMES_BOTH, SAYS_REFERENCE, SAYS_UNNAMED_REFERENCE, STRANDS, Answers
+from cohortrisk.genetics.query import Outcome, Query
+from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.readers.text_columns import byte_lengths, contains
+from cohortrisk.readers.variants import POOLED
+
+EFFECT_IS_REF, EFFECT_IS_ALT = 1, 2
+
+# The source with the best answer speaks for a row: its ``outcome``, how it found the row, and its ``record`` of the
+# variant, or -1. ``unnamed`` is the best outcome among the sources that only say "reference", ``said`` has the bits
+# of what the sources show the effect allele to be, and ``pooled`` says that some source counts several ALTs.
+_ROW = np.dtype(
+    [
+        ("record", np.int32),
+        *((name, np.int8) for name in ("rank", "outcome", "placement", "unnamed", "said")),
+        *((name, bool) for name in ("effect_is_alt", "flipped", "by_id", "pooled")),
+    ]
+)
+_BEST_FIRST = (
+    Outcome.MATCHED,
+    Outcome.ASSUMED_REFERENCE,
+    Outcome.UNKNOWN_REFERENCE_ALLELE,
+    Outcome.LOW_QUALITY,
+    Outcome.AMBIGUOUS_STRAND,
+    Outcome.AMBIGUOUS_RECORD,
+    Outcome.ALLELE_MISMATCH,
+    Outcome.ABSENT,
+)
+_KINDS = 8
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    """What is to be said of the sources themselves. ``refusal`` is why one of them cannot answer at all."""
+
+    refusal: str = ""
+    strands: list[str] = field(default_factory=list)
+    chromosomes: list[int] = field(default_factory=list)
+    may_omit_reference: bool = False
+    # These are the first source whose strand is in doubt, and its SNPs that agree with each strand.
+    unsure: str = ""
+    evidence: list[int] = field(default_factory=lambda: [0, 0])
+    # This counts the sets of people that have too few of the rows.
+    thin: int = 0
+
+    def merged(self, other: "SourceFacts") -> "SourceFacts":
+        return replace(
+            self if self.unsure else other,
+            refusal=self.refusal or other.refusal,
+            strands=sorted({*self.strands, *other.strands}),
+            chromosomes=sorted({*self.chromosomes, *other.chromosomes}),
+            may_omit_reference=self.may_omit_reference or other.may_omit_reference,
+            thin=self.thin + other.thin,
+        )
+
+
+@dataclass(frozen=True)
+class Digest:
+    rows: np.ndarray
+    facts: SourceFacts
+
+    @staticmethod
+    def of_refusal(query: Query, refusal: str) -> "Digest":
+        return Digest(np.zeros(len(query), _ROW), SourceFacts(refusal))
+
+    def merged(self, other: "Digest") -> "Digest":
+        rows = np.where(other.rows["rank"] < self.rows["rank"], other.rows, self.rows)
+        rows["unnamed"] = np.minimum(self.rows["unnamed"], other.rows["unnamed"])
+        for name in ("said", "pooled"):
+            rows[name] = self.rows[name] | other.rows[name]
+        return Digest(rows, self.facts.merged(other.facts))
+
+    def without_records(self) -> "Digest":
+        """Give it as it is once the sources' table has gone."""
+        rows = self.rows.copy()
+        rows["record"] = -1
+        return Digest(rows, self.facts)
+
+    def as_arrays(self, name: str) -> dict[str, np.ndarray]:
+        return {f"{name}-rows": self.rows, f"{name}-facts": np.array(json.dumps(asdict(self.facts)))}
+
+    @staticmethod
+    def from_arrays(name: str, arrays: dict[str, np.ndarray]) -> "Digest":
+        return Digest(arrays[f"{name}-rows"], SourceFacts(**json.loads(arrays[f"{name}-facts"].item())))
+
+
+def _facts(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> SourceFacts:
+    telling = answers.evidence.any(axis=1)
+    own = len(query) - len(query.proxy_for)
+    answered = np.zeros((index.subcohort.max() + 1, own), bool)
+    if len(answered) == len(index.sources):
+        answered = answers.row[:, :own] != -1
+    else:
+        for subcohort, rows in zip(index.subcohort, answers.row, strict=True):
+            answered[subcohort] |= rows[:own] != -1
+    facts = SourceFacts(
+        strands=[STRANDS[code] for code in np.unique(answers.strands[telling] if telling.any() else answers.strands)],
+        chromosomes=index.chromosomes.tolist(),
+        may_omit_reference=bool((index.knows_ref & ~index.lists_only_variants).any()),
+        thin=int((answered.sum(axis=1) < min_coverage * own).sum()),
+    )
+    for source in np.flatnonzero((answers.outcome == Outcome.AMBIGUOUS_STRAND).any(axis=1))[:1]:
+        evidence = answers.evidence[index.source_of_file == source].sum(axis=0).tolist()
+        facts = replace(facts, unsure=index.sources[source].name or "the genotypes", evidence=evidence)
+    return facts
+
+
+def digest(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> Digest:
+    """Among equally good answers, that of the source with the most people speaks for a row."""
+    ranks = np.zeros(len(Outcome), np.int8)
+    ranks[list(_BEST_FIRST)] = _KINDS * np.arange(1, len(_BEST_FIRST) + 1)
+    if query.curated:
+        # A built-in model is refused where a source's strand is in doubt, whatever the others have.
+        ranks[Outcome.AMBIGUOUS_STRAND] = 0
+    has_answer = answers.row != -1
+    unnamed = (answers.kind == SAYS_UNNAMED_REFERENCE) & has_answer
+    outcome = np.where(unnamed, np.int8(Outcome.UNKNOWN_REFERENCE_ALLELE), answers.outcome)
+    rank, largest_first = (
+        ranks[outcome] + answers.kind,
+        np.argsort([-each.people for each in index.sources], stable=True),
+    )
+    speaker = largest_first[rank[largest_first].argmin(axis=0)]
+    cells, rows = (speaker, np.arange(len(query))), np.zeros(len(query), _ROW)
+    rows["rank"], rows["outcome"] = rank[cells], outcome[cells]
+    rows["placement"] = answers.placements[speaker] if query.placements else NOWHERE
+    for name in ("effect_is_alt", "flipped", "by_id"):
+        rows[name] = getattr(answers, name)[cells]
+    rows["record"] = np.where(answers.kind[cells] == NAMES_BOTH, answers.row[cells], -1)
+    rows["unnamed"] = np.where(unnamed, answers.outcome, np.int8(Outcome.ABSENT)).min(axis=0)
+    # A VCF that was made from an array may call either allele of a SNP its REF.
+    is_indel = (byte_lengths(query.effect) + byte_lengths(query.other) > 2) & ~contains(query.other, "/")
+    shows = index.is_sequenced[:, None] | (index.knows_ref[:, None] & is_indel)
+    shows &= has_answer & (answers.kind <= SAYS_REFERENCE)
+    rows["said"] = EFFECT_IS_REF * (shows & ~answers.effect_is_alt).any(axis=0)
+    rows["said"] |= EFFECT_IS_ALT * (shows & answers.effect_is_alt).any(axis=0)
+    counts_ref = (answers.row >= 0) & ~answers.effect_is_alt
+    counts_ref[counts_ref] = index.alt_index[answers.row[counts_ref]] == POOLED
+    rows["pooled"] = counts_ref.any(axis=0)
+    return Digest(rows, _facts(query, index, answers, min_coverage))

@@ -1,0 +1,152 @@
+"""A cohort's one table of variants: that of its only source, or one that is joined from each source's answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cohortrisk.errors import InputError
+from cohortrisk.genetics.joining import GATHERED, Asked, ask, join, own_records
+from cohortrisk.genetics.own_variants import own_variants
+from cohortrisk.genetics.query import Query
+from cohortrisk.genetics.reference_sites import Genome
+from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.jobs.context import StepContext
+from cohortrisk.jobs.gathering import gather, is_one_persons
+from cohortrisk.jobs.identities import check_identities, shared_records
+from cohortrisk.jobs.scan import list_variants
+from cohortrisk.jobs.sources import index_sources, leaders_of
+from cohortrisk.schemas.options import MatchOptions
+from cohortrisk.store.joined import JoinedGenotypes, Subcohort
+from cohortrisk.store.layout import Layout, members_of
+
+# With fewer shared rows than this, one id for two people could pass, so the files' other variants are compared too.
+_ROWS_TO_TELL_PEOPLE = 50
+
+
+@dataclass(frozen=True)
+class CohortVariants:
+    """The table, the ``records`` that its rows are read from, in their order, and the files that hold those."""
+
+    index: VariantIndex
+    records: np.ndarray
+    layout: Layout
+    lists_only_variants: bool = False
+    stand_ins: int = 0
+
+
+def _numbered(records: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    if not np.array_equal(numbers, np.arange(len(numbers))):
+        records["file"] = np.append(numbers, GATHERED)[records["file"]]
+    return records
+
+
+def all_variants(
+    cohort: JoinedGenotypes, subcohorts: Sequence[Subcohort], tables: Mapping[int, pd.DataFrame]
+) -> tuple[VariantIndex, np.ndarray]:
+    """Join all that these subcohorts' tables list, and give the records too."""
+    index, numbers = index_sources(cohort, subcohorts, tables)
+    asked = ask(own_variants(index), index, MatchOptions())
+    if asked.digest.facts.refusal:
+        raise InputError(asked.digest.facts.refusal)
+    joined, records = join([asked], index, cohort.stated_builds, MatchOptions())
+    return joined, _numbered(records, numbers)
+
+
+def compare_people(
+    cohort: JoinedGenotypes,
+    subcohorts: Sequence[Subcohort],
+    tables: Mapping[int, pd.DataFrame],
+    context: StepContext,
+    folder: Path,
+) -> None:
+    """Check the ids that several files share, by whatever variants their ``tables`` have in common."""
+    overlaps = []
+    for subcohort in subcohorts:
+        members = members_of(cohort, subcohort, {file: file for file in subcohort.files})
+        if len(records := shared_records(members, all_variants(cohort, [subcohort], tables)[1])):
+            overlaps.append((subcohort, members, records))
+    check_identities(cohort, overlaps, context, folder)
+
+
+def _check_overlaps(
+    found: CohortVariants, cohort: JoinedGenotypes, leader_of: dict[int, int], context: StepContext, folder: Path
+) -> None:
+    overlaps, few = [], []
+    for subcohort in (each for each in cohort.subcohorts if len(each.files) > 1):
+        members = members_of(cohort, subcohort, leader_of)
+        if not len(records := shared_records(members, found.records)):
+            continue
+        # Files that hold different people at a site have no calls to compare.
+        covered = sum(np.ones(len(subcohort.people), int) if m.columns is None else m.columns >= 0 for m in members)
+        if np.max(covered) > 1 and records["row"][-1] + 1 < _ROWS_TO_TELL_PEOPLE:
+            few.append(subcohort)
+        else:
+            overlaps.append((subcohort, members, records))
+    check_identities(cohort, overlaps, context, folder / "people")
+    if few:
+        compare_people(
+            cohort, few, list_variants(cohort, few, None, context, folder / "whole"), context, folder / "whole"
+        )
+
+
+def find_variants(
+    cohort: JoinedGenotypes,
+    options: MatchOptions,
+    context: StepContext,
+    folder: Path,
+    *,
+    at: Sequence[Query] | None,
+    asks: Sequence[Query],
+    own: bool,
+    genome: Genome | None = None,
+    build: str | None = None,
+) -> CohortVariants:
+    """List the variants ``at`` those queries' sites, or all, and have each source answer the queries that it ``asks``.
+
+    With ``own``, a joined table also has every listed variant. ``build`` is for the sources that state none.
+    """
+    singles = [each for each in cohort.subcohorts if is_one_persons(cohort, each)]
+    singles = singles if len(singles) > 1 and not own else []
+    gathered = gather(cohort, singles, asks, options, build, context, folder / "gathered") if singles else None
+    others = [each for each in cohort.subcohorts if not (singles and is_one_persons(cohort, each))]
+    leaders, leader_of = leaders_of(cohort, others)
+    placed = {each.people.start: members_of(cohort, each, leader_of) for each in others}
+    placed |= {start: [member] for start, member in gathered.members.items()} if gathered else {}
+    layout = Layout(cohort.options, [placed[start] for start in sorted(placed)])
+
+    index, numbers, assumes = None, np.zeros(0, np.int64), options.absent_as_reference
+    if leaders:
+        # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
+        pa.default_memory_pool().release_unused()
+        tables = list_variants(cohort, leaders, at, context, folder, lists_only_variants=assumes)
+        index, numbers = index_sources(cohort, leaders, tables, assumes_reference=assumes, build=build)
+        del tables
+        pa.default_memory_pool().release_unused()
+    has_quality = (gathered and gathered.has_quality) or (index and index.table["quality"].notna().any())
+    if options.min_quality and not has_quality:
+        raise InputError(f"{cohort.name}: gives no imputation quality (R2, DR2 or INFO). Leave out --min-quality.")
+    if index and not gathered and len(index.sources) == 1 and not index.lists_only_variants.any():
+        return CohortVariants(index, _numbered(own_records(index), numbers), layout)
+
+    context.stage("matching")
+    if index:
+        queries = [*([own_variants(index)] if own else []), *asks]
+        with context.threads() as pool:
+            asked = list(pool.map(lambda query: ask(query, index, options), queries))
+    if gathered:
+        pairs = zip(
+            asked if index else map(Asked, asks, gathered.digests, [None] * len(asks)), gathered.digests, strict=True
+        )
+        asked = [each._replace(digest=each.digest.merged(more)) if index else each for each, more in pairs]
+    builds = cohort.stated_builds or ([build] if build else [])
+    joined, records = join(asked, index, builds, options, genome, gathered=bool(gathered))
+    only_variants = bool(index and index.lists_only_variants.any())
+    found = CohortVariants(
+        joined, _numbered(records, numbers), layout, only_variants, gathered.stand_ins if gathered else 0
+    )
+    _check_overlaps(found, cohort, leader_of, context, folder)
+    return found
