@@ -5,8 +5,9 @@ import re
 import pandas as pd
 import pytest
 
+import cohortrisk
 from cohortrisk.cli.manual import manual
-from helpers import ROOT, cli, follow_guide
+from helpers import ROOT, cli, close, follow_guide
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
@@ -29,6 +30,14 @@ def test_the_newborn_guide(tmp_path):
     baby = pd.read_csv(tmp_path / "result/scores.tsv", sep="\t")
     assert 0 < baby["t1d-grs2_centile"].item() < 100
     assert 0 < baby["t1d-grs2_risk"].item() < 1
+
+
+def test_the_guide_that_adds_a_plate(tmp_path):
+    assert "now holds 5,096 people" in follow_guide("add-a-plate.md", tmp_path)
+    assert "Scored 96 new people" in (tmp_path / "scores/run.json").read_text()
+    together = pd.read_csv(tmp_path / "scores/scores.tsv", sep="\t")["t1d-grs2"]
+    alone = [cohortrisk.score(tmp_path / name, "t1d-grs2")["t1d-grs2"] for name in ("first", "plate")]
+    close(together, pd.concat(alone))
 
 
 def test_the_training_guide(tmp_path):

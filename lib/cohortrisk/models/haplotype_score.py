@@ -79,7 +79,8 @@ class HaplotypeScore(PanelModel):
         palindromic = (self.query.effect + self.query.other).isin(_PALINDROMES).to_numpy()
         if log is None:
             found = np.isin(
-                np.arange(len(self.variants)), np.append(np.arange(len(self.variants)), self._proxy_for)[palindromic]
+                np.arange(len(self.variants)),
+                np.append(np.arange(len(self.variants)), self.query.proxy_for)[palindromic],
             )
         else:
             found = log.used & palindromic[log.decided_by]
