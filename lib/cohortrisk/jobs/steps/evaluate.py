@@ -9,16 +9,9 @@ from cohortrisk.errors import InputError
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
 from cohortrisk.evaluation.covariates import Covariate
 from cohortrisk.evaluation.study import Study, compare_models, evaluate_model
+from cohortrisk.jobs.analysis_estimate import check_inputs, memory_for
 from cohortrisk.jobs.context import Record, StepContext
-from cohortrisk.jobs.labelled_scores import (
-    LabelledScores,
-    categorical_columns,
-    check_inputs,
-    memory_for,
-    notes_on,
-    read_labels,
-    read_scores,
-)
+from cohortrisk.jobs.labelled_scores import LabelledScores, categorical_columns, notes_on, read_labels, read_scores
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.score_scales import recorded_scale
 from cohortrisk.jobs.shape import Estimate

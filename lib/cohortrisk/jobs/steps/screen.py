@@ -5,11 +5,8 @@ import pandas as pd
 from cohortrisk.errors import InputError, listed
 from cohortrisk.evaluation.assumed_accuracy import accuracy_of
 from cohortrisk.evaluation.screening import stated_yield
+from cohortrisk.jobs.analysis_estimate import check_inputs, memory_for
 from cohortrisk.jobs.context import Record, StepContext
-from cohortrisk.jobs.labelled_scores import (
-    check_inputs,
-    memory_for,
-)
 from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.screening.assumptions import assumptions_of
 from cohortrisk.jobs.screening.people import load_people
