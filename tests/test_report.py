@@ -17,6 +17,7 @@ import cohortrisk
 from cohortrisk.jobs.commands import analyse
 from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.ranges import Range
 from cohortrisk.schemas.analysis import Evaluate, Screen
 from helpers import cli, close, tool
 from report_checks import assert_figures_hold, tables_of
@@ -212,3 +213,11 @@ def test_no_input_is_named_since_a_file_may_be_named_after_its_person(panel, tmp
     page = cohortrisk.write_report(tmp_path / "secret0", out=tmp_path / "report")
     assert "3 file(s)" in page.read_text()
     assert not any("secret" in path.read_text() for path in (page, *page.parent.glob("tables/*")))
+
+
+def test_a_range_has_no_needless_digits_and_lies_within_its_interval():
+    assert wording.fixed(Range(0.18361, 0.29207), 4) == f"0.18{wording.TO}0.30"
+    assert wording.fixed(Range(0.99841, 0.99949), 4) == f"0.9984{wording.TO}0.9995"
+    shown = wording.with_interval(lambda value: wording.fixed(value, 1), Range(1.29, 1.48), 1.28, 1.54)
+    assert shown == f"1.2{wording.TO}1.5 (1.2 to 1.6)"
+    assert wording.with_interval(wording.percent, Range(0.4, 0.97), 0.276, 0.9964).endswith("(27% to 100%)")

@@ -37,7 +37,7 @@ def print_yield(record: dict[str, Any]) -> None:
     print(yield_wording.headline(results[0]))
     _print_section("Expected yield", yield_wording.yield_rows(results))
     for row in results:
-        for title, rows in yield_wording.stratum_tables(row).items():
+        for title, rows in yield_wording.stratum_tables(row, record["route"]).items():
             _print_section(title, rows)
     print("", *record["assumptions"], sep="\n")
 

@@ -149,7 +149,7 @@ def screening_section(record: Record, disclosure: Disclosure) -> Section:
     section.add_table("Expected yield", yield_wording.yield_rows(rows))
     section.add_table("The second test and the prices, as stated", yield_wording.stated_rows(spec))
     for row in rows:
-        for title, table in yield_wording.stratum_tables(row).items():
+        for title, table in yield_wording.stratum_tables(row, record["route"]).items():
             section.add_table(title, table)
     if record["route"] != "stated" and not outdated:
         _add_curve(section, record, programmes[0], disclosure)

@@ -11,11 +11,19 @@ Result = dict[str, Any]
 NOTHING = "-"
 # Between the ends of a range that holds a figure. Those of an interval have "to".
 TO = "\N{EN DASH}"
+_MOST_DECIMALS = 6
 BANDS = ("very low", "low", "average", "high", "very high")
 
 
 def is_known(value: Any) -> bool:
     return value is not None and value == value
+
+
+def _decimals_for(width: float) -> int:
+    """The decimals that give a range's width two digits. More would only lengthen a table."""
+    if not 0 < width < math.inf:
+        return _MOST_DECIMALS
+    return max(1 - math.floor(math.log10(width)), 0)
 
 
 def _range(value: Range, show: Callable[[float], str], digits: int) -> str:
@@ -30,7 +38,8 @@ def _range(value: Range, show: Callable[[float], str], digits: int) -> str:
 
 def fixed(value: Any, digits: int = 3) -> str:
     if isinstance(value, Range):
-        return _range(value, lambda end: fixed(end, digits), digits)
+        digits = min(digits, _decimals_for(value.most - value.least))
+        return _range(value, lambda end: f"{end:,.{digits}f}", digits)
     return f"{value:,.{digits}f}" if is_known(value) else NOTHING
 
 
@@ -43,8 +52,7 @@ def count(value: Any) -> str:
 
 def percent(value: Any) -> str:
     if isinstance(value, Range):
-        # The decimals that give its width two digits.
-        digits = max(1 - math.floor(math.log10(100 * (value.most - value.least))), 0)
+        digits = _decimals_for(100 * (value.most - value.least))
         return _range(value, lambda end: f"{100 * end:.{digits}f}%", digits + 2)
     if not is_known(value):
         return NOTHING
@@ -56,7 +64,14 @@ def p_value(value: Any) -> str:
 
 
 def with_interval(show: Callable[[Any], str], value: Any, low: Any, high: Any) -> str:
-    return f"{show(value)} ({show(low)} to {show(high)})" if is_known(low) and is_known(value) else show(value)
+    if not (is_known(low) and is_known(value)):
+        return show(value)
+    ends = show(low), show(high)
+    if isinstance(value, Range) and TO in (outwards := show(Range(low, high))):
+        # A range's ends are moved outwards, so its interval's must be too, or they could fall inside it.
+        first, last = outwards.split(TO)
+        ends = f"{first}%" if last.endswith("%") else first, last
+    return f"{show(value)} ({ends[0]} to {ends[1]})"
 
 
 def cell(row: Result, name: str, show: Callable[[Any], str]) -> str:

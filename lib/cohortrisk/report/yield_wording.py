@@ -125,16 +125,17 @@ def _stratum_rows(strata: list[Result], names: list[str]) -> Rows:
     return rows
 
 
-def stratum_tables(row: Result) -> dict[str, Rows]:
+def stratum_tables(row: Result, route: str) -> dict[str, Rows]:
     """For one risk, by title: its strata at the common cut, and at their own."""
+    at = at_risk(row)
+    if route == "study" and not row.get("stratum_risks"):
+        at = f"if an overall risk of {percent(row['risk'])} is shared out as the study's cases are"
     strata, found = row.get("strata", []), ["cases_detected", "coverage", "ppv"]
     everyone: list[Result] = [row | {"stratum": "(all)"}] if strata else []
     own = [each["own_cut"] | {"stratum": each["stratum"]} for each in (*strata, *everyone) if each.get("own_cut")]
     return {
-        f"By stratum, {at_risk(row)}": _stratum_rows(
+        f"By stratum, {at}": _stratum_rows(
             strata, ["population", "mean_risk", "positives", "flag_rate", "cases", *found]
         ),
-        f"By stratum with a cut for each, {at_risk(row)}": _stratum_rows(
-            own, ["cut", "positives", "flag_rate", *found]
-        ),
+        f"By stratum with a cut for each, {at}": _stratum_rows(own, ["cut", "positives", "flag_rate", *found]),
     }
