@@ -10,6 +10,7 @@ import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.part_accuracy import DISEASE_LINES
+from cohortrisk.reference.groups import is_european
 from cohortrisk.simulate.genotypes import DiseaseModel
 from helpers import Cohort, close, write_weights
 
@@ -95,3 +96,35 @@ def test_a_common_disease_needs_the_references_own_prevalence(tmp_path):
     scores = cohortrisk.score(bed, weights, **given)
     assert "w_risk" not in scores and any("--reference-prevalence" in note for note in scores.attrs["run"]["notes"])
     close(cohortrisk.score(bed, weights, **given, reference_prevalence=0.2)["w_risk"].mean(), 0.2, 0.01)
+
+
+def test_a_group_is_european_only_if_its_name_says_so():
+    assert all(map(is_european, ["EUR", "White British", "eur_north", "European (non-Finnish)", "Non-Hispanic White"]))
+    assert not any(map(is_european, ["AFR", "non-European", "White and Asian", "Eurasian", "centre 1"]))
+
+
+def test_the_european_auc_is_not_lent_to_other_ancestries(tmp_path):
+    labels = cohortrisk.simulate_cohort(out=tmp_path / "s", samples=300)
+    labels = labels.assign(group=["EUR", "EUR", "AFR"] * 100, sex=["F", "M"] * 150)
+    labels.to_csv(tmp_path / "groups.csv", index=False)
+    cohortrisk.build_reference(
+        tmp_path / "s", "t1d-grs2", labels=tmp_path / "groups.csv", by="group", out=tmp_path / "ref", components=0
+    )
+
+    def scored(**options):
+        return cohortrisk.score(tmp_path / "s", "t1d-grs2", reference=tmp_path / "ref", prevalence=0.01, **options)
+
+    # Without a group, people are compared with the whole reference, a third of which is not European.
+    for options in ({}, {"reference_group": "AFR"}):
+        scores = scored(**options)
+        assert scores["t1d-grs2_risk"].isna().all()
+        assert any("no risk for those compared with 'AFR'" in note for note in scores.attrs["run"]["notes"])
+    for options in ({"reference_group": "EUR"}, {"reference_group": "AFR", "auc": 0.8}):
+        scores = scored(**options)
+        assert scores["t1d-grs2_risk"].notna().equals(scores["t1d-grs2"].notna())
+
+    screen = {"labels": labels, "population": 1000, "risks": 0.01}
+    with pytest.raises(InputError, match=r"33% of these people are in 'AFR'.*--auc"):
+        cohortrisk.screen(scores, by="group", **screen)
+    assert len(cohortrisk.screen(scores, by="group", auc=0.85, **screen)) == 3
+    assert len(cohortrisk.screen(scores, by="sex", **screen)) == 3

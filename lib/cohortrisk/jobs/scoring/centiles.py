@@ -87,6 +87,8 @@ class Centiles:
         self._notes: dict[str, None] = {}
         self._groups, self._outcomes = Counter[str](), Counter[str]()
         self._residuals: dict[str, np.ndarray] = {}
+        groups = self._reference.card["groups"] if self._reference else ()
+        self._labelled = [name for name in groups if name != EVERYONE]
         has_components = reference and reference.components
         self._obstacle = "there are no genotypes to project." if has_components else "the reference has no components."
         names = dict.fromkeys(name for norms in self._summaries.models.values() for name in norms.groups)
@@ -191,6 +193,8 @@ class Centiles:
                 columns = standing.model_columns(self._norms[id_], scores, stated)
                 centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
                 whose = stated or "the person's own group"
+                if id_ in self._risks.wanted:
+                    centiles = self._risks.where_accuracy_holds(id_, centiles, standing, self._labelled)
             if id_ in self._european:
                 centiles, whose = centiles_in(*self._european[id_], scores), "people of European ancestry"
                 columns[APPROXIMATE] = np.clip(centiles, *CENTILE_RANGE)
@@ -217,9 +221,8 @@ class Centiles:
         else:
             notes += [f"No group for {count:,}: {_WITHOUT_GROUP[key]}." for key, count in (+self._outcomes).items()]
         notes += self._poor_fits(ancestry) if ancestry else []
-        labelled = [name for name in self._reference.card["groups"] if name != EVERYONE]
-        if labelled and not any(self._groups[name] for name in labelled) and not self._spec.reference_group:
-            notes.append(f"To compare everyone with one of {listed(labelled)}, pass --reference-group.")
+        if self._labelled and not any(self._groups[name] for name in self._labelled) and not self._spec.reference_group:
+            notes.append(f"To compare everyone with one of {listed(self._labelled)}, pass --reference-group.")
         clouds = {
             name: {"centre": cloud.centre, "covariance": cloud.covariance}
             for name, cloud in (ancestry.groups if ancestry and not self._obstacle else {}).items()

@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from cohortrisk.errors import listed
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRatios, separation_of
 from cohortrisk.jobs.context import Record
 from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.part_accuracy import DISEASE_LINES, PartAccuracy
 from cohortrisk.models.registry import AnyModel
+from cohortrisk.reference.groups import EVERYONE, is_european
+from cohortrisk.reference.standing import Standing
 from cohortrisk.schemas.scoring import Score
 
 RISK = "risk"
@@ -54,6 +57,28 @@ class Risks:
             facts |= {"expected_auc": accuracy.auc, "expected_sensitivities": accuracy.sensitivities}
         return facts
 
+    def where_accuracy_holds(
+        self, id_: str, centiles: np.ndarray, standing: Standing, labelled: list[str]
+    ) -> np.ndarray:
+        """Centiles within a reference, without those of groups that the published AUC was not measured in.
+
+        ``labelled`` are the reference's groups. Whoever is compared with all its people is compared with all of those.
+        """
+        if self._spec.auc or id_ not in self._derived:
+            return centiles
+        stated = self._spec.reference_group
+        names, groups = ([stated], np.zeros(len(centiles), int)) if stated else (standing.names, standing.groups)
+        kept = centiles.copy()
+        for number, name in enumerate(names):
+            others = [each for each in (labelled if name == EVERYONE else [name]) if not is_european(each)]
+            if others and (groups == number).any():
+                kept[groups == number] = np.nan
+                self.notes[
+                    f"{id_}: has no risk for those compared with {listed(others)}, since its AUC was measured in "
+                    "Europeans. State theirs with --auc or, if they are Europeans, name that --reference-group."
+                ] = None
+        return kept
+
     def columns(self, id_: str, centiles: np.ndarray | None, whose: str) -> dict[str, np.ndarray]:
         """The risk at ``centiles`` of the population that ``whose`` names; or nothing, and a note that says why."""
         prevalence = self._spec.prevalence
@@ -63,5 +88,6 @@ class Risks:
             return {}
         ratios, auc = self._ratios[id_]
         said = f"{id_}: its risk assumes that {prevalence:g} of those scored get the disease, and an AUC of {auc} in"
-        self.notes[f"{said} {whose}."] = None
+        if not np.isnan(centiles).all():
+            self.notes[f"{said} {whose}."] = None
         return {RISK: ratios.risks(centiles, prevalence)}

@@ -16,8 +16,12 @@ from cohortrisk.jobs.labelled_scores import (
     read_scores,
     reference_groups,
 )
-from cohortrisk.readers.scores import Scores
+from cohortrisk.readers.scores import GROUP_COLUMN, Scores
+from cohortrisk.reference.groups import is_european
 from cohortrisk.schemas.analysis import Screen
+
+# The share of a cohort that may be of other ancestries than the one in which its assumed AUC was measured.
+_MOST_OF_OTHER_ANCESTRIES = 0.1
 
 
 @dataclass
@@ -88,6 +92,18 @@ def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
     return {"auc": known["published_auc"]}
 
 
+def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Groups) -> None:
+    """Strata are taken for ancestries if they are a reference's groups, or if one is named as European."""
+    if spec.by not in (None, GROUP_COLUMN) and not any(map(is_european, strata.names)):
+        return
+    others = {code: name for code, name in enumerate(strata.names) if not is_european(name)}
+    if (share := np.isin(strata.codes, list(others)).mean()) > _MOST_OF_OTHER_ANCESTRIES:
+        raise InputError(
+            f"{scores.path}: {share:.0%} of these people are in {listed(others.values())}, and {model}'s AUC was "
+            "measured in Europeans. Give --labels and --label, state an AUC with --auc, or --keep the Europeans."
+        )
+
+
 def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     scores = read_scores(spec, spec.scores or "", [spec.model] if spec.model else [])
     if len(scores.models) > 1:
@@ -103,7 +119,10 @@ def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     }
     facts["only_simulated"] = scores.only_simulated
     if not (labels and joined and spec.label):
-        return {"cohort": everyone}, facts | {"route": "assumed AUC", "notes": []} | _assumed(spec, scores, model)
+        assumed = _assumed(spec, scores, model)
+        if everyone.strata and not spec.auc:
+            _require_europeans(spec, scores, model, everyone.strata)
+        return {"cohort": everyone}, facts | {"route": "assumed AUC", "notes": []} | assumed
     is_case, is_control, left_out = joined.classes(spec)
     if not spec.cohort:
         people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}
