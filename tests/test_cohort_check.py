@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.models.haplotype_score import HaplotypeScore
-from helpers import Cohort, cli, shared
+from helpers import Cohort, cli, close, shared, write_weights
 
 DQ8, MODEL = "rs9275490", HaplotypeScore("t1d-grs2")
 
@@ -53,6 +54,36 @@ def test_the_command_refuses_the_tag_of_dq8_on_the_wrong_strand_and_keeps_no_sco
     trusted = cohortrisk.score(bed, "t1d-grs2", trust_calls=True)
     assert any(DQ8 in note for note in trusted.attrs["run"]["notes"])
     assert not [column for column in trusted if "evidence" in column]
+    cohortrisk.build_reference(bed, "t1d-grs2", out=tmp_path / "ref", components=0, trust_calls=True)
+    assert DQ8 in (tmp_path / "ref/run.json").read_text()
+    with pytest.raises(InputError, match=f"^t1d-entropy: {DQ8}.*--trust-calls"):
+        cohortrisk.score(bed, "t1d-entropy")
+
+
+def test_models_that_do_not_read_the_wrong_calls_still_finish(tmp_path):
+    cohort = on_the_other_strand(drawn(200), DQ8)
+    bed, is_tag = cohort.bed(tmp_path / "c.bed"), (cohort.variants["id"] == DQ8).to_numpy()
+    sound = write_weights(tmp_path / "sound.txt", cohort.take(np.flatnonzero(~is_tag)).weights())
+    misled = write_weights(tmp_path / "misled.txt", cohort.weights())
+    models = ["--model", "t1d-grs2", "--model", misled, "--model", sound]
+    said = cli("score", bed, *models, "--format", "tsv", "--out", tmp_path / "run", code=2).stderr
+    assert "misled: reads the calls for which t1d-grs2 is refused" in said
+    scores = pd.read_parquet(tmp_path / "run/scores.parquet")
+    assert list(scores) == ["sample_id", "sound", "sound_missing_weight", "sound_outcome"]
+    close(scores["sound"], cohortrisk.score(bed, sound)["sound"])
+    assert set(pd.read_csv(tmp_path / "run/match_log.tsv", sep="\t")["model"]) == {"sound"}
+
+
+def test_a_wrong_new_plate_leaves_the_earlier_scores_alone(tmp_path):
+    cohort = on_the_other_strand(drawn(300), DQ8, slice(200, None))
+    sound = write_weights(tmp_path / "sound.txt", cohort.take(np.flatnonzero(cohort.variants["id"] != DQ8)).weights())
+    store, models = tmp_path / "store", ["t1d-grs2", sound]
+    cohortrisk.import_genotypes(cohort.take(people=slice(200)).bed(tmp_path / "old.bed"), store)
+    before = cohortrisk.score(store, models, out=tmp_path / "run")
+    cohortrisk.import_genotypes(cohort.take(people=slice(200, None)).bed(tmp_path / "new.bed"), store, append=True)
+    with pytest.raises(InputError, match=DQ8):
+        cohortrisk.score(store, models, out=tmp_path / "run")
+    close(pd.read_parquet(tmp_path / "run/scores.parquet")["t1d-grs2"], before["t1d-grs2"])
 
 
 @pytest.mark.parametrize("snp", [DQ8, "rs1794265", "rs116522341", "rs9269173", "rs9981624"])
@@ -114,3 +145,22 @@ def test_a_network_on_the_same_variants_is_checked_too(tmp_path):
     assert not [column for column in scores if "evidence" in column]
     with pytest.raises(InputError, match=f"^net: {DQ8}"):
         cohortrisk.score(on_the_other_strand(drawn(300), DQ8).bed(tmp_path / "wrong.bed"), tmp_path / "net")
+
+
+def test_no_network_learns_from_the_wrong_strand_and_fusion_checks_its_cohort(tmp_path):
+    cohort, random = drawn(300), np.random.default_rng(0)
+    people = pd.DataFrame(
+        {"sample_id": [f"p{n}" for n in range(400)], "age": random.integers(30, 70, 400), "case": np.arange(400) % 2}
+    )
+    people.assign(bmi=random.normal(25, 2, 400)).to_csv(tmp_path / "people.csv", index=False)
+    for name, calls in (("right", cohort), ("wrong", on_the_other_strand(cohort, DQ8))):
+        cohortrisk.import_genotypes(calls.bed(tmp_path / f"{name}.bed"), tmp_path / name)
+        cohortrisk.import_clinical(tmp_path / "people.csv", tmp_path / name)
+    options = {"panel": "t1d-grs2", "label": "case", "out": tmp_path / "net", "epochs": 1, "threads": 1}
+    for recipe in ("snp-net", "fusion-net"):
+        with pytest.raises(InputError, match=f"{DQ8}.*other strand"):
+            cohortrisk.train(recipe, tmp_path / "wrong", **options)
+    cohortrisk.train("fusion-net", tmp_path / "right", **options, splits=2)
+    assert not [column for column in cohortrisk.score(tmp_path / "right", tmp_path / "net") if "evidence" in column]
+    with pytest.raises(InputError, match=f"^net: {DQ8}"):
+        cohortrisk.score(tmp_path / "wrong", tmp_path / "net")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from cohortrisk.evaluation.logistic import expit
 from cohortrisk.evaluation.probability import at_prevalence
 from cohortrisk.models.folder import ModelFolder
+from cohortrisk.models.haplotype_score import HaplotypeScore, score_on
 from cohortrisk.models.panel import Panel
 from cohortrisk.schemas.scoring import Score
 from cohortrisk.store.groups import StoreGroup
@@ -39,6 +41,11 @@ class BlockModel(ABC):
     def __init__(self, folder: ModelFolder) -> None:
         self.folder, self.id, self.fingerprint = folder, folder.path.name, folder.fingerprint
         self.settings, self.weights = folder.card.settings, folder.weights
+
+    @cached_property
+    def panel_score(self) -> HaplotypeScore | None:
+        """The built-in score on the same variants, against which a cohort is checked."""
+        return score_on(self.panel.query) if self.panel else None
 
     def describe(self) -> dict[str, Any]:
         """Facts for ``inspect`` and ``run.json``, with ``rows``: the number of its inputs."""

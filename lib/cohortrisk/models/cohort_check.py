@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from cohortrisk.models.haplotype_score import EVIDENCE, EXCESS_COLUMN, PAIR_COLUMN, HaplotypeScore, witness_column
+from cohortrisk.models.call_evidence import EVIDENCE, EXCESS_COLUMN, PAIR_COLUMN, witness_column, witness_rows
+from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.protocol import column_name
 
@@ -26,6 +27,7 @@ _RARE = 0.1
 # Frequencies this near the model's are those of its own population.
 _NEAR = 0.05
 _FALSE_ALARMS = 1e-4
+TRUST_CALLS = "If the people were chosen by these genotypes, pass --trust-calls."
 
 
 def _is_too_many(count: int, people: int, most: float, tests: int = 1) -> bool:
@@ -99,22 +101,31 @@ class _Witness:
         return f"{self.name} is homozygous in {who} for an allele whose frequency in the model is {self.frequency:.0%}"
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Why a cohort cannot be scored rightly, and the rows of its variants whose calls are in doubt."""
+
+    text: str
+    cohort_rows: np.ndarray
+
+
 class CohortCheck:
     """Pass every table of scores through ``observed``, in order, and then ask for ``fault`` and ``notes``."""
 
     def __init__(self, id_: str, model: HaplotypeScore, log: MatchLog) -> None:
-        """``id_`` names what is being scored: the ``model``, or a network on its variants."""
+        """``id_`` names what is being scored: the ``model``, or another on its variants."""
         self._id = id_
         self._model, self._people, self._excess = model, 0, _Marked()
         self._pairs = np.zeros((len(model.haplotypes),) * 2, np.int64)
         self._in_excess = np.zeros_like(self._pairs)
         self._names = log.query.ids.iloc[log.decided_by].tolist()
+        self._cohort_rows = log.matches.row[log.decided_by]
         self._tags_used = log.used[model.tag_rows]
         self._witnesses = {
-            column_name(id_, witness_column(row)): _Witness(
+            row: _Witness(
                 self._name_of(row), min(model.frequencies[row], 1 - model.frequencies[row]), row in model.tag_rows
             )
-            for row in model.witness_rows(log)
+            for row in witness_rows(model, log)
         }
 
     def _name_of(self, row: int) -> str:
@@ -123,8 +134,8 @@ class CohortCheck:
 
     def observed(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table without the columns that the model made only for this check."""
-        for column, witness in self._witnesses.items():
-            copies = table[column].to_numpy()
+        for row, witness in self._witnesses.items():
+            copies = table[column_name(self._id, witness_column(row))].to_numpy()
             witness.homozygous.add(copies == 2, copies >= 0, self._people)
             witness.heterozygous += int(np.count_nonzero(copies == 1))
         # Someone with no genotypes has NaN here, if other models scored them.
@@ -142,30 +153,31 @@ class CohortCheck:
         apart = np.abs(seen[: len(self._tags_used)] - self._model.haplotype_frequencies[:-1])
         return bool(apart[self._tags_used].max(initial=0) < _NEAR)
 
-    def fault(self) -> str:
-        """Why the cohort cannot be scored rightly, if it cannot."""
+    def fault(self) -> Fault | None:
         if not self._people:
-            return ""
+            return None
         id_, like_the_model = self._id, self._is_like_the_model()
-        if faults := [fault for witness in self._witnesses.values() if (fault := witness.fault(like_the_model))]:
-            return (
-                f"{id_}: {'; '.join(faults)}. That fits only the other strand, which the alleles of an A/T or C/G SNP "
-                "cannot show. Put those calls on the forward strand, as `plink --flip` does, or leave the SNP out."
+        if faults := {row: said for row, witness in self._witnesses.items() if (said := witness.fault(like_the_model))}:
+            return Fault(
+                f"{id_}: {'; '.join(faults.values())}. That fits only the other strand, which the alleles of an A/T or "
+                "C/G SNP cannot show. Put those calls on the forward strand, as `plink --flip` does.",
+                self._cohort_rows[list(faults)],
             )
         if who := self._excess.crowd(_MOST_EXCESS, _FEWEST_EXCESS_IN_A_RUN):
             carriers = self._in_excess.sum(axis=0) + self._in_excess.sum(axis=1)
             commonest = self._name_of(self._model.tag_rows[carriers[: len(self._tags_used)].argmax()])
-            return (
+            return Fault(
                 f"{id_}: {who} have over two DQ haplotypes called, which no population has. The tags' alleles may be "
-                f"swapped or miscalled; among the haplotypes kept for them, the commonest is by {commonest}."
+                f"swapped or miscalled; among the haplotypes kept for them, the commonest is by {commonest}.",
+                self._cohort_rows[self._model.tag_rows[self._tags_used]],
             )
-        return ""
+        return None
 
     def notes(self) -> list[str]:
         """What is too little to refuse a cohort for, as it always is in a cohort of two or three."""
         return [
-            f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} whose other tags already "
-            "call both DQ haplotypes. Check its strand."
+            f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} of those whose other tags "
+            "already call both DQ haplotypes. Check its strand."
             for witness in self._witnesses.values()
             if witness.is_tag and witness.homozygous.count > witness.heterozygous
         ]

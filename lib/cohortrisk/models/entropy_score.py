@@ -8,6 +8,8 @@ import numpy as np
 from cohortrisk.genetics.entropy import entropy_values, surprisal_values
 from cohortrisk.genetics.terms import in_row_order
 from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.models.call_evidence import CountedCopies
+from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.panel import PanelModel
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
@@ -29,7 +31,9 @@ class EntropyScore(PanelModel):
             for channel, (name, (chosen, values)) in enumerate(sums.items(), 1)
         ]
         expected = {name: found.expected_for_absent(*each) for name, each in sums.items()}
-        return BoundEntropy(in_row_order(*terms), len(sums) + 1, found.log, expected, options.min_coverage)
+        counted = CountedCopies.of(HaplotypeScore(self.card["variants_of"]), found.log, len(sums) + 1)
+        terms.append(counted.terms(found))
+        return BoundEntropy(in_row_order(*terms), counted.channels, found.log, expected, options.min_coverage, counted)
 
 
 @dataclass
@@ -39,9 +43,11 @@ class BoundEntropy:
     log: MatchLog
     expected_for_absent: dict[str, float]
     min_coverage: float
+    counted: CountedCopies
 
     def finish(self, sums: np.ndarray) -> dict[str, Any]:
         results = {name: sums[n] + expected for n, (name, expected) in enumerate(self.expected_for_absent.items(), 1)}
         total = sum(values for name, values in results.items() if name != _SURPRISAL)
         verdict = Verdict(sums[LACKING_CHANNEL] + self.log.lacking_share, self.min_coverage)
-        return verdict.columns({"": np.asarray(total), **results})
+        evidence = self.counted.evidence(sums, self.counted.haplotypes(sums))
+        return verdict.columns({"": np.asarray(total), **results}) | evidence

@@ -6,27 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genetics.haplotypes import HaplotypeCalls, call_haplotypes
+from cohortrisk.genetics.haplotypes import call_haplotypes
 from cohortrisk.genetics.hardy_weinberg import genotype_frequencies, variant_weights
+from cohortrisk.genetics.query import Query
 from cohortrisk.genetics.score_distribution import sum_distribution
 from cohortrisk.genetics.terms import COPIES, in_row_order
 from cohortrisk.genetics.variant_index import VariantIndex
+from cohortrisk.models.call_evidence import CountedCopies
 from cohortrisk.models.match_log import MatchLog
-from cohortrisk.models.panel import Panel, PanelModel, builtin_table
+from cohortrisk.models.panel import PanelModel, builtin_table
 from cohortrisk.models.protocol import LACKING_CHANNEL, Verdict
 from cohortrisk.schemas.options import MatchOptions
 
-# Output columns that start with this are read by ``CohortCheck``, which then removes them.
-EVIDENCE = "evidence_"
-PAIR_COLUMN, EXCESS_COLUMN = f"{EVIDENCE}pair", f"{EVIDENCE}excess"
 _FLAGS = ["", "excess_calls", "dq_imputed"]
-_PALINDROMES = ("AT", "TA", "CG", "GC")
-# A frequency within this of one half says nothing of the strand.
-_UNTELLING = 0.15
-
-
-def witness_column(row: int) -> str:
-    return f"{EVIDENCE}{row}"
 
 
 class HaplotypeScore(PanelModel):
@@ -74,71 +66,24 @@ class HaplotypeScore(PanelModel):
         grid, mass = sum_distribution([(self.pair_terms(used), self.pair_chances), *self._linear_terms(used)])
         return grid + sum(values @ chances for values, chances in self._linear_terms(~used)), mass
 
-    def witness_rows(self, log: MatchLog | None = None) -> list[int]:
-        """The variants that a cohort has, or any may have, as A/T or C/G SNPs whose calls can show their strand."""
-        palindromic = (self.query.effect + self.query.other).isin(_PALINDROMES).to_numpy()
-        if log is None:
-            found = np.isin(
-                np.arange(len(self.variants)),
-                np.append(np.arange(len(self.variants)), self.query.proxy_for)[palindromic],
-            )
-        else:
-            found = log.used & palindromic[log.decided_by]
-        return np.flatnonzero(found & (np.abs(self.frequencies - 0.5) > _UNTELLING)).tolist()
-
-    def evidence(self, calls: HaplotypeCalls, dosages: dict[int, np.ndarray]) -> dict[str, np.ndarray]:
-        """The pair called, excess calls, and the copies of each witness's rarer allele, from its ``dosages``.
-
-        Copies are -1 where missing, and for a tag unless the other tags call two haplotypes.
-        """
-        pairs = calls.first.astype(np.int16) * len(self.haplotypes) + calls.second
-        columns = {PAIR_COLUMN: pairs, EXCESS_COLUMN: (calls.called > 2).view(np.int8)}
-        for row, dosage in dosages.items():
-            known = ~np.isnan(dosage)
-            copies = np.rint(np.round(np.where(known, dosage, 0), 9)).astype(np.int8)
-            if row in self.tag_rows:
-                known &= calls.called - copies >= 2
-            columns[witness_column(row)] = np.where(known, 2 - copies if self.frequencies[row] > 0.5 else copies, -1)
-        return columns
-
-    def evidence_in(self, copies: np.ndarray) -> dict[str, np.ndarray]:
-        """As ``evidence``, from the copies of all its variants, of shape (people, variants)."""
-        calls = call_haplotypes(
-            copies[:, self.tag_rows].T.astype(float, order="C"), self.pair_values, self.haplotype_frequencies
-        )
-        return self.evidence(calls, {row: copies[:, row] for row in self.witness_rows()})
-
     def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundHaplotypeScore":
         found = self.as_panel(variant_weights(self.values, self.frequencies)).bind(index, options)
         linear = [
             found.terms(chosen, self.values, channel, weigh=True)
             for channel, chosen in enumerate(self.parts.values(), 1)
         ]
-        witnesses = self.witness_rows(found.log)
-        counted = list(dict.fromkeys([*self.tag_rows.tolist(), *witnesses]))
-        channels = np.zeros(len(self.variants), np.int64)
-        channels[counted] = 1 + len(self.parts) + np.arange(len(counted))
-        copies = np.broadcast_to(COPIES, self.values.shape)
-        counts = found.terms(channels > 0, copies, channels, weigh=False, fill=False)
+        counted = CountedCopies.of(self, found.log, 1 + len(self.parts))
+        terms = in_row_order(*linear, counted.terms(found))
         expected = [found.expected_for_absent(chosen, self.values) for chosen in self.parts.values()]
-        return BoundHaplotypeScore(
-            in_row_order(*linear, counts),
-            int(channels.max()) + 1,
-            found.log,
-            self,
-            expected,
-            options.min_coverage,
-            {row: int(channels[row]) for row in witnesses},
-        )
+        return BoundHaplotypeScore(terms, counted.channels, found.log, self, expected, options.min_coverage, counted)
 
 
-def score_with_panel(panel: Panel) -> HaplotypeScore | None:
+def score_on(query: Query) -> HaplotypeScore | None:
     """The built-in score whose variants these are, if there is one."""
-    ids = panel.query.ids.tolist()
-    name = next(
-        (name for name in ("t1d-grs2", "t1d-grs1") if builtin_table(name, "variants")["id"].tolist() == ids), None
-    )
-    return HaplotypeScore(name) if name else None
+    for name in ("t1d-grs2", "t1d-grs1"):
+        if query.curated and builtin_table(name, "variants")["id"].tolist() == query.ids.tolist():
+            return HaplotypeScore(name)
+    return None
 
 
 @dataclass
@@ -149,13 +94,12 @@ class BoundHaplotypeScore:
     model: HaplotypeScore
     expected_for_absent: list[float]
     min_coverage: float
-    witness_channels: dict[int, int]
+    counted: CountedCopies
 
     def finish(self, sums: np.ndarray) -> dict[str, Any]:
         model, log = self.model, self.log
         tag_present, tag_shares = log.used[model.tag_rows], log.shares[model.tag_rows]
-        dosages = np.where(tag_present[:, None], sums[1 + len(model.parts) :][: len(tag_present)], np.nan)
-        calls = call_haplotypes(dosages, model.pair_values, model.haplotype_frequencies)
+        calls = self.counted.haplotypes(sums)
         parts = {"dq": calls.term}
         for channel, (name, expected) in enumerate(zip(model.parts, self.expected_for_absent, strict=True), 1):
             parts[name] = sums[channel] + expected
@@ -174,5 +118,5 @@ class BoundHaplotypeScore:
             **columns,
             "dq_call": pd.Categorical.from_codes(first * len(names) + second, pairs),
             "flags": pd.Categorical.from_codes((calls.called > 2) + 2 * imputed, _FLAGS),
-            **model.evidence(calls, {row: sums[channel] for row, channel in self.witness_channels.items()}),
+            **self.counted.evidence(sums, calls),
         }

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from cohortrisk.genetics.missing_draws import Frequencies, hard_calls
 from cohortrisk.genetics.panel_score import PanelScore
 from cohortrisk.models.block_model import BlockModel, People
 from cohortrisk.models.folder import ModelFolder
-from cohortrisk.models.haplotype_score import HaplotypeScore, score_with_panel
 from cohortrisk.models.panel import Panel
 from cohortrisk.models.protocol import KEY_TAG_MISSING, TOO_MUCH_MISSING, Verdict
 from cohortrisk.schemas.scoring import Score
@@ -81,11 +79,6 @@ class SnpNetwork(BlockModel):
         super().__init__(folder)
         self.panel, self.network = Panel.from_settings(self.id, self.settings["panel"]), Network(self.weights)
 
-    @cached_property
-    def panel_score(self) -> HaplotypeScore | None:
-        """The built-in score on the same variants, against which a cohort is checked."""
-        return score_with_panel(self.panel)
-
     def describe(self) -> dict[str, Any]:
         return super().describe() | {
             "rows": len(self.panel),
@@ -107,9 +100,7 @@ class SnpNetwork(BlockModel):
         }
 
     def score(self, people: People, options: Score) -> dict[str, Any]:
-        copies = np.asarray(people.copies)
-        columns = self.columns(hard_calls(copies), options.min_coverage, options.prevalence)
-        return columns | (self.panel_score.evidence_in(copies) if self.panel_score else {})
+        return self.columns(hard_calls(np.asarray(people.copies)), options.min_coverage, options.prevalence)
 
     def notes(self, scores: pd.DataFrame) -> list[str]:
         advice = "" if "risk" in scores else "; --prevalence adds a risk"

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from cohortrisk.schemas.options import IsModel, IsPath, MatchOptions, ModelOptions, OneOrMore, ReadOptions
+from cohortrisk.schemas.scoring import TrustCalls
 from cohortrisk.schemas.steps import Count, Step
 
 MOST_COMPONENTS = 20
@@ -34,6 +35,7 @@ class BuildReference(ReadOptions, MatchOptions, ModelOptions, Step):
     )
     min_frequency: float = Field(0.05, gt=0, lt=0.5, description="Components use variants at least this common.")
     max_r2: float = Field(0.1, gt=0, le=1, description="Components use no two nearby variants in more LD than this.")
+    trust_calls: TrustCalls = False
     seed: int = Field(1, ge=0, description="The same seed gives the same components.")
     tasks: Count | None = Field(None, description="About how many tasks to split the work into.")
 

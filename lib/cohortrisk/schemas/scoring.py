@@ -7,6 +7,10 @@ from pydantic import Field, model_validator
 from cohortrisk.schemas.options import IsModel, IsPath, MatchOptions, ModelOptions, OneOrMore, ReadOptions
 from cohortrisk.schemas.steps import Chance, Count, Step
 
+TrustCalls = Annotated[
+    bool, Field(description="Only note calls that fit no population, as in a cohort that was chosen by its genotypes.")
+]
+
 
 class ReadsGenotypes(ReadOptions, MatchOptions, ModelOptions, Step):
     inputs: Annotated[list[str], OneOrMore, IsPath] = Field(min_length=1, description="A store, or genotype files.")
@@ -33,9 +37,7 @@ class Score(ReadsGenotypes):
         None, ge=0.5, lt=1, description="The model's AUC, for a risk from its centile; by default the published one."
     )
     reference_group: str | None = Field(None, description="Also compare everyone with this group of the reference.")
-    trust_calls: bool = Field(
-        False, description="Only note calls that fit no population, as in a cohort that was chosen by its genotypes."
-    )
+    trust_calls: TrustCalls = False
     format: Literal["parquet", "tsv"] = Field("parquet", description="tsv writes each table as text too.")
 
     @model_validator(mode="after")

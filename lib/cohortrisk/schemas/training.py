@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cohortrisk.schemas.analysis import MinCount, UsesLabels
 from cohortrisk.schemas.options import IsModel, IsPath, OneOrMore, Spec
-from cohortrisk.schemas.scoring import ReadsGenotypes
+from cohortrisk.schemas.scoring import ReadsGenotypes, TrustCalls
 
 Folds = Annotated[int, Field(ge=2, le=50, description="The folds of cross-validation.")]
 TestShare = Annotated[
@@ -32,6 +32,7 @@ class TrainsOnGenotypes(Train, ReadsGenotypes):
     panel: Annotated[str | None, IsModel] = Field(
         None, description="The variants: a built-in score's, a scoring file's, or a list of ids. By default, all."
     )
+    trust_calls: TrustCalls = False
 
 
 class UsesTorch(Spec):

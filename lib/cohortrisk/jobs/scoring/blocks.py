@@ -15,6 +15,7 @@ from cohortrisk.jobs.panel_calls import PanelCalls
 from cohortrisk.jobs.parts import Part, load_table, save_table
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.models.block_model import BlockModel, People
+from cohortrisk.models.call_evidence import evidence_in
 from cohortrisk.models.folder import TRAINED_ON
 from cohortrisk.models.panel import FoundPanel
 from cohortrisk.models.registry import load_model
@@ -53,6 +54,8 @@ def _score_block(
         )
         copies = PanelCalls(work).copies(people)
     columns = loaded.score(People(group, rows, copies), options)
+    if copies is not None and loaded.panel_score:
+        columns |= evidence_in(loaded.panel_score, copies)
     return pd.DataFrame({"sample_id": group.sample_ids(rows), **columns} if group else columns, copy=False)
 
 

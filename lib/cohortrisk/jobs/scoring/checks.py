@@ -2,15 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError
-from cohortrisk.models.cohort_check import CohortCheck
-from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.models.cohort_check import TRUST_CALLS, CohortCheck
+from cohortrisk.models.haplotype_score import score_on
 from cohortrisk.models.match_log import MatchLog
 from cohortrisk.models.registry import AnyModel
-from cohortrisk.models.snp_network import SnpNetwork
 from cohortrisk.schemas.scoring import Score
+
+
+class CallsRefusedError(InputError):
+    """The cohort's calls fit no population. ``refused`` says why, for each model that reads them."""
+
+    def __init__(self, refused: dict[str, str]) -> None:
+        super().__init__("\n".join(refused.values()))
+        self.refused = refused
 
 
 class Checks:
@@ -18,21 +26,33 @@ class Checks:
 
     def __init__(self, spec: Score) -> None:
         self._spec = spec
-        self._checks: list[CohortCheck] = []
+        self._checks: dict[str, CohortCheck] = {}
+        self._logs: dict[str, MatchLog] = {}
         self.notes: list[str] = []
 
     def accept(self, model: AnyModel, log: MatchLog | None) -> None:
-        score = model.panel_score if isinstance(model, SnpNetwork) else model
-        if log and isinstance(score, HaplotypeScore):
-            self._checks.append(CohortCheck(model.id, score, log))
+        if log is None:
+            return
+        self._logs[model.id] = log
+        if score := score_on(log.query):
+            self._checks[model.id] = CohortCheck(model.id, score, log)
+
+    def _readers_of(self, cohort_rows: np.ndarray) -> list[str]:
+        """The models that use any of these records of the cohort."""
+        return [id_ for id_, log in self._logs.items() if np.isin(log.matches.row[log.matches.used], cohort_rows).any()]
 
     def over(self, tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """Raises after the last table. The fault is in the genotypes, so no model's scores are kept."""
+        """Raises ``CallsRefusedError`` after the last table, since only the whole cohort can be judged."""
         for table in tables:
-            for check in self._checks:
+            for check in self._checks.values():
                 table = check.observed(table)
             yield table
-        faults = [fault for check in self._checks if (fault := check.fault())]
+        faults = {id_: fault for id_, check in self._checks.items() if (fault := check.fault())}
         if faults and not self._spec.trust_calls:
-            raise InputError("\n".join(faults))
-        self.notes = faults or [note for check in self._checks for note in check.notes()]
+            refused = {id_: f"{fault.text} {TRUST_CALLS}" for id_, fault in faults.items()}
+            for id_, fault in faults.items():
+                for reader in self._readers_of(fault.cohort_rows):
+                    refused.setdefault(reader, f"{reader}: reads the calls for which {id_} is refused.")
+            raise CallsRefusedError(refused)
+        self.notes = [fault.text for fault in faults.values()]
+        self.notes = self.notes or [note for check in self._checks.values() for note in check.notes()]

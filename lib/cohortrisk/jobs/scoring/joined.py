@@ -65,7 +65,7 @@ class Scoring:
             raise InputError("\n".join(refused.values()))
         wanted = wanted_genotypes(self.models, has_genotypes(spec.inputs))
         self.reference = reference = Reference.load(files.locate(spec.reference)) if spec.reference else None
-        self.centiles, self._checks = Centiles(spec, reference), Checks(spec)
+        self.centiles, self.checks = Centiles(spec, reference), Checks(spec)
         if reference and reference.components and any(map(is_genetic, self.models)):
             projects = has_genotypes(spec.inputs)
         self.genotypes = GenotypeInputs(spec, wanted, reference) if wanted or projects else None
@@ -133,7 +133,7 @@ class Scoring:
         facts = model.describe() | {"fingerprint": model.fingerprint}
         facts |= ({} if checked is None else _input_summary(checked)) | (log.summary() if log else {})
         self.centiles.accept(model, facts, log)
-        self._checks.accept(model, log)
+        self.checks.accept(model, log)
         self._described[model.id] = facts | self.centiles.described(model.id)
         if checked is not None:
             self.input_logs[model.id] = checked
@@ -170,7 +170,7 @@ class Scoring:
 
     def tables(self) -> Iterator[pd.DataFrame]:
         """The rows of ``scores.parquet``, in pieces."""
-        tables = self._checks.over([self._joined()] if self.blocks or not self.sums else self.sums.tables())
+        tables = self.checks.over([self._joined()] if self.blocks or not self.sums else self.sums.tables())
         if self._earlier:
             first = next(tables)
             tables = chain(self._earlier.tables(first), [first], tables)
@@ -203,7 +203,7 @@ class Scoring:
         if self._earlier:
             kept = self._earlier.record["people"]
             notes.append(f"Scored {self._people - kept:,} new people, and kept the scores of the other {kept:,}.")
-        notes += [note for facts in described.values() for note in facts.get("notes", [])] + self._checks.notes
+        notes += [note for facts in described.values() for note in facts.get("notes", [])] + self.checks.notes
         for each in self.blocks:
             outcomes[each.model.id] = Counter(each.scores["outcome"].value_counts(sort=False).to_dict())
             reasons[each.model.id] = each.model.reasons

@@ -141,7 +141,7 @@ def run(spec: BuildReference, context: StepContext) -> Record:
         # The work folder holds people's calls, and the same input would be refused again.
         context.discard_work()
         raise
-    notes += _notes(spec, reference.card, people) + more
+    notes += _notes(spec, reference.card, people) + more + scoring.checks.notes
     if not reference.components:
         reference.card["components"] = None
     card = reference.save(context.staging)

@@ -1,15 +1,18 @@
 """The ``score`` step."""
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import replace
 
 import pandas as pd
 
 from cohortrisk import files
 from cohortrisk.cluster.compute import thread_count
+from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import load_models, require_models, wanted_genotypes
 from cohortrisk.jobs.planning import Upstream
+from cohortrisk.jobs.scoring.checks import CallsRefusedError
 from cohortrisk.jobs.scoring.earlier import BASIS, EarlierScores
 from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
 from cohortrisk.jobs.scoring.joined import Scoring
@@ -88,6 +91,23 @@ def _write_logs(scoring: Scoring, context: StepContext, formats: Collection[str]
         write_tables(context.staging / "input_log", [marked(log, scoring.simulated)], formats)
 
 
+def _score(scoring: Scoring, earlier: EarlierScores | None, working: StepContext, context: StepContext) -> None:
+    """Compute in the work folder of ``working``, and stage the outputs in that of ``context``."""
+    scoring.bind(working)
+    if earlier:
+        scoring.keep(earlier)
+    formats = {"parquet", scoring.spec.format}
+    with context.threads() as pool:
+        # The logs are known already, so they are written while the tasks run, unless one thread is all that is allowed.
+        logs = pool.submit(_write_logs, scoring, context, formats)
+        if thread_count(context.compute) == 1:
+            logs.result()
+        scoring.compute(working)
+        context.stage("writing")
+        _write_scores(scoring, context, formats)
+        logs.result()
+
+
 def run(spec: Score, context: StepContext) -> Record:
     context.stage("reading models")
     with context.threads() as pool:
@@ -102,18 +122,20 @@ def run(spec: Score, context: StepContext) -> Record:
 
     if record := context.reuse_or_begin(OUTPUTS, groups=groups, extends=bool(earlier_scores())):
         return record
-    scoring.bind(context)
     # They are looked for again, now that no other run can replace them.
-    if not context.afresh and (earlier := earlier_scores()):
-        scoring.keep(earlier)
-    formats = {"parquet", spec.format}
-    with context.threads() as pool:
-        # The logs are known already, so they are written while the tasks run, unless one thread is all that is allowed.
-        logs = pool.submit(_write_logs, scoring, context, formats)
-        if thread_count(context.compute) == 1:
-            logs.result()
-        scoring.compute(context)
-        context.stage("writing")
-        _write_scores(scoring, context, formats)
-        logs.result()
+    earlier = None if context.afresh else earlier_scores()
+    try:
+        _score(scoring, earlier, context, context)
+    except CallsRefusedError as error:
+        # A wrong new plate must not cost the earlier people their scores.
+        loses_scores = earlier and not error.refused.keys().isdisjoint(earlier.record["models"])
+        if loses_scores or all(model.id in error.refused for model in scoring.models):
+            context.discard_work()
+            raise InputError("\n".join((scoring.refused | error.refused).values())) from None
+        scoring = Scoring(spec, scoring.models, scoring.refused | error.refused)
+        # Parts hold the sums of all their models, so those that are left need a folder of their own.
+        apart = copy(context)
+        apart.work = context.work / "others"
+        files.remove(context.staging)
+        _score(scoring, earlier, apart, context)
     return context.publish(scoring.facts() | {"reference": scoring.reference and scoring.reference.card, BASIS: basis})

@@ -62,6 +62,7 @@ def run(spec: TrainFusionNet, context: StepContext) -> Record:
     if record := context.reuse_or_begin(OUTPUTS, groups=["genotypes", "clinical"]):
         return record
     calls.read(context)
+    training.notes += calls.notes
     genotypes = _genotypes(spec, training, calls)
     links = _links(spec, genotypes.copies, context) if GRAPH_FOREST in spec.compared() else None
     results = training.fit(context, paired=genotypes.paired, copies=genotypes.copies, links=links)

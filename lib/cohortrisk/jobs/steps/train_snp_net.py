@@ -184,7 +184,7 @@ def run(spec: TrainSnpNet, context: StepContext) -> Record:
         evaluation={"probability_at": BAND_PREVALENCE, "prevalence": spec.prevalence},
         tables=tables,
         tables_of_results=(lambda result: paper_tables(searched.table, result)) if spec.protocol == "paper" else None,
-        notes=[*cohort.notes, *people.notes, *_missingness_notes(missingness)],
+        notes=[*cohort.notes, *source.notes, *people.notes, *_missingness_notes(missingness)],
     )
     return publish_model(spec, context, trained, labels)
 

@@ -14,9 +14,12 @@ from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.genotype_inputs import GenotypeInputs
 from cohortrisk.jobs.panel_calls import PanelCalls
 from cohortrisk.jobs.shape import Shape
-from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.models.call_evidence import evidence_in
+from cohortrisk.models.cohort_check import TRUST_CALLS, CohortCheck
+from cohortrisk.models.haplotype_score import HaplotypeScore, score_on
 from cohortrisk.models.panel import Panel
 from cohortrisk.models.polygenic import PolygenicScore
+from cohortrisk.models.protocol import column_name
 from cohortrisk.models.registry import builtin_names, load_model
 from cohortrisk.readers import delimited
 from cohortrisk.readers.table import is_text
@@ -26,6 +29,7 @@ from cohortrisk.schemas.training import TrainsOnGenotypes
 
 MOST_VARIANTS = 5_000
 _NAME = "the panel"
+_PEOPLE_AT_ONCE = 1 << 15
 _ID_HEADERS = {"id", "rsid", "snp", "variant", "variant_id"}
 
 
@@ -72,6 +76,7 @@ class TrainingPanel:
             self._asked, self.betas = load_panel(spec.panel, spec)
         self.inputs = GenotypeInputs(spec, [self._asked] if self._asked else [])
         self.cohort = self.inputs.cohort
+        self.notes: list[str] = []
         _refuse_too_many(
             spec.panel or self.cohort.name, len(self._asked) if self._asked else Shape.of(self.cohort).variants
         )
@@ -101,6 +106,20 @@ class TrainingPanel:
         self.found = self.panel.bind(self.inputs.index, options)
         self._calls = PanelCalls(context.work / "panel")
         self._calls.read(self.inputs, self.found, context)
+        if score := score_on(self.panel.query):
+            self._check_calls(score, context)
+
+    def _check_calls(self, score: HaplotypeScore, context: StepContext) -> None:
+        """A network that learned a SNP on the wrong strand would be wrong in every sound cohort."""
+        check, people = CohortCheck(score.id, score, self.found.log), np.arange(len(self.cohort.samples))
+        for some in np.array_split(people, 1 + len(people) // _PEOPLE_AT_ONCE):
+            evidence = pd.DataFrame(evidence_in(score, self.copies(some)))
+            check.observed(evidence.rename(columns=lambda what: column_name(score.id, what)))
+        fault = check.fault()
+        if fault and not self._spec.trust_calls:
+            context.discard_work()
+            raise InputError(f"{fault.text} {TRUST_CALLS}")
+        self.notes = [fault.text] if fault else check.notes()
 
     def copies(self, rows: np.ndarray) -> np.ndarray:
         """For these of the cohort's people, as ``PanelCalls`` gives them."""

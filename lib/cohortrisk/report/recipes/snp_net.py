@@ -31,14 +31,13 @@ def _training(record: Record, disclosure: Disclosure) -> Section:
     section.add_table("The best fit for each ratio and encoding", grid.astype(str).to_dict("records"))
     rows = []
     for name, counts in metrics["missingness"].items():
-        people, gappy = disclosure.rounded(list(counts.values()))
-        share = wording.percent(ranges.rate(disclosure.share(*reversed(counts.values()))))
+        people, gappy = counts["people"], counts["with_a_missing_call"]
         rows.append(
             {
                 "class": name,
-                "people": disclosure.show(people),
-                "with a missing call": disclosure.show(gappy),
-                "share": share,
+                "people": disclosure.show(disclosure.rounded(people)),
+                "with a missing call": disclosure.show(disclosure.rounded(gappy)),
+                "share": wording.percent(ranges.rate(disclosure.share(gappy, people))),
             }
         )
     section.add_table("Missing calls by class", rows)
