@@ -54,7 +54,7 @@ def test_rows_and_their_lines_are_those_that_pythons_csv_wrote(tmp_path_factory,
         expected[text.getvalue().count("\n") + 1] = cells
         csv.writer(text, lineterminator="\n").writerow([*cells, "", ""][: 3 + more])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "_block_size", lambda width: block)
+        patch.setattr(delimited, "_PIECE_SIZE", block)
         table = read(tmp_path_factory.mktemp("csv"), gzip.compress(text.getvalue().encode()))
     assert {line: list(cells) for line, *cells in table.frame.itertuples()} == expected
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ LONGEST_LINE = 1 << 24
 # A comment, or the fence around text from Markdown. A spreadsheet's error value, such as #N/A, is a cell.
 COMMENT = re.compile(r"^(?:#(?!N/A|NAME\?|[A-Z/0]+!)|```).*", re.MULTILINE)
 _MOST_LINES_IN_A_ROW = 200
+# Larger strings come as fresh pages from the system, which costs several times as much as reading into them.
+_PIECE_SIZE = 1 << 17
 # A character that is kept for private use stands for a line break inside a cell.
 _BREAK = "\ue000"
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
@@ -71,14 +74,9 @@ def _row_pattern(delimiter: str) -> str:
     return rf"(?m:{COMMENT.pattern}|^{cell}(?:[{delimiter}]{cell})*+ *$)"
 
 
-def _block_size(width: int) -> int:
-    """Each block costs time for every column, so a wide table gets larger ones."""
-    return min(max(1 << 22, width << 14), LONGEST_LINE)
-
-
-def _next_block(path: Path, text: io.TextIOWrapper, delimiter: str, size: int) -> str:
+def _next_piece(path: Path, text: io.TextIOWrapper, delimiter: str) -> str:
     """Whole rows, each on its first line. Comments, and a row's further lines, are left empty."""
-    block, row = text.read(size) + _line(path, text), _row_pattern(delimiter)
+    block, row = text.read(_PIECE_SIZE) + _line(path, text), _row_pattern(delimiter)
     if '"' in block:
         more, quotes = list[str](), block.count('"')
         while quotes % 2 and len(more) < _MOST_LINES_IN_A_ROW:
@@ -92,27 +90,27 @@ def _next_block(path: Path, text: io.TextIOWrapper, delimiter: str, size: int) -
     if "#" in block or "`" in block:
         block = COMMENT.sub("", block)
     if delimiter == WHITESPACE:
-        is_blank = np.frombuffer(b" " + block.encode(), np.uint8) <= ord(" ")
-        if "\t" in block or block.endswith(" ") or (is_blank[1:] & is_blank[:-1]).any():
+        is_blank = np.frombuffer(block.encode(), np.uint8) <= ord(" ")
+        if "\t" in block or " " in (block[:1], block[-1:]) or (is_blank[1:] & is_blank[:-1]).any():
             words = re.compile(r'"[^"]*"\S*|\S+').findall if '"' in block else str.split
             block = "\n".join(" ".join(words(line)) for line in block.split("\n"))
     return block
 
 
-def _parse(block: str, delimiter: str, width: int, columns: Sequence[int]) -> tuple[pa.Table, list[Any]]:
+def _parse(pieces: list[str], delimiter: str, width: int, columns: Sequence[int]) -> tuple[pa.Table, list[Any]]:
     """The rows that have ``width`` cells, and Arrow's account of each other row."""
     names, ragged = list(map(str, range(width))), list[Any]()
     # Arrow's threads abort the process if they touch Python's memory as it exits, so they get a copy. An open quote
     # swallows the empty row that is added, and so shows in the count of rows.
-    encoded = block.encode()
-    content = pa.allocate_buffer(len(encoded) + 2 - block.endswith("\n"))
-    pa.output_stream(content).writelines([encoded, b"\n" * (content.size - len(encoded))])
+    room = pa.output_stream(content := pa.allocate_buffer(4 * sum(map(len, pieces)) + 2))
+    room.writelines(map(str.encode, [*pieces, "\n" if pieces[-1].endswith("\n") else "\n\n"]))
     reading = pyarrow.csv.ReadOptions(column_names=names, block_size=content.size + 1, use_threads=False)
     parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True)
+    parsing.quote_char = '"' if any('"' in piece for piece in pieces) else False
     parsing.invalid_row_handler = lambda row: ragged.append(row) or "skip"  # type: ignore[func-returns-value]
     kept = {str(column): pa.large_string() for column in columns}
     converting = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=kept, include_columns=list(kept))
-    return pyarrow.csv.read_csv(content, reading, parsing, converting), ragged
+    return pyarrow.csv.read_csv(content[: room.tell()], reading, parsing, converting), ragged
 
 
 def _fitted(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
@@ -138,14 +136,17 @@ def batches(path: Path, *, delimiter: str, skip: int, width: int, columns: Seque
 
     Empty lines and comments give empty rows. The next block is decompressed while one is parsed.
     """
-    first, size = skip + 1, _block_size(width)
+    # Each block costs time for every column, so that of a wide table has more pieces.
+    first, size = skip + 1, min(max(32, width // 8), 128)
     with opened(path) as text, ThreadPoolExecutor(1) as pool:
         for _ in range(skip):
             _line(path, text)
-        ahead = pool.submit(_next_block, path, text, delimiter, size)
-        while block := ahead.result():
-            ahead = pool.submit(_next_block, path, text, delimiter, size)
-            table, ragged = _parse(block, delimiter, width, columns)
+        source = iter(lambda: _next_piece(path, text, delimiter), "")
+        ahead = pool.submit(list, islice(source, size))
+        while pieces := ahead.result():
+            ahead = pool.submit(list, islice(source, size))
+            table, ragged = _parse(pieces, delimiter, width, columns)
+            block = "".join(pieces) if ragged or any('"' in piece for piece in pieces) else ""
             if '"' in block and len(table) + len(ragged) != block.count("\n", 0, -1) + 2:
                 number = first + re.findall(f"(?:{_row_pattern(delimiter)}\n)*+", block)[0].count("\n")
                 raise InputError(f"{path}, line {number}: has a cell that never ends. Close its quotation mark.")
@@ -154,7 +155,7 @@ def batches(path: Path, *, delimiter: str, skip: int, width: int, columns: Seque
                 for row in ragged:
                     place = f"{path}, line {first + row.number - 1}"
                     rows[row.number - 1] = _fitted(row, delimiter, place, row.number == len(rows))
-                table, _ = _parse("\n".join(rows), delimiter, width, columns)
+                table, _ = _parse(["\n".join(rows)], delimiter, width, columns)
             frame = table[:-1].to_pandas(use_threads=False).set_axis(list(columns), axis=1)
             frame.index, first = pd.RangeIndex(first, first + len(frame)), first + len(frame)
             yield frame.apply(lambda cells: cells.str.replace(_BREAK, "\n")) if _BREAK in block else frame
