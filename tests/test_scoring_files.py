@@ -77,7 +77,7 @@ def test_spreadsheets_parquet_and_gzip(three, tmp_path):
         (CLEAN[:-8].encode(), "line 4: has 2 cells where 4 are expected. The file looks cut short"),
         (b"#variants_number=9\n" + CLEAN[:-4].encode(), "line 5: the file ends here"),
         (CLEAN.replace("0.125", "0,125").encode(), "line 2: has 5 cells"),
-        (CLEAN.replace("0.125", "").encode(), "line 2: has no weight"),
+        (b"SNP,A1,beta\nrs1,A,\nrs2,C,NA\n", "no row can be scored"),
         (CLEAN.replace("0.125", "inf").encode(), "line 2: effect_weight is infinite"),
         (CLEAN.replace("rs2", '"rs2').encode(), "line 3"),
         (b"rsID\tA1\tbeta\nrs1\tA\t1,250\n", "decimal comma or a thousands separator"),

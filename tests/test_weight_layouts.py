@@ -1,5 +1,7 @@
 """Weights as other programs write them. Each person has one pattern of copies, so a score is plain arithmetic."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,6 +73,7 @@ def test_what_programs_write_is_read_unedited(scored, tmp_path, name, header, ro
     [
         *("1:{pos}", "chr1:{pos}:A:G", "1:{pos}:G:A", "1_{pos}_A_G", "chr1_{pos}_A_G_b38", "1-{pos}-A-G"),
         *("1:{pos}_A/G", "chr1:{pos}:A>G", "1:{pos}[b37]A,G", "NC_000001.11:g.{pos}A>G", "1:{pos}:SNP"),
+        "1:{pos}:A:G:rs9{n}",
     ],
 )
 def test_ids_that_spell_a_position(scored, spelling):
@@ -136,6 +139,8 @@ def test_a_reference_tells_the_scores_of_one_file_apart(tmp_path):
         ("w.txt", "effect_type", "dominant", [0, 1, 1]),
         ("w.txt", "effect_type", "is_recessive", [0, 0, 1]),
         ("w.txt", "TEST", "DOM", [0, 1, 1]),
+        ("w.txt", "Model", "Recessive", [0, 0, 1]),
+        ("w.txt", "Model", "LDpred2", [0, 1, 2]),
         ("cohort_ALL_recessive_0.scorefile.gz", "note", "x", [0, 0, 1]),
     ],
 )
@@ -210,6 +215,7 @@ def test_a_row_that_cannot_be_scored_is_logged_and_counts_against_coverage(score
     ("text", "options", "message"),
     [
         (lines("1 {id} {pos} G A {w}"), {}, "has no header.*--columns chr_name,rsID,chr_position,effect_allele,other"),
+        ("ID ALLELE1 BETA\n" + lines("{id} G {w}"), {}, "Name the columns with --columns"),
         (lines("{id} G {w} {w}"), {}, "Name its 4 columns"),
         (lines("{id} G {w}"), {"columns": "rsID,effect_allele"}, "3 cells.*--columns has 2 names"),
         (lines("{id} G {w} TRUE"), {"columns": "rsID,A1,beta,dominnant"}, "'dominnant', which means nothing"),
@@ -239,3 +245,30 @@ def test_a_row_that_cannot_be_scored_stops_no_import_imputation_or_reference(tmp
     scores = cohortrisk.score(store, model, reference=tmp_path / "reference")
     close(scores["w"], cohort.slow_scores(cohort.weights()))
     assert scores["w_z"].notna().sum() == scores["w"].notna().sum()
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+def test_a_row_with_no_weight_counts_as_an_average_one(scored, tmp_path, blank):
+    text = "SNP,A1,beta\n" + lines("{id},G,{w}")
+    close(scored(text.replace("G,0.75", f"G,{blank}"))["w"], RIGHT - WEIGHTS[3] * COPIES[3])
+    row = match_log(tmp_path / "run").iloc[3]
+    assert (row["outcome"], row["weight_share"]) == ("unscorable", pytest.approx(1 / 8))
+    with pytest.raises(InputError, match="5 of its 8 rows"):
+        scored(re.sub(r"G,-.*", f"G,{blank}", text))
+
+
+@pytest.mark.parametrize("column", ["final_beta_auto", "best_grid_nosp", "lassosum2", "PRScs", "shrunk_beta"])
+def test_a_methods_weights_are_not_passed_over_for_the_gwas_beta(scored, column):
+    with pytest.raises(InputError, match=f"'beta', '{column}' could each be the weight"):
+        scored(f"rsid a1 beta {column}\n" + lines("{id} G 1 {w}"))
+    close(scored(f"rsid a1 {column} {column}_se postp_est\n" + lines("{id} G {w} 1 1"))["w"], RIGHT)
+
+
+def test_files_that_were_joined_with_their_headers(scored):
+    close(scored(lines(" Id Name A1 A2 A1Effect\n {n} {id} G A {w}"))["w"], RIGHT)
+
+
+def test_every_column_of_a_pgsc_calc_scorefile_is_a_score(scored):
+    text = "ID\teffect_allele\tPGS000001_hmPOS_GRCh38\tmine\n" + lines("1:{pos}:A:G\tG\t{w}\t{twice}")
+    both = scored(text, "cohort_ALL_additive_0.scorefile")
+    close([both["PGS000001_hmPOS_GRCh38"], both["mine"]], [RIGHT, 2 * RIGHT])

@@ -114,6 +114,9 @@ class PolygenicScore:
         self._weights = variant_weights(self._values, self._frequencies)
         if not self._weights.any():
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
+        if source.weightless.any():
+            # What such a row is worth is not known, so it counts as an average one.
+            self._weights[source.weightless] = self._weights[~source.weightless].mean()
 
     def describe(self) -> dict[str, Any]:
         keys = ("pgs_name", "trait_reported", "weight_type", "citation", "license")
@@ -140,7 +143,7 @@ class PolygenicScore:
             raise InputError(f"{self.path}: has interactions, so its rows are not a panel of variants. Remove those.")
         if self._unscorable.any():
             line = self._lines[self._unscorable.argmax()]
-            raise InputError(f"{self.path}, line {line}: is not a variant, so it cannot be in a panel. Remove it.")
+            raise InputError(f"{self.path}, line {line}: a panel takes only variants with weights. Remove this row.")
         panel = Panel(self.id, self.query, self._frequencies, self._weights)
         return panel, (self._values[:, 2] - self._values[:, 0]) / 2
 

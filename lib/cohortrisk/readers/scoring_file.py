@@ -15,6 +15,7 @@ from cohortrisk.readers.text_columns import any_holds, byte_lengths, contains
 from cohortrisk.readers.variant_ids import SpelledIds, may_spell_positions
 from cohortrisk.readers.variants import LARGEST_POSITION, NO_SITE, site_keys
 from cohortrisk.readers.weight_layouts import ANCESTRY_PREFIX, CHROM, DOSAGE_WEIGHTS, EFFECT, ScoreRows
+from cohortrisk.readers.weight_ratios import rows_to_log
 
 FACTOR_SEPARATOR = "_x_"
 MOST_FACTORS = 8
@@ -23,16 +24,8 @@ MOST_INTERACTIONS = 1_000
 _PLAIN_VARIANT_TYPES = ["", "snp", "snv", "indel", "insertion", "deletion", "mnp", "variant"]
 _BLANKS = ["NaN", *(spell(blank) for blank in (*NO_VALUE, "nr") for spell in (str.lower, str.upper, str.title))]
 _EFFECT_TYPES = {"": "", "add": "additive", "dom": "dominant", "rec": "recessive", "nonadditive": "nonadditive"}
-_RATIO = r"(?i)(?<![a-z])(or|hr|rr|(odds|hazards?|risk).?ratio|relative.?risk)s?(?![a-z])"
-_LOGARITHM = r"(?i)log|(?<![a-z])ln|beta"
-# Ratios lie around 1. Their logarithms lie around 0, even where every effect allele is the risk allele.
-_LEAST_MEDIAN_RATIO = 0.5
 # A few variants may have two terms each. Where this many do, the file holds more than one score.
 _REPEATED_SHARE, _FEWEST_REPEATS = 0.25, 4
-
-
-def _names_a_ratio(text: str) -> bool:
-    return bool(re.search(_RATIO, text)) and not re.search(_LOGARITHM, text)
 
 
 class ScoringFile:
@@ -44,12 +37,8 @@ class ScoringFile:
 
     def __init__(self, rows: ScoreRows, ratios: str | None = None) -> None:
         self.table, self.metadata, self.weight_column = rows.table, rows.metadata, rows.weight_column
-        self.rows, self.notes, self._effect_type, self._ratios = (
-            len(self.table.frame),
-            [*rows.notes],
-            rows.effect_type,
-            ratios,
-        )
+        self.rows, self.notes = len(self.table.frame), [*rows.notes]
+        self._score, self._ratios = rows, ratios
         self.reading = [rows.name] if rows.name else []
 
     def _text(self, *names: str) -> pd.Series:
@@ -93,49 +82,16 @@ class ScoringFile:
         """The weight, and then those for each dosage, on the scale on which they add up. NaN is no weight."""
         columns = [self.weight_column, *map(self.table.find, DOSAGE_WEIGHTS)]
         stated = [self.table.numbers(column) for column in columns]
-        logged = self._rows_to_log([values for column, values in zip(columns, stated, strict=True) if column])
+        given = [values for column, values in zip(columns, stated, strict=True) if column]
+        types = self._text("weight_type") if self.table.find("weight_type") else None
+        logged, notes = rows_to_log(self._score, given, types, self._ratios)
+        self.notes += notes
         if not logged.any():
             return stated
         for values in stated:
             self.table.refuse(logged & (values <= 0), lambda _: "has a ratio that is not above 0. Correct it.")
         self.reading.append("logarithms")
-        self.notes.append(f"{self.table.path.name}: the weights are ratios, and their natural logarithms were used.")
         return [np.log(values, out=values.copy(), where=logged) for values in stated]
-
-    def _rows_to_log(self, stated: list[np.ndarray]) -> np.ndarray:
-        """Many files say OR and hold its logarithm, so a declaration counts only with values that fit it."""
-        column, nobody = self.weight_column or "", np.zeros(self.rows, bool)
-        # The Catalog's weight_type describes effect_weight, and no other column.
-        is_described = column_key(column) not in layouts.LOG_WEIGHTS and not _names_a_ratio(column)
-        declaration = self.metadata.get("weight_type", column) if is_described else column
-        declared = np.full(self.rows, _names_a_ratio(declaration))
-        if is_described and self.table.find("weight_type"):
-            codes, names = pd.factorize(self._text("weight_type"))
-            declared = np.array([_names_a_ratio(name or declaration) for name in names])[codes]
-            declaration = names[codes[declared.argmax()]] or declaration
-        is_open = (
-            self._ratios == "log"
-            and not re.search(_LOGARITHM, declaration)
-            and declaration.lower() not in layouts.LOG_WEIGHTS
-        )
-        if self._ratios == "as-written" or not (declared.any() or is_open):
-            return nobody
-        rows = declared if declared.any() else ~nobody
-        values = np.concatenate([each[rows & ~np.isnan(each)] for each in stated])
-        if (
-            not len(values)
-            or values.min() < 0
-            or (np.median(values) <= _LEAST_MEDIAN_RATIO and not _names_a_ratio(column))
-        ):
-            self.notes.append(f"{self.table.path.name}: the weights do not look like ratios, and are used as written.")
-            return nobody
-        if self._ratios is None:
-            raise InputError(
-                f"{self.table.path}: its weights are declared as {declaration!r} and look like odds or hazard ratios "
-                f"(all positive, median {np.median(values):.3g}), which add up only as logarithms. Pass "
-                "--ratio-weights log; or, if they are logarithms already, --ratio-weights as-written."
-            )
-        return rows
 
     @property
     def weights(self) -> np.ndarray:
@@ -146,7 +102,7 @@ class ScoringFile:
     def _effect_types(self) -> dict[str, np.ndarray]:
         """Which rows are dominant, recessive and non-additive, by whichever column or name says so."""
         marked = {kind: self._flag(f"is_{kind}") for kind in ("additive", "dominant", "recessive", "nonadditive")}
-        stated = {self._effect_type: np.ones(self.rows, bool)} if self._effect_type else {}
+        stated = {self._score.effect_type: np.ones(self.rows, bool)} if self._score.effect_type else {}
         if column := self.table.find(*layouts.EFFECT_TYPE):
             codes, names = pd.factorize(self._text(column))
             for code, name in enumerate(names):
@@ -180,10 +136,6 @@ class ScoringFile:
             lambda _: "is non-additive, and has no weight for each dosage. Add them.",
         )
         self.table.refuse(
-            (stated == 0) & np.isnan(weights) & ~self.unscorable,
-            lambda _: "has no weight. Fill it in or remove the row.",
-        )
-        self.table.refuse(
             (np.sum([stated > 0, dominant, recessive, self.interactions], axis=0, dtype=np.int8) > 1)
             | (types["additive"] & (dominant | recessive)),
             lambda _: "is more than one of additive, dominant, recessive, per-dosage and an interaction. Keep one.",
@@ -191,17 +143,20 @@ class ScoringFile:
         return np.nan_to_num(values, copy=False).T if self.unscorable.any() else values.T
 
     @cached_property
+    def weightless(self) -> np.ndarray:
+        """Rows with neither a weight nor one for each dosage, such as those of a test that gave no estimate."""
+        return np.isnan(self.weights) & np.isnan(self._stated_weights[1])
+
+    @cached_property
     def unscorable(self) -> np.ndarray:
-        """Rows that are not variants, or name none; and in a GWAS's output, those whose test gave no estimate."""
-        rows = self._not_variants.copy()
+        """Rows that are not variants, name none, or have no weight."""
+        rows = self._not_variants | self.weightless
         nameless = byte_lengths(self.ids) == 0
         for _, sites in self.placements:
             nameless &= sites == NO_SITE
         # Harmonising leaves a row that it could not place blank; that row is logged as absent.
         if not self.table.find("hm_pos") or nameless.all():
             rows[self.factor_rows[nameless]] = True
-        if any(column_key(name) in layouts.P_VALUE for name in self.table.header) and self.weight_column:
-            rows |= np.isnan(self.weights) & np.isnan(self._stated_weights[1])
         if rows.all():
             raise InputError(
                 f"{self.table.path}: no row can be scored. Each needs an effect allele, a weight, and an id or a "
@@ -209,7 +164,7 @@ class ScoringFile:
             )
         if rows.any():
             self.notes.append(
-                f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored from genotypes, "
+                f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored, "
                 f"and count against coverage. The first is on line {self.table.frame.index[rows.argmax()]}."
             )
         return rows

@@ -155,17 +155,17 @@ def is_text(path: Path) -> bool:
     return _reader_of(path) is _read_text
 
 
-def read_table(path: Path, *, expect: Expected, keep: Keep = lambda key: True) -> Table:
+def read_table(path: Path, *, expect: Expected, keep: Keep = lambda key: True, remedy: str = "") -> Table:
     """Read delimited text (plain, gzip or zstd), a spreadsheet, Parquet or SAS transport.
 
     The header is the first row that has one of the columns ``expect``; rows above it are the preamble. ``keep`` is
     given each ``column_key``. Empty rows and comments are dropped.
     """
-    tables = list(table_batches(path, expect=expect, keep=keep))
+    tables = list(table_batches(path, expect=expect, keep=keep, remedy=remedy))
     return replace(tables[0], frame=pd.concat([table.frame for table in tables]))
 
 
-def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True) -> Iterator[Table]:
+def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True, remedy: str = "") -> Iterator[Table]:
     """The same table a few megabytes at a time; a spreadsheet comes whole. There is always a first, maybe empty."""
     files.require_file(path, "the table")
     keys = set() if callable(expect) else {column_key(name) for name in expect}
@@ -174,7 +174,7 @@ def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True
     if (first := next(tables, None)) is None:
         wanted = "that cohortrisk knows" if callable(expect) else f"such as {listed(expect, 3)}"
         begins = f"; it begins with {listed(first_row(path)[2], 8) or 'nothing'}" if is_text(path) else ""
-        raise InputError(f"{path}: names no column {wanted}{begins}. Give the columns such names.")
+        raise InputError(f"{path}: names no column {wanted}{begins}. {remedy or 'Give the columns such names'}.")
     return chain([first], tables)
 
 

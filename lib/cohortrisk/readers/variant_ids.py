@@ -13,7 +13,7 @@ _SPELLED = (
     r"(?i)^(?:(?:chr)?(?P<chrom>\d\d?|X|Y|XY|MT?)[:_-](?:g\.)?|(?P<accession>NC_0000\d\d\.\d+):g\.)(?P<position>\d{1,10})"
     r"(?:\[(?P<inner_build>\w+)\])?"
     r"(?:[:_-]?(?P<first>[ACGT]+)[:_/>,-](?P<second>[ACGT]+)|[:_-](?:SNP|INDEL|[ID]|[ACGT]+|rs\d+))?"
-    r"(?:[:_](?P<build>b3[678]|hg\d\d|GRCh3[78]))?$"
+    r"(?:[:_](?P<build>b3[678]|hg\d\d|GRCh3[78])|[:_]rs\d+)?$"
 )
 _BUILDS = {"b36": "NCBI36"}
 

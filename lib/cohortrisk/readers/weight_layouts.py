@@ -38,16 +38,21 @@ DOSAGE_WEIGHTS = ("dosage_0_weight", "dosage_1_weight", "dosage_2_weight")
 EFFECT_TYPE = ("effect_type", "genetic_model", "inheritance")
 LOG_WEIGHTS = ("beta", "log_or", "a1effect", "bj", "bc", "b")
 RATIOS = ("or", "odds_ratio", "hr", "hazard_ratio")
-P_VALUE = ("p", "pval", "p_value", "log10_p", "log10p")
 
 _WEIGHTS = ("weight", "beta", "coef", "log_or", "effect_size", "a1effect")
 # Weights that a method has shrunk, which users put beside the GWAS's own beta.
+_METHOD = r"(ldpred|lassosum|prs_?cs|sbayes)\w*"
+_VARIANT_OF_METHOD = rf"(auto|inf|grid|prs|post|joint|shrunk|final|best)\w*|{_METHOD}"
 _SHRUNK = re.compile(
-    r"(beta|weight)s?_(auto|inf|grid|ldpred|lassosum|prs|sbayes|post|joint|shrunk|final|best).*|(ldpred2?|post\w*)_beta"
+    rf"(?!.*_(se|sd|var|p|pval|pip)$)"
+    rf"((beta|weight)s?_({_VARIANT_OF_METHOD})|({_VARIANT_OF_METHOD})_(beta|weight)\w*|(best|final)_grid\w*|{_METHOD})"
 )
 _ONE_OF_SEVERAL = re.compile(r"effect_weight_(?!(?:se|sd|type|lower|upper)$).+|pgs\d{6}.*")
 _SCORE_NAMES = ("accession", "pgs_id", "score", "score_name", "score_id", "trait", "phenotype", "pheno")
+# These may name a score or a method too, so they give the effect type only where their values say so.
+_PERHAPS_EFFECT_TYPE = ("model", "mode", "moi", "coding", "effect_model", "inheritance_model", "mode_of_inheritance")
 _READ = {
+    *_PERHAPS_EFFECT_TYPE,
     *(*EFFECT, *OTHER, *ID, *CHROM, *POSITION, *POSITION_IN_BUILD, *FREQUENCY, *DOSAGE_WEIGHTS, *EFFECT_TYPE),
     *(*_WEIGHTS, *LOG_WEIGHTS, *RATIOS, *_SCORE_NAMES, "effect_weight", "weight_type", "test", "name", "freq"),
     *("ref", "alt", "variant_type", "inclusion_criteria", "hm_rsid", "hm_chr", "hm_pos", "hm_inferotherallele"),
@@ -103,12 +108,16 @@ def _headless_layout(path: Path, cells: list[str]) -> tuple[str, list[str]] | No
     return None
 
 
+def _is_pgsc_calcs(path: Path) -> bool:
+    return ".scorefile" in path.suffixes
+
+
 def _read(path: Path, options: ModelOptions) -> tuple[Table, list[str]]:
     chosen = {column_key(name) for name in options.weight_column}
 
     def keep(key: str) -> bool:
         is_weight = key in chosen or _SHRUNK.fullmatch(key) or _ONE_OF_SEVERAL.fullmatch(key)
-        return bool(is_weight) or key in _READ or key.startswith(("is_", ANCESTRY_PREFIX))
+        return bool(is_weight) or _is_pgsc_calcs(path) or key in _READ or key.startswith(("is_", ANCESTRY_PREFIX))
 
     if not is_text(path):
         if options.columns:
@@ -131,7 +140,7 @@ def _read(path: Path, options: ModelOptions) -> tuple[Table, list[str]]:
         return read_headless(path, names, skip=int(is_header), keep=keep), []
     layout = _headless_layout(path, cells)
     if not layout or any(map(_HEADER_WORD.search, islice(delimited.lines(path), HEADER_SEARCH_LINES))):
-        return read_table(path, expect=EFFECT, keep=keep), []
+        return read_table(path, expect=EFFECT, keep=keep, remedy="Name the columns with --columns"), []
     program, names = layout
     if not program:
         raise InputError(
@@ -150,7 +159,22 @@ def _with_standard_names(table: Table) -> Table:
         renamed[name] = ID[0]
     if table.find("b") and (name := table.find("freq")) and not table.find(*FREQUENCY):
         renamed[name] = FREQUENCY[0]
+    for name in filter(None, map(table.find, _PERHAPS_EFFECT_TYPE)):
+        is_stated = table.find(*EFFECT_TYPE) or EFFECT_TYPE[0] in renamed.values()
+        if not is_stated and table.text(name).str.fullmatch(r"(?i)dom(inant)?|rec(essive)?").any():
+            renamed[name] = EFFECT_TYPE[0]
     return replace(table, frame=table.frame.rename(columns=renamed))
+
+
+def _without_repeated_headers(table: Table) -> Table:
+    """Programs write a file for each chromosome, and ``cat`` joins them with all their headers."""
+    column = table.require(*EFFECT, remedy="Name the column of effect alleles in --columns")
+    repeats = (table.text(column) == column).to_numpy(copy=True)
+    if not repeats.any():
+        return table
+    for name in table.frame:
+        repeats &= (table.text(name) == name).to_numpy()
+    return replace(table, frame=table.frame[~repeats])
 
 
 def _weight_columns(table: Table, options: ModelOptions, in_catalog: bool) -> list[str | None]:
@@ -162,6 +186,8 @@ def _weight_columns(table: Table, options: ModelOptions, in_catalog: bool) -> li
     if standard := table.find("effect_weight"):
         return [standard]
     keys = [column_key(name) for name in table.frame]
+    if _is_pgsc_calcs(table.path) and keys[:2] == ["id", "effect_allele"] and not _READ.intersection(keys[2:]):
+        return list(table.frame.columns[2:]) or [table.require("effect_weight")]
     if several := [key for key in keys if _ONE_OF_SEVERAL.fullmatch(key)]:
         return [table.find(key) for key in several]
     likely = [key for key in keys if key in _WEIGHTS or _SHRUNK.fullmatch(key)]
@@ -188,8 +214,9 @@ def _of_one_test(rows: ScoreRows) -> ScoreRows:
     if len(names) == 1 and not genetic:
         return rows
     if len(genetic) != 1 or genetic[0] not in _TESTS:
+        problem = "cannot be added up" if len(names) > 1 else "cannot be scored"
         raise InputError(
-            f"{table.path}: has rows of the tests {listed(names)}, which cannot be added up. "
+            f"{table.path}: has rows of the tests {listed(names)}, which {problem}. "
             "Give the output of a model with one term for the variant: ADD, DOM or REC."
         )
     others = listed([name for name in names if name != genetic[0]])
@@ -230,7 +257,8 @@ def _with_weights_of(rows: ScoreRows, column: str | None, stem: str, options: Mo
     rows = replace(rows, weight_column=column)
     if column and several:
         name = re.sub(r"(?i)^effect[\s._-]weight[\s._-]", "", column)
-        rows = replace(rows, name=name if re.match(r"PGS\d{6}", name) else f"{rows.name or stem}_{name}")
+        is_an_id = re.match(r"PGS\d{6}", name) or _is_pgsc_calcs(rows.table.path)
+        rows = replace(rows, name=name if is_an_id else f"{rows.name or stem}_{name}")
     if column and (several or options.weight_column) and not rows.table.find(*DOSAGE_WEIGHTS):
         # In a wide file, a variant that belongs only to the other scores has no weight, or one of 0.
         weights = np.nan_to_num(rows.table.numbers(column))
@@ -258,8 +286,7 @@ def file_stem(path: Path) -> str:
 def read_scores_in(path: Path, options: ModelOptions) -> list[ScoreRows]:
     """Each score of a scoring file, in the file's order."""
     table, notes = _read(path, options)
-    table, metadata = _with_standard_names(table), _metadata(table.preamble)
-    table.require(*EFFECT, remedy="Name the column of effect alleles in --columns")
+    table, metadata = _with_standard_names(_without_repeated_headers(table)), _metadata(table.preamble)
     table.require_rows()
     rows = ScoreRows(table, metadata, notes=notes + _check_declared_length(table, metadata))
     # pgsc_calc writes the rows of each effect type to a file of their own, and says which only in its name.
