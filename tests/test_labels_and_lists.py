@@ -11,6 +11,7 @@ import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.schemas.options import SampleOptions
 from cohortrisk.store.people import chosen_people
+from helpers import Cohort
 
 RANDOM = np.random.default_rng(0)
 IS_CASE = np.arange(80) % 2
@@ -62,6 +63,29 @@ def test_a_stores_own_columns_are_labels(tmp_path):
         assert result["auc"] == pytest.approx(roc_auc_score(table["t2d"], SCORES["s"]))
     with pytest.raises(InputError, match="has no column 't1d'"):
         evaluated(SCORES, tmp_path / "store", "t1d")
+
+
+@pytest.mark.parametrize("name", ["c.pheno", "c.phen.gz"])
+def test_a_phenotype_file_needs_no_header(tmp_path, name):
+    people = PEOPLE[["FID", "IID", "age", "PHENO1"]].copy()
+    people.loc[:3, "PHENO1"] = -9
+    people.to_csv(tmp_path / name, sep=" ", index=False, header=False)
+    assert evaluated(SCORES, tmp_path / name, "PHENO2")["auc"] == pytest.approx(
+        roc_auc_score(IS_CASE[4:], SCORES["s"][4:])
+    )
+
+
+def test_a_reference_takes_its_populations_from_a_store(tmp_path):
+    cohort = Cohort.random(people=120, missing=0)
+    cohort.weights().to_csv(model := tmp_path / "w.csv", index=False)
+    table = pd.DataFrame({"sample_id": cohort.samples, "age": 50, "population": ["north", "south"] * 60})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    cohortrisk.import_clinical(tmp_path / "t.csv", tmp_path / "store")
+    vcf, built = cohort.vcf(tmp_path / "c.vcf"), []
+    for labels in ("t.csv", "store"):
+        options = {"labels": tmp_path / labels, "by": "population", "components": 0}
+        built.append(cohortrisk.build_reference(vcf, models=model, out=tmp_path / f"{labels}.reference", **options))
+    assert "south" in built[0].to_csv() and built[0].equals(built[1])
 
 
 def removed(tmp_path, text, cohort=("S1", "S2", "S3", "S 4", "F1_7", "F2_7", "2", "#5")):

@@ -1,5 +1,6 @@
 """Tables about people, joined by sample id: labels, groups, covariates and markers."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -80,20 +81,36 @@ def _are_distinct(ids: pd.Series) -> bool:
     return len(distinct(text_codes(ids))) == len(ids) or ids.is_unique
 
 
-def _plink_suffix(path: Path) -> bool:
-    return not {".fam", ".psam"}.isdisjoint(path.suffixes[-2:] if path.suffix in (".gz", ".zst") else [path.suffix])
+def _suffix(path: Path) -> str:
+    return path.with_suffix("").suffix if path.suffix in (".gz", ".zst") else path.suffix
+
+
+def _phenotype_names(count: int, wanted: Collection[str]) -> list[str]:
+    """The first answers to any of the phenotype's usual names."""
+    first = next((name for name in _PHENOTYPE_NAMES if name in wanted), "pheno").upper()
+    return [first, *(f"PHENO{number}" for number in range(2, count + 1))][:count]
+
+
+def _read_phenotypes(path: Path, wanted: Collection[str]) -> Table | None:
+    """The phenotype file of PLINK and GCTA, if it has no header."""
+    above, _, cells = first_row(path)
+    is_data = len(cells) > 2 and all(re.fullmatch(r"NA|-?[\d.]+([eE][-+]?\d+)?", cell) for cell in cells[2:])
+    if not is_data or any(column_key(word) in wanted for word in (*"".join(above).split(), *cells[:2])):
+        return None
+    return read_headless(path, ["FID", "IID", *_phenotype_names(len(cells) - 2, wanted)])
 
 
 def _read_fam(path: Path, wanted: Collection[str]) -> Table | None:
-    """PLINK's sample file, if it has no header. Its sixth column answers to any of the phenotype's usual names."""
+    """PLINK's sample file, if it has no header."""
     above, _, cells = first_row(path)
     if any(column_key(word) == "iid" for word in (*"".join(above).split(), *cells)):
         return None
     if len(cells) < 5:
         raise InputError(f"{path}: begins with {len(cells)} cells, where a .fam has six. Copy it again.")
-    phenotype = next((name for name in _PHENOTYPE_NAMES if name in wanted), "pheno").upper()
-    more = [f"PHENO{number}" for number in range(2, len(cells) - 4)]
-    return read_headless(path, ["FID", "IID", "PAT", "MAT", "SEX", phenotype, *more][: len(cells)])
+    return read_headless(path, ["FID", "IID", "PAT", "MAT", "SEX", *_phenotype_names(len(cells) - 5, wanted)])
+
+
+_HEADLESS = {".fam": _read_fam, ".psam": _read_fam, ".pheno": _read_phenotypes, ".phen": _read_phenotypes}
 
 
 class PeopleTable:
@@ -114,9 +131,10 @@ class PeopleTable:
     ) -> None:
         names = [id_column] if id_column else list(SAMPLE_ID_COLUMNS)
         wanted = {column_key(name) for name in (*names, "fid", "simulated", *(columns or ()))}
-        self._is_sample_file = frame is None and _plink_suffix(path)
-        if self._is_sample_file and path.is_file() and (fam := _read_fam(path, wanted)):
-            table = fam
+        self._is_sample_file = frame is None and _suffix(path) in (".fam", ".psam")
+        read = _HEADLESS.get(_suffix(path)) if frame is None and path.is_file() else None
+        if read and (headless := read(path, wanted)):
+            table = headless
         elif frame is None:
             table = read_table(
                 path, expect=[*names, *(columns or ())], keep=lambda key: columns is None or key in wanted
@@ -124,10 +142,8 @@ class PeopleTable:
         else:
             table = Table(path, frame.set_axis(range(1, len(frame) + 1)), header=list(frame.columns))
         self.table = table
-        self.path, self.id_column = (
-            path,
-            table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column"),
-        )
+        self.path = path
+        self.id_column = table.require(*names, remedy="Name the column of ids sample_id, or pass --id-column")
         table.require_rows()
         self.ids = table.sample_ids(self.id_column)
         family = table.find("fid") if column_key(self.id_column) == "iid" else None

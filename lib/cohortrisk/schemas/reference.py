@@ -21,7 +21,7 @@ class BuildReference(ReadOptions, MatchOptions, ModelOptions, Step):
         min_length=1, description="A genetic model, named as for score."
     )
     labels: Annotated[str | None, IsPath] = Field(
-        None, description="A table with sample ids and populations, parents or families; by default the input's .psam."
+        None, description="A table or store with populations, parents or families; by default the input's .psam."
     )
     by: str | None = Field(None, description="The column of the labels that holds populations.")
     family: str | None = Field(None, description="A column of the labels that holds families; one of each is kept.")

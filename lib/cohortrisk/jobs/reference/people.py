@@ -16,6 +16,7 @@ from cohortrisk.readers.plink_tables import PlinkFile
 from cohortrisk.reference.relatives import relatives_in
 from cohortrisk.schemas.reference import BuildReference
 from cohortrisk.store.joined import JoinedGenotypes
+from cohortrisk.store.labels import open_labels
 from cohortrisk.store.people import chosen_people
 
 # A column named just "father" may say whether he had the disease.
@@ -33,7 +34,7 @@ def read_populations(spec: BuildReference, cohort: JoinedGenotypes | None) -> Pe
     if not paths:
         return None
     optional = [name for names in (*_PARENT_COLUMNS, _FAMILY_COLUMNS) for name in names]
-    labels = PeopleTable(paths[0], id_column=spec.id_column, columns=[*named, *optional])
+    labels = open_labels(paths[0], id_column=spec.id_column, columns=[*named, *optional])
     for column in named:
         labels.table.require(column, remedy="Check the name")
     return labels
