@@ -31,12 +31,14 @@ def imported(tmp_path):
         ("glucose_mg_dl,Glucose Units", None),
         ("glucose_mg_dl,unit_of_glucose_mg_dl", None),
         ("glucose_mg_dl,unit", None),
+        ("glucose_mg_dl,Einheit", None),
+        ("LBORRES,LBORRESU", "variables: {glucose_mg_dl: {column: LBORRES, unit: mg/dL}}"),
         ("lab7,lab7Unit", "variables: {glucose_mg_dl: {column: lab7, unit: mg/dL}}"),
         ("lab7,u", "variables: {glucose_mg_dl: {column: lab7, unit_column: u}}"),
     ],
 )
 def test_each_row_is_read_in_its_own_unit(imported, header, mapping):
-    dataset = imported(f"sample_id,{header}\na,5.4,mmol/L\nb,15.1,MMOL/l\nc,98,mg/dL\nd,,\ne,NA,unknown\n", mapping)
+    dataset = imported(f"sample_id,{header}\na,5.4,mM\nb,15.1,MMOL/l\nc,98,mg%\nd,,\ne,NA,unknown\n", mapping)
     # Glucose has 180.16 grams in a mole.
     close(dataset.glucose_mg_dl, [5.4 * 18.016, 15.1 * 18.016, 98, np.nan, np.nan], 0.03)
     assert list(dataset) == ["glucose_mg_dl"]
@@ -72,12 +74,20 @@ def test_mixed_units_and_swapped_pressures_are_no_strays(imported, columns, mess
         imported(HEALTHY.assign(**columns), implausible="missing")
 
 
-def test_one_swapped_pair_is_refused_or_blanked(imported):
-    table = HEALTHY.assign(sbp=[80] + [120] * 299, dbp=[120] + [80] * 299)
-    with pytest.raises(InputError, match=r"line 2: dbp.*swapped"):
-        imported(table)
-    dataset = imported(table, implausible="missing")
-    close([dataset.sbp[:2], dataset.dbp[:2]], [[np.nan, 120], [np.nan, 80]])
+def test_a_few_inverted_pressures_among_many_are_blanked(imported):
+    table = HEALTHY.assign(sbp=[89] * 2 + [120] * 298, dbp=[91] * 2 + [80] * 298)
+    dataset = imported(table)
+    close([dataset.sbp[1:3], dataset.dbp[1:3]], [[np.nan, 120], [np.nan, 80]])
+    with pytest.raises(InputError, match=r"line 2: dbp.*2 of 5 rows.*swapped"):
+        imported(table[:5])
+
+
+def test_a_glucose_whose_row_says_it_was_not_fasting_is_left_out(imported):
+    table = "sample_id,glucose_mg_dl,Fasting\na,90,yes\nb,140,No\nc,95,\nd,150,non-fasting\n"
+    close(imported(table).glucose_mg_dl, [90, np.nan, 95, np.nan])
+    with pytest.raises(InputError, match="line 3: Fasting is '2'"):
+        imported(table.replace("No", "2"))
+    close(imported(table, "drop: Fasting").glucose_mg_dl, [90, 140, 95, 150])
 
 
 def drafted(imported, tmp_path, table):

@@ -4,7 +4,7 @@ import re
 
 from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
-from cohortrisk.readers.table import Table, column_key
+from cohortrisk.readers.table import NO_VALUE, Table, column_key
 from cohortrisk.schemas.clinical_variables import FEATURES, FOLLOW_UP, KNOWN_DIABETES, VARIABLES, Measure
 
 # Words of headers, and the names in NHANES and Framingham.
@@ -76,6 +76,14 @@ def _holds_units_of(table: Table, header: str, variable: Measure) -> bool:
     return any(variable.unit_named(value) for value in table.text(header).unique()[:100])
 
 
+def _holds_only_units_of(table: Table, header: str, measure: str, variable: Measure) -> bool:
+    """A column that has only M is a sex, and not metres."""
+    spelled = table.text(table.require(header))[~table.text(measure).str.lower().isin(NO_VALUE)]
+    values = [value for value in spelled.unique()[:100] if value.lower() not in NO_VALUE]
+    is_telling = len(variable.units) > 1 and any(value.lower() != "m" for value in values)
+    return is_telling and all(map(variable.unit_named, values))
+
+
 def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | None]) -> dict[str, str]:
     """For those of the ``measures``, each with its header, that have one: the column that gives each row's unit.
 
@@ -110,6 +118,13 @@ def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | N
                     f"{table.path}: {found[name]} and {header} could each give the unit of {measures[name]}. "
                     "In a mapping (--mapping), name one as its unit_column."
                 )
+    headers = list(table.frame.columns)
+    for name in variables.keys() - found.keys():
+        # Whatever it is called, a column of nothing but a measure's units that follows it belongs to it.
+        for header in headers[headers.index(measures[name]) + 1 :][:1]:
+            is_free = header not in {*spoken_for, *found.values()}
+            if is_free and _holds_only_units_of(table, header, measures[name], variables[name]):
+                found[name] = header
     return found
 
 

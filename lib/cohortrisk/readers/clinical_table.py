@@ -1,5 +1,6 @@
 """A clinical table as canonical variables: units converted, codes resolved, and what cannot be right refused."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -14,15 +15,20 @@ from cohortrisk.readers.clinical_headers import unit_columns
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
-from cohortrisk.schemas.clinical_variables import VARIABLES, Coded, Measure
+from cohortrisk.schemas.clinical_variables import GLUCOSE, VARIABLES, Coded, Measure
 from cohortrisk.schemas.mapping import ClinicalMapping, Column
 from cohortrisk.schemas.variables import SAMPLE_ID
 
 # Beyond this share of a column, impossible values are not strays: part of it is in another unit.
 MOST_STRAYS = 0.01
+_FEW_PAIRS = 3
 # Conversion must not move a value across a limit such as 126 mg/dL by the noise of floating point.
 _DECIMALS = 9
 _TRUTH = {"true": "yes", "false": "no", "y": "yes", "n": "no"}
+_FASTING_COLUMNS = ("fasting", "fasted", "is_fasting", "fasting_status", "fasting_state", "glucose_fasting_status")
+# With no answer, a glucose is what its header or the mapping says it is.
+_FASTING_ANSWERS = dict.fromkeys(("yes", "1", "fasting", "fasted", *NO_VALUE), True)
+_FASTING_ANSWERS |= dict.fromkeys(("no", "0", "nonfasting", "notfasting", "nonfasted", "random", "fed"), False)
 
 
 def in_stored_unit(variable: Measure, values: Any, unit: str) -> Any:
@@ -50,6 +56,7 @@ class Layout:
     id_column: str | None
     variables: dict[str, Column]
     others: dict[str, str]
+    fasting_column: str | None
 
     @staticmethod
     def of(table: Table, mapping: ClinicalMapping) -> "Layout":
@@ -88,7 +95,9 @@ class Layout:
             name: variables[name].model_copy(update={"unit_column": header}) for name, header in units.items()
         }
         # The stored values are converted, so the units that they came in no longer describe them.
-        return Layout(id_column, variables, {name: header for name, header in others if header not in units.values()})
+        kept = {name: header for name, header in others if header not in units.values()}
+        fasting = table.find(*_FASTING_COLUMNS)
+        return Layout(id_column, variables, kept, None if fasting in spoken_for - renamed.keys() else fasting)
 
 
 def named_columns(mapping: ClinicalMapping) -> list[str]:
@@ -110,6 +119,9 @@ class ClinicalTable:
     blanked: Counter[str] = field(default_factory=Counter)
     _values: Counter[str] = field(default_factory=Counter)
     _strays: Counter[str] = field(default_factory=Counter)
+    _pairs: int = 0
+    _inverted: int = 0
+    _first_inverted: str = ""
 
     def _tables(self) -> Iterator[Table]:
         named = [*filter(None, [self.mapping.sample_id]), *named_columns(self.mapping)]
@@ -139,7 +151,9 @@ class ClinicalTable:
                 read: Any = self._measured if isinstance(variable, Measure) else self._coded
                 columns[name] = read(table, variable, given)
             if {"sbp", "dbp"} <= layout.variables.keys():
-                self._check_pressures(table, layout, columns)
+                self._blank_inverted_pressures(table, layout, columns)
+            if layout.fasting_column and GLUCOSE.name in columns:
+                columns[GLUCOSE.name] = self._fasting_only(table, layout.fasting_column, columns[GLUCOSE.name])
             columns |= {name: table.text(header) for name, header in layout.others.items()}
             done += len(table.frame)
             yield pd.DataFrame(columns, copy=False).set_axis(table.frame.index)
@@ -149,6 +163,7 @@ class ClinicalTable:
             )
         if not done:
             table.require_rows()
+        self._refuse_swapped_pressures()
         for column, strays in self._strays.items():
             if strays > max(MOST_STRAYS * self._values[column], 1):
                 raise InputError(
@@ -243,23 +258,43 @@ class ClinicalTable:
                 f"{unit}.{looks} Give its unit in a mapping (--mapping), and any codes for no answer under missing."
             )
 
-    def _check_pressures(self, table: Table, layout: Layout, columns: dict[str, Any]) -> None:
-        """Diastolic above systolic is a stray like any other impossible value, and neither of the two can be kept."""
+    def _blank_inverted_pressures(self, table: Table, layout: Layout, columns: dict[str, Any]) -> None:
+        """Where diastolic is above systolic, nothing says which of the two is wrong, so neither is kept."""
         systolic, diastolic = (layout.variables[name].column for name in ("sbp", "dbp"))
-        swapped = columns["dbp"] > columns["sbp"]
-        count = int(swapped.sum())
-        if not self.blank_implausible or count > max(MOST_STRAYS * len(swapped), 1):
-            table.refuse(
-                swapped,
-                lambda row: (
-                    f"{diastolic} ({columns['dbp'][row]:g}) is above {systolic} ({columns['sbp'][row]:g}), as in "
-                    f"{count:,} of {len(swapped):,} rows, so the pressures seem to be swapped. Correct them; "
-                    "--implausible missing blanks only a stray pair."
-                ),
+        self._pairs += int((~np.isnan(columns["dbp"] + columns["sbp"])).sum())
+        inverted = columns["dbp"] > columns["sbp"]
+        if not inverted.any():
+            return
+        row = int(inverted.argmax())
+        first = f"{diastolic} ({columns['dbp'][row]:g}) is above {systolic} ({columns['sbp'][row]:g})"
+        self._first_inverted = self._first_inverted or str(table.error(row, first))
+        self._inverted += int(inverted.sum())
+        self.blanked[f"pairs with {diastolic} above {systolic}"] = self._inverted
+        columns["sbp"][inverted] = columns["dbp"][inverted] = np.nan
+
+    def _refuse_swapped_pressures(self) -> None:
+        # By chance, a small table has more than its share of strays.
+        few = max(MOST_STRAYS * self._pairs, min(_FEW_PAIRS, self._pairs // 20), int(self.blank_implausible))
+        if self._inverted > few:
+            raise InputError(
+                f"{self._first_inverted}, as in {self._inverted:,} of {self._pairs:,} rows, so the pressures seem "
+                "to be swapped. Correct them."
             )
-        if count:
-            self.blanked[f"pairs with {diastolic} above {systolic}"] += count
-            columns["sbp"][swapped] = columns["dbp"][swapped] = np.nan
+
+    def _fasting_only(self, table: Table, column: str, glucose: np.ndarray) -> np.ndarray:
+        codes, values = pd.factorize(table.text(column))
+        answers = [_FASTING_ANSWERS.get(re.sub(r"[ _-]", "", _code(value))) for value in values]
+        table.refuse(
+            np.array([answer is None for answer in answers], bool)[codes] & ~np.isnan(glucose),
+            lambda row: (
+                f"{column} is {values[codes[row]]!r}, which does not say whether the glucose was measured fasting. "
+                "Write yes or no, or list the column under drop in a mapping (--mapping)."
+            ),
+        )
+        is_fed = np.array([answer is False for answer in answers], bool)[codes] & ~np.isnan(glucose)
+        if is_fed.any():
+            self.blanked[f"glucose values that were not fasting, by {column},"] += int(is_fed.sum())
+        return np.where(is_fed, np.nan, glucose)
 
     def _coded(self, table: Table, variable: Coded, given: Column) -> np.ndarray:
         codes, values = pd.factorize(table.text(given.column))

@@ -7,6 +7,7 @@ Range = tuple[float, float]
 DAYS_IN_A_YEAR = 365.25
 _OTHER_SPELLINGS = {"percent": "%", "in": "inches", "inch": "inches", "month": "months", "day": "days"}
 _OTHER_SPELLINGS |= dict.fromkeys(("y", "yr", "yrs", "year"), "years")
+_OTHER_SPELLINGS |= {"mg%": "mg/dl", "mg/100ml": "mg/dl", "mm": "mmol/l", "um": "umol/l"}
 
 
 def unit_key(unit: str) -> str:

@@ -64,7 +64,10 @@ def _check(name: str, given: Column) -> None:
         raise ValueError(
             "if these people had diabetes at baseline, write at_baseline: yes; if it is the outcome, delete the entry"
         )
-    _check_measure(variable, given) if isinstance(variable, Measure) else _check_coded(variable, given)
+    if isinstance(variable, Measure):
+        _check_measure(variable, given)
+    else:
+        _check_coded(variable, given)
 
 
 class ClinicalMapping(Spec):

@@ -73,7 +73,7 @@ def _draw_clinical(people: int, random: np.random.Generator) -> tuple[dict[str, 
     for name, (median, spread, on_size, on_sugar, in_men, limits, decimals) in _MEASURES.items():
         columns[name] = np.clip(median * np.exp(spread * draw(on_size, on_sugar, in_men)), *limits).round(decimals)
         standard[name] = np.log(columns[name] / median) / spread
-    # The two pressures are drawn apart, and an import refuses a pair that is the wrong way round.
+    # The two pressures are drawn apart, and no one's diastolic is above their systolic.
     columns["dbp"] = np.minimum(columns["dbp"], columns["sbp"])
     for name, (on_size, on_sugar, in_men, cuts) in _CODED.items():
         columns[name] = np.searchsorted(cuts, draw(on_size, on_sugar, in_men)).astype(float)

@@ -5,6 +5,7 @@ holds the ids, one batch or a few columns, and never the table.
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from cohortrisk.errors import InputError, listed
@@ -32,6 +34,9 @@ _SIMULATED = "simulated"
 _CELLS_AT_ONCE = 1 << 23
 # Anything else, such as 007 or 1e3, may be a name, and stays text.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d+)?"
+# In a column of doses or symptoms, "none" is an answer.
+_BLANKS = [blank for blank in NO_VALUE if blank != "none"]
+_PLAIN_OR_BLANK = rf"^(?:{_PLAIN_NUMBER}|(?i:{'|'.join(map(re.escape, _BLANKS))}))$"
 
 
 def _with_cancel(table: ClinicalTable, cancel: CancelMarker) -> tuple[ClinicalTable, CancelMarker]:
@@ -51,13 +56,13 @@ def _convert(handle: IO[bytes], task: tuple[ClinicalTable, CancelMarker]) -> Non
 
 
 def _numbers_if_plain(text: pd.Series) -> pd.Series:
-    def are_plain(values: pd.Series) -> bool:
-        return bool((values.str.fullmatch(_PLAIN_NUMBER) | values.str.lower().isin(NO_VALUE)).all())
-
-    if not are_plain(text[:1000]) or not are_plain(text) or (text.str.lower() == "none").any():
-        return text
-    numbers = pa.chunked_array(pa.array(text.mask(text.str.lower().isin(NO_VALUE)))).cast(pa.float64())
-    return pd.Series(numbers.to_numpy())
+    """Arrow is called directly, since pandas would cost a wide table a millisecond for each column."""
+    cells = pa.chunked_array(pa.array(text))
+    for some in (cells[:1000], cells[1000:]):
+        if len(some) and not pc.all(pc.match_substring_regex(some, _PLAIN_OR_BLANK)).as_py():
+            return text
+    is_blank = pc.is_in(pc.ascii_lower(cells), value_set=pa.array(_BLANKS))
+    return pd.Series(pc.if_else(is_blank, None, cells).cast(pa.float64()).to_numpy())
 
 
 class _Converted:
