@@ -75,7 +75,7 @@ class Risks:
                 kept[groups == number] = np.nan
                 self.notes[
                     f"{id_}: has no risk for those compared with {listed(others)}, since its AUC was measured in "
-                    "Europeans. State theirs with --auc or, if they are Europeans, name that --reference-group."
+                    "Europeans. State an AUC with --auc. For Europeans, name a European --reference-group."
                 ] = None
         return kept
 
