@@ -23,7 +23,7 @@ from cohortrisk.readers.vcf_header import COLUMNS_LINE, VcfHeader, parse_header,
 from cohortrisk.readers.vcf_index import VcfIndex, find_index
 from cohortrisk.readers.vcf_lines import DamagedError, Stretch, VcfLines
 from cohortrisk.readers.vcf_sites import SITE_COLUMNS, SecondHeaderError, read_columns, site_table, site_tables
-from cohortrisk.readers.vcf_sites import wanted_lines as sift
+from cohortrisk.readers.vcf_sieve import sift
 from cohortrisk.schemas.options import ReadOptions
 
 USUAL_COMPRESSION = 20
@@ -147,8 +147,8 @@ class VcfFile(RecordFile):
             for stretch in self._lines.whole_lines(0):
                 if len(text) == 1 and not starts_a_vcf(stretch.text):
                     break
-                start = (b"\n" + stretch.text).find(COLUMNS_LINE)
-                if start >= 0:
+                start = stretch.text.find(COLUMNS_LINE) + 1
+                if start or stretch.text.startswith(COLUMNS_LINE[1:]):
                     end = stretch.text.index(b"\n", start)
                     text.append(stretch.text[:end])
                     return parse_header(self.path, b"".join(text)), stretch.offset_after(end)

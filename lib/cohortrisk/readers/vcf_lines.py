@@ -60,10 +60,10 @@ class Stretch(NamedTuple):
 
 
 @njit(cache=True, nogil=True, inline="always")
-def line_end(text: np.ndarray, at: int) -> int:
-    """Give the place of the next line break, or the length of the text if there is none."""
-    found = _memchr(text.ctypes.data + at, _NEWLINE, len(text) - at)
-    return int(found - np.int64(text.ctypes.data)) if found else len(text)
+def find_byte(start: int, stop: int, byte: int) -> int:
+    """Give the address of the first such byte between two addresses, or else ``stop``."""
+    found = _memchr(start, byte, stop - start)
+    return found if found else stop
 
 
 @njit(cache=True, nogil=True)
@@ -74,9 +74,10 @@ def _site_columns(text: np.ndarray, tabs: int, may_start_line: bool) -> tuple[np
     """
     columns, starts = np.empty(len(text), np.uint8), np.empty(len(text) // 2 + 1, np.int64)
     at = size = lines = 0
+    base = int(np.int64(text.ctypes.data))
     while at < len(text):
         if tabs == _SITE_COLUMNS:
-            at = line_end(text, at) + 1
+            at = find_byte(base + at, base + len(text), _NEWLINE) - base + 1
             tabs = -1 if at <= len(text) else tabs
             continue
         byte, at = text[at], at + 1
