@@ -5,8 +5,10 @@ import pytest
 from hypothesis import settings
 
 import cohortrisk
+from forks import Forks
 from helpers import COMMAND, Cohort, cli, write_weights
 from slow_job import SlowJob
+from whole_store import WholeStore
 
 # Tests run side by side, and OpenMP's threads spin while they wait for a core.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -60,6 +62,18 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="session")
 def slow_job(tmp_path_factory):
     return SlowJob.make(tmp_path_factory.mktemp("slow"))
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory):
+    return WholeStore.make(tmp_path_factory.mktemp("whole"))
+
+
+@pytest.fixture(scope="session")
+def forks(tmp_path_factory):
+    started = Forks(tmp_path_factory.mktemp("forks"))
+    yield started
+    started.close()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What version 1 wrote must open in every later version. Nothing under ``formats`` is ever rewritten."""
+"""What a version of a format wrote must open in every later version. Nothing under ``formats`` is ever rewritten."""
 
 import shutil
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cohortrisk
-from helpers import ROOT, close
+from helpers import ROOT, close, write_vcf
 
 CALLS = [[0, 1, 2, np.nan], [2, 2, 1, 0]]
 DOSAGES = [[0.125, 1, 1.5, np.nan]]
@@ -46,3 +46,13 @@ def test_hla_types_and_a_model_of_exemplars(v1):
 def test_a_snp_network(v1):
     scores = cohortrisk.score(v1 / "snp-net/people.vcf", v1 / "snp-net", min_coverage=0.5, strand="forward")
     close(scores["snp-net"], [0.247010535328, 0.245318882492])
+
+
+def test_a_store_of_version_2_with_an_appended_batch_and_a_withdrawal(tmp_path):
+    store = shutil.copytree(ROOT / "tests/formats/v2/appended.zarr", tmp_path / "store")
+    opened = cohortrisk.open_cohort(store)
+    assert list(opened.sample_id.values) == ["a", "b", "c", "d"]
+    close(opened.call_dosage, [[0, 1, np.nan, np.nan], [2, np.nan, 0.25, 1.5], [np.nan, np.nan, 2, 0]])
+    assert cohortrisk.inspect(store, verify=True)["batches"] == 2
+    again = write_vcf(tmp_path / "again.vcf", ["gone", "e"], [(1, 200, "rs2", "C", "T", "0/1 1/1")])
+    assert list(cohortrisk.import_genotypes(again, store, append=True).sample_id.values) == list("abcde")

@@ -17,6 +17,7 @@ import cohortrisk
 from cohortrisk import files
 from cohortrisk.cluster.connect import connect
 from helpers import COMMAND, ROOT, Cohort, cli, cli_json, close, follow_guide, tool, wait_for, write_weights
+from whole_store import GONE, traces
 
 pytestmark = pytest.mark.slow
 
@@ -284,6 +285,18 @@ def test_a_store_and_a_run_on_s3(bucket, own_cluster, background, tmp_path):
         "is missing"
         in cli("score", f"{bucket}/store", "--model", tmp_path / "w.txt", "--out", tmp_path / "other", code=2).stderr
     )
+
+
+def test_an_append_and_a_purge_on_s3(bucket, whole):
+    data, store = whole.folder, f"{bucket}/store"
+    for name in ("first", "second"):
+        cli("import", "genotypes", data / f"{name}.bed", "--to", store, "--append")
+    for name in ("hla", "clinical"):
+        cli("import", name, data / f"{name}.csv", "--to", store)
+    cli("purge", store, "--remove", data / "gone.txt")
+    cli("import", "hla", data / "hla.csv", "--to", store, "--overwrite")
+    assert list(whole.held_in(store).values()) == [set(whole.people.index) - set(GONE)] * 3
+    assert not traces(files.locate(store), *GONE)
 
 
 def test_the_biobank_guide_on_slurm(slurm, tmp_path):

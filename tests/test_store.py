@@ -89,7 +89,7 @@ def test_a_deleted_chunk_through_the_command_and_a_cluster_and_its_mending(store
         assert not result.stdout and not (tmp_path / "run/scores.parquet").exists()
     cli("inspect", store, "--verify", code=2)
     import_genotypes(tmp_path / "c.bed", store, chunk_samples=32, chunk_variants=20)
-    flip_a_bit(chunk)
+    flip_a_bit(next(store.glob("genotypes/segments/*/1/call_packed/c/0/1")))
     import_genotypes(tmp_path / "c.bed", store, chunk_samples=32, chunk_variants=20, overwrite=True)
     cli("resume", tmp_path / "run")
     close(pd.read_parquet(tmp_path / "run/scores.parquet")["w"], cohort.slow_scores(cohort.weights()))

@@ -17,7 +17,7 @@ from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.garbage import collecting_rarely
 from cohortrisk.jobs import submit as submission
-from cohortrisk.jobs.commands import analyse, make_spec, purge_store, report_on, run_command
+from cohortrisk.jobs.commands import analyse, make_spec, report_on, run_command
 from cohortrisk.jobs.context import Listener, Record, read_record
 from cohortrisk.jobs.demo import run_demo
 from cohortrisk.jobs.job_file import load_job
@@ -29,6 +29,7 @@ from cohortrisk.readers.table import column_key, read_table
 from cohortrisk.report.export import write_tables
 from cohortrisk.schemas.analysis import Evaluate, Report, Screen
 from cohortrisk.schemas.clinical import Outcomes
+from cohortrisk.schemas.genotypes import Purge
 from cohortrisk.schemas.hla import Similarity
 from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.job import Job, kinds_of
@@ -174,9 +175,9 @@ def simulate_cohort(kind: str = "genotypes", *, out: Where, **options: Any) -> p
 
 
 def purge(store: Where, remove: Where, **options: Any) -> Any:
-    """Rewrite a store without the people on a list, and delete their data from it."""
-    purge_store(str(store), str(remove), **options)
-    return open_cohort(store)
+    """Delete the people on a list from a store for good, and open it unless nobody is left."""
+    _run(Purge, {"out": store, "remove": remove, **options})
+    return open_cohort(store) if groups_in(files.locate(store)) else None
 
 
 @collecting_rarely()

@@ -11,7 +11,7 @@ import shutil
 import stat
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -160,6 +160,23 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_in_pieces(path: Path) -> Iterator[Callable[[Any], Any]]:
+    """Give a function that adds bytes to an ``atomic`` file. It is closed in between, so there may be very many."""
+    with atomic(path) as handle:
+        if not is_local(path):
+            yield handle.write
+            return
+        handle.close()
+
+        def add(content: Any) -> None:
+            with Path(handle.name).open("r+b") as draft:
+                draft.seek(0, os.SEEK_END)
+                draft.write(content)
+
+        yield add
 
 
 def write_text(path: Path, text: str) -> None:

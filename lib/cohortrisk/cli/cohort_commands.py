@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from cohortrisk.cli.display import print_facts, print_json, print_table, progress_bar
+from cohortrisk.cli.display import print_facts, print_json, print_table
 from cohortrisk.cli.options import Cluster, Json, Threads, with_options_of
 from cohortrisk.cli.step_commands import run_and_summarise, run_step
 from cohortrisk.schemas.clinical import Outcomes
+from cohortrisk.schemas.genotypes import Purge
 from cohortrisk.schemas.hla import Similarity
 from cohortrisk.schemas.impute import Impute
 from cohortrisk.schemas.scoring import Score
@@ -41,12 +42,7 @@ def purge(
     threads: Threads = None,
 ) -> None:
     """Delete withdrawn people from a store, for good."""
-    from cohortrisk.jobs.commands import purge_store
-
-    with progress_bar() as listener:
-        records = purge_store(store, remove, cluster=cluster, threads=threads, listener=listener)
-    for group, record in records.items():
-        print(f"Deleted {record['people_left_out']:,} from the {group} of {store}, which now has {record['people']:,}.")
+    run_and_summarise(Purge(out=store, remove=remove), cluster, threads)
 
 
 @app.command()

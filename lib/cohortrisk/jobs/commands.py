@@ -1,6 +1,7 @@
 """A single step as a job of its own, which is what a command is."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,17 +10,15 @@ from pydantic import BaseModel, ValidationError
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.context import Listener, Record, read_record
-from cohortrisk.jobs.ownership import is_claimed
+from cohortrisk.jobs.ownership import is_claimed, owning, this_process
 from cohortrisk.jobs.planning import step_module
 from cohortrisk.jobs.resolve import resolve_job
-from cohortrisk.jobs.run_folder import STATE_FOLDER
+from cohortrisk.jobs.run_folder import STATE_FOLDER, RunFolder
 from cohortrisk.jobs.submit import run_attached
 from cohortrisk.readers.spec_file import explain
 from cohortrisk.schemas.analysis import Evaluate, Report, Screen
-from cohortrisk.schemas.job import STEP_KINDS, AnyStep, Job
-from cohortrisk.schemas.steps import Import
-from cohortrisk.store.genotypes_writer import finish_commit
-from cohortrisk.store.groups import finish_commits, groups_in
+from cohortrisk.schemas.job import AnyStep, Job
+from cohortrisk.schemas.steps import StoreStep
 from cohortrisk.store.root import check_destination, check_store
 
 SpecType = TypeVar("SpecType", bound=BaseModel)
@@ -50,8 +49,13 @@ def run_command(
     out = files.locate(job.out or "")
     if out.is_file():
         raise InputError(f"{out}: is a file. Name a folder to write.")
-    if isinstance(step, Import):
-        check_destination(out)
+    run, earlier = RunFolder(out), {}
+    if isinstance(step, StoreStep):
+        (check_store if step.run == "purge" else check_destination)(out)
+        # A run that is still going will take its own files away.
+        with suppress(FileNotFoundError):
+            left = () if is_claimed(run.state) else (run.job, run.status, run.log)
+            earlier = {path: files.read_bytes(path) for path in left if path.is_file()}
     was_there, state_was_there = out.exists(), (out / STATE_FOLDER / "job.json").exists()
     if state_was_there and len(files.read_json(out / STATE_FOLDER / "job.json")["steps"]) > 1:
         raise InputError(f"{out}: is the run folder of a job. Name another folder to write.")
@@ -61,24 +65,34 @@ def run_command(
         # Input that is refused before any work leaves nothing behind.
         if not was_there and files.names_in(out) == {STATE_FOLDER} and not is_claimed(out / STATE_FOLDER):
             files.remove(out)
+        elif isinstance(step, StoreStep):
+            _leave_no_run(run, earlier)
         raise
-    if isinstance(step, Import):
-        # Zarr warns of anything in a store that is not its own.
-        files.remove(out / STATE_FOLDER)
+    if isinstance(step, StoreStep):
+        _leave_no_run(run, {})
     return record
 
 
-def purge_store(store: str, remove: str, **how: Any) -> dict[str, Record]:
-    """Rewrite each group of a store without the people on a list."""
-    check_store(files.locate(store))
-    # A group whose commit was cut short holds people too.
-    finish_commit(files.locate(store))
-    finish_commits(files.locate(store))
-    values = {"sources": store, "out": store, "remove": remove, "overwrite": True}
-    return {
-        name: run_command(make_spec(STEP_KINDS[f"import {name}"], values), **how)
-        for name in groups_in(files.locate(store))
-    }
+def _leave_no_run(run: RunFolder, earlier: dict[Path, bytes]) -> None:
+    """Take a command's run out of its store, and put back the files of any ``earlier`` one, which can then be resumed.
+
+    Zarr warns of anything in a store that is not its own, and a log may name people.
+    """
+    # If another run has the folder, or has had it since, the files there are not ours.
+    with suppress(InputError, FileNotFoundError):
+        us = this_process()
+        if not us.items() <= run.read_status().owner.items():
+            return
+        with owning(run.state, us, patience=0):
+            for path in (run.log, run.status, run.job):
+                files.remove(path)
+            for path, content in earlier.items():
+                with files.atomic(path) as handle:
+                    handle.write(content)
+            if not earlier:
+                # Another command may already be making the folder again.
+                with suppress(OSError):
+                    files.remove(run.state)
 
 
 def report_on(step: Report) -> Path:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -25,7 +25,9 @@ from cohortrisk.jobs.work_folder import (
     drop_doubtful_parts,
 )
 from cohortrisk.schemas.status import RUN_FORMAT_VERSION, RunStatus, StepStatus
-from cohortrisk.schemas.steps import Import, Step
+from cohortrisk.schemas.steps import Step, StoreStep
+from cohortrisk.store.commits import discard_unlisted, finish_commits
+from cohortrisk.store.root import check_destination
 from cohortrisk.version import __version__
 
 _STATUS_SECONDS = 0.5
@@ -117,11 +119,32 @@ class StepContext:
         self.progress.report(urgent=not self.progress.is_long)
 
     def _take_folder(self) -> None:
+        if self._owns_folder:
+            return
         scratch = self.folder / WORK_FOLDER
         self.exits.enter_context(owning(scratch, self.progress.status.owner))
         self._owns_folder = True
         # A killed attempt leaves half-written files, and so may a cluster's worker whose death the run outlives.
         self._may_have_drafts = bool(attempts_in(scratch)) or not isinstance(self.compute, LocalCompute)
+
+    def take_store(self) -> None:
+        """Own the store that the step writes, so that all of it stays as it is, and finish any commit that was cut."""
+        check_destination(self.folder)
+        self._take_folder()
+        self.exits.callback(self._leave_store)
+        if finish_commits(self.folder):
+            # The store may be a source too, and nothing has been read from it yet.
+            self.inputs = InputState(self.spec)
+
+    def _leave_store(self) -> None:
+        if self._owns_folder:
+            discard_attempts(self.folder / WORK_FOLDER, [])
+
+    def forget_store_run(self) -> None:
+        """Delete the job, status and log that a command left in the store, which may name people."""
+        if (state := RunFolder(self.folder).state).exists():
+            with owning(state, self.progress.status.owner):
+                files.remove(state)
 
     def begin(self, fingerprint: str | None = None) -> None:
         """Take the output folder, and work in a place that only the same inputs and options will use again."""
@@ -248,12 +271,34 @@ class StepContext:
         self.discard_work()
         return record
 
+    def discard_own_work(self) -> None:
+        """Delete the work for these inputs in a store that the step has, and leave that of other unfinished imports."""
+        scratch = self.folder / WORK_FOLDER
+        own = getattr(self, "work", None) or scratch / self.inputs.fingerprint()
+        # A damaged manifest does not say which batches to keep.
+        with suppress(InputError):
+            discard_unlisted(self.folder, spare=[each.name for each in attempts_in(scratch) if each != own])
+        self._discard([own])
+
+    def discard_other_work(self, *, spare: Collection[str] = ()) -> None:
+        """Delete all that is unfinished in a store that the step has, but for its own work and batches to ``spare``."""
+        for attempt in attempts_in(self.folder / WORK_FOLDER):
+            if attempt != getattr(self, "work", None):
+                files.remove(attempt)
+        with suppress(InputError):
+            discard_unlisted(self.folder, spare=spare)
+
     def discard_work(self) -> None:
         """Delete the work of this attempt and of all earlier ones, if this step has the folder."""
-        if not self._owns_folder:
-            return
+        if self._owns_folder:
+            if isinstance(self.spec, StoreStep):
+                with suppress(InputError):
+                    discard_unlisted(self.folder)
+            self._discard(attempts_in(self.folder / WORK_FOLDER))
+
+    def _discard(self, attempts: list[Path]) -> None:
         self._owns_folder = False
         if self._may_have_drafts:
             # All of a store is ours, but below any other folder there may be other runs.
-            files.remove_drafts(self.folder, below=isinstance(self.spec, Import))
-        discard_attempts(self.folder / WORK_FOLDER)
+            files.remove_drafts(self.folder, below=isinstance(self.spec, StoreStep))
+        discard_attempts(self.folder / WORK_FOLDER, attempts)

@@ -13,6 +13,7 @@ from cohortrisk.jobs.shape import Estimate, Shape
 from cohortrisk.jobs.store_inputs import find_group, genotype_sources, has_genotypes
 from cohortrisk.schemas.job import AnyStep, Job
 from cohortrisk.schemas.options import ReadOptions
+from cohortrisk.schemas.steps import StoreStep
 from cohortrisk.store.joined import JoinedGenotypes
 
 
@@ -70,7 +71,9 @@ class Upstream:
             if (maker := self.will_make(name)) is None:
                 existing.append(name)
             elif (
-                maker[1].makes is None and maker[0].run == "import" and (len(names) > 1 or files.locate(name).exists())
+                maker[1].makes is None
+                and isinstance(maker[0], StoreStep)
+                and (len(names) > 1 or files.locate(name).exists())
             ):
                 existing += [name] * files.locate(name).exists()
             elif maker[1].makes is None:

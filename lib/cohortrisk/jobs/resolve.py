@@ -12,7 +12,7 @@ from cohortrisk.models.catalog import fetch_scoring_file, is_catalog_id
 from cohortrisk.models.registry import builtin_names
 from cohortrisk.schemas.analysis import Report
 from cohortrisk.schemas.job import AnyStep, Job
-from cohortrisk.schemas.steps import Import
+from cohortrisk.schemas.steps import StoreStep
 from cohortrisk.store.joined import JoinedGenotypes
 from cohortrisk.store.root import is_store
 
@@ -50,14 +50,15 @@ def _with_downloads(step: AnyStep, earlier: dict[str, AnyStep]) -> AnyStep:
 
 
 def _share_a_store(step: AnyStep, other: AnyStep) -> bool:
-    return step.run == other.run == "import" and (step.command() != other.command() or getattr(step, "append", False))
+    adds_to_it = step.command() != other.command() or step.run == "purge" or getattr(step, "append", False)
+    return isinstance(step, StoreStep) and isinstance(other, StoreStep) and adds_to_it
 
 
 def _refuse_outputs_in_stores(run: str, steps: dict[str, AnyStep]) -> None:
     """Whatever lay in a store would be lost with the next import, and kept by a purge."""
-    stores = {files.real_path(files.locate(step.out or "")) for step in steps.values() if isinstance(step, Import)}
-    outputs = [(step.out or "", isinstance(step, Import)) for step in steps.values()]
-    # An import that is a command of its own keeps its run in its store until it ends.
+    stores = {files.real_path(files.locate(step.out or "")) for step in steps.values() if isinstance(step, StoreStep)}
+    outputs = [(step.out or "", isinstance(step, StoreStep)) for step in steps.values()]
+    # An import or purge that is a command of its own keeps its run in its store until it ends.
     outputs.append((run, len(steps) == 1 and outputs[0] == (run, True)))
     checked = set()
     for out, may_be_one in outputs:

@@ -11,6 +11,8 @@ from cohortrisk.jobs.input_state import InputState
 WORK_FOLDER = ".work"
 # It holds the stamps of the inputs, and its time is that of the last check that found them unchanged.
 _CHECKED = "checked.json"
+# The ids of an import of genotypes, by which a purge knows whom an unfinished one holds.
+IMPORTED_PEOPLE = "people.arrow"
 _DEEPEST = 12
 
 
@@ -47,11 +49,11 @@ def drop_doubtful_parts(work: Path, inputs: InputState) -> None:
                 files.remove(path)
 
 
-def discard_attempts(scratch: Path) -> None:
-    """Delete all our work there, and the folder too unless it holds something else."""
+def discard_attempts(scratch: Path, attempts: list[Path]) -> None:
+    """Delete this work, and the folder too unless it holds something else. That ends the caller's ownership."""
     # A task that ran twice may still be writing there.
     with suppress(OSError):
-        for attempt in attempts_in(scratch):
+        for attempt in attempts:
             files.remove(attempt)
         if not files.is_local(scratch):
             files.remove(scratch / "claims")

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cohortrisk.schemas.options import Build, IsModel, ModelOptions, OneOrMore, ReadOptions, Share
-from cohortrisk.schemas.steps import Count, Import, Simulate
+from cohortrisk.schemas.options import Build, IsModel, IsPath, ModelOptions, OneOrMore, ReadOptions, Share
+from cohortrisk.schemas.steps import Count, Import, Simulate, StoreStep
 
 
 class SimulateStudy(Simulate):
@@ -66,4 +66,11 @@ class ImportGenotypes(ReadOptions, ModelOptions, Import):
         return self
 
 
-STEPS = (SimulateGenotypes, ImportGenotypes)
+class Purge(StoreStep):
+    """Delete withdrawn people from the store at `out`, for good."""
+
+    run: Literal["purge"] = "purge"
+    remove: Annotated[str, IsPath] = Field(description="A list of the sample ids to delete.")
+
+
+STEPS = (SimulateGenotypes, ImportGenotypes, Purge)

@@ -36,8 +36,12 @@ class Simulate(Step):
     seed: int = Field(1, ge=0, description="The same seed gives the same cohort.")
 
 
-class Import(SampleOptions, Step):
-    """A source may be a store, which is how ``purge`` rewrites one."""
+class StoreStep(Step):
+    """A step whose ``out`` is a store."""
+
+
+class Import(SampleOptions, StoreStep):
+    """A source may be a store, even the one that is written."""
 
     kind: str
     sources: Annotated[list[str], OneOrMore, IsPath] = Field(min_length=1, description="Files, or a store.")

@@ -1,5 +1,7 @@
 """``--keep`` and ``--remove`` for cells, where a list may name cells or their donors."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -22,6 +24,40 @@ def _of_listed_donors(donors: pd.Series, named: pd.Series, name: str) -> np.ndar
     return np.append(exact, False)[codes]
 
 
+def annotation_naming(annotations: pd.DataFrame, marks: Callable[[pd.Series], np.ndarray]) -> str | None:
+    """Find an annotation with a value that ``marks`` takes for someone's id."""
+    for column, values in annotations.select_dtypes("category").items():
+        names = as_categories(values)[1]
+        # Small numbers also name clusters and batches.
+        if marks(names[~names.str.fullmatch(r"\d{1,3}")]).any():
+            return str(column)
+    return None
+
+
+def listed_cells(
+    ids: pd.Series,
+    annotations: pd.DataFrame,
+    donor: str | None,
+    named: pd.Series,
+    name: str,
+    source: object,
+    *,
+    keeps: bool,
+) -> np.ndarray:
+    """Mark the cells that the list ``name`` has ``named``, or whose donors it has."""
+    here = is_among(ids, named) | (_of_listed_donors(annotations[donor], named, name) if donor else False)
+    if len(named) and not here.any():
+        other = annotation_naming(annotations, lambda values: is_among(values, named))
+        if keeps or not donor or other:
+            state = f"no donor in {donor}" if donor else "the cells' donors are not known"
+            raise InputError(
+                f"{name}: names no cell of {source}, and {state}{f', but values of {other}' * bool(other)}. "
+                "Spell the ids the same way, or say which annotation names donors: "
+                "`cohortrisk import cells STORE --to STORE --overwrite --donor COLUMN`."
+            )
+    return here
+
+
 def chosen_cells(
     ids: pd.Series, annotations: pd.DataFrame, donor: str | None, options: SampleOptions, source: object
 ) -> np.ndarray:
@@ -34,19 +70,7 @@ def chosen_cells(
         if name is None:
             continue
         named = read_sample_list(files.locate(name), known)
-        here = is_among(ids, named) | (_of_listed_donors(annotations[donor], named, name) if donor else False)
-        if len(named) and not here.any():
-            # Small numbers also name clusters and batches.
-            text, telling = annotations.select_dtypes("category"), named[~named.str.fullmatch(r"\d{1,3}")]
-            other = next((column for column in text if text[column].cat.categories.isin(telling).any()), None)
-            if keeps or not donor or other:
-                state = f"no donor in {donor}" if donor else "the cells' donors are not known"
-                raise InputError(
-                    f"{name}: names no cell of {source}, and {state}{f', but values of {other}' * bool(other)}. "
-                    "Spell the ids the same way, or say which annotation names donors: "
-                    "`cohortrisk import cells STORE --to STORE --overwrite --donor COLUMN`."
-                )
-        chosen &= here == keeps
+        chosen &= listed_cells(ids, annotations, donor, named, name, source, keeps=keeps) == keeps
     if not chosen.any():
         raise InputError(f"{options.remove or options.keep}: leaves no cell of {source}. Check the list.")
     return chosen

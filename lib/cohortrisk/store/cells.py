@@ -1,7 +1,7 @@
 """The ``cells`` group: one AnnData CSR element for each block of cells, with the cells' annotations and the genes."""
 
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, csr_matrix
 
+from cohortrisk.readers.cell_file import as_categories
 from cohortrisk.readers.table import column_key
 from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.cells import CellFilters, Scale
 from cohortrisk.schemas.options import SampleOptions
 from cohortrisk.schemas.variables import SAMPLE_ID, Variable
 from cohortrisk.store import chunks
-from cohortrisk.store.cell_lists import chosen_cells
+from cohortrisk.store.cell_lists import chosen_cells, listed_cells
 from cohortrisk.store.groups import StoreGroup, write_columns
 
 BLOCKS = "blocks"
@@ -153,6 +154,26 @@ class CellsGroup(StoreGroup):
         every = self.annotation_table(self.annotation_names)
         return chosen_cells(self.sample_ids(), every, donor or self.donor, options, self.store)
 
+    def donors(self) -> pd.Series | None:
+        return self.annotation(self.donor) if self.donor else None
+
+    def known_ids(self) -> pd.Series:
+        donors = [as_categories(self.annotation(self.donor))[1]] if self.donor else []
+        return as_text(pd.concat([self.sample_ids(), *donors]))
+
+    def listed(self, named: pd.Series, name: str) -> np.ndarray:
+        every = self.annotation_table(self.annotation_names)
+        return listed_cells(self.sample_ids(), every, self.donor, named, name, self.store, keeps=False)
+
+    def write_only(self, staged: Path, kept: np.ndarray) -> dict[str, Any]:
+        blocks = [
+            write_block(staged, entry["number"], self.matrix(rows)[own], small_counts=entry["data"][0] == "uint16")
+            for rows, entry in zip(self.blocks, self.manifest["blocks"], strict=True)
+            if len(own := np.flatnonzero(kept[rows.start : rows.stop]))
+        ]
+        ids, annotations = self.sample_ids()[kept], self.annotation_table(self.annotation_names)[kept]
+        return write_tables(staged, ids, annotations, self.quality()[kept], self.genes) | {"blocks": blocks}
+
     def verify(self) -> None:
         super().verify()
         self.annotation_table(self.annotation_names)
@@ -190,7 +211,7 @@ class CellsGroup(StoreGroup):
 
         name, genes, blocks = f"cells-{self.fingerprint()}", self.genes, self.blocks
         matrix = dask.array.Array(
-            {(name, number, 0): (_lazy_block, self.store, rows) for number, rows in enumerate(blocks)},
+            {(name, number, 0): (partial(_lazy_block, self), rows) for number, rows in enumerate(blocks)},
             name,
             (tuple(map(len, blocks)), (len(genes),)),
             meta=csr_matrix((0, 0), dtype=np.float32),
@@ -206,5 +227,5 @@ class CellsGroup(StoreGroup):
         )
 
 
-def _lazy_block(store: Path, rows: range) -> csr_matrix:
-    return csr_matrix(CellsGroup(store).matrix(rows))
+def _lazy_block(group: CellsGroup, rows: range) -> csr_matrix:
+    return csr_matrix(group.matrix(rows))

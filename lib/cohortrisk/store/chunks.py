@@ -20,6 +20,8 @@ from cohortrisk.errors import InputError
 from cohortrisk.readers.packing import read_only
 from cohortrisk.schemas.variables import Variable
 
+# What the folder of a group's new arrays starts with, until they have been moved into the group itself.
+INCOMING = ".incoming-"
 FIRST_ROW = np.zeros(1, np.int64)
 # A numpy array of numbers, or pandas' array of text.
 Values = Any
@@ -52,15 +54,20 @@ def _padded_to_words(content: np.ndarray) -> np.ndarray:
 def fetch(chunk: Path, shape: tuple[int, int], rows: np.ndarray, expected: Any) -> np.ndarray:
     """Verified ``rows`` of a chunk of ``shape`` (rows, bytes in a row), as uint8."""
     try:
-        problem = "" if chunk.stat().st_size == shape[0] * shape[1] else "has the wrong size"
+        problem = "has the wrong size"
+        if chunk.stat().st_size == shape[0] * shape[1]:
+            content = files.read_rows(chunk, rows, shape[1])
+            if np.array_equal(checksums(_padded_to_words(content)), np.asarray(expected, np.uint64)):
+                return content
+            problem = "fails its checksum"
     except FileNotFoundError:
+        if incoming := next((folder for folder in chunk.parents if folder.name.startswith(INCOMING)), None):
+            return fetch(incoming.parent / str(chunk.relative_to(incoming)), shape, rows, expected)
         problem = "is missing"
-    if not problem:
-        content = files.read_rows(chunk, rows, shape[1])
-        if np.array_equal(checksums(_padded_to_words(content)), np.asarray(expected, np.uint64)):
-            return content
-        problem = "fails its checksum"
-    raise InputError(f"{chunk}: this chunk of the store {problem}. Restore it from a copy, or import again.")
+    raise InputError(
+        f"{chunk}: this chunk of the store {problem}. If the store has changed since it was opened, open it again. "
+        "Otherwise restore it from a copy, or import again."
+    )
 
 
 def chunk_path(group: Path, variable: Variable, *index: int) -> Path:

@@ -89,6 +89,10 @@ class ClinicalGroup(StoreGroup):
         rest = [name for name in (*self.others, *self.variables) if name not in shown] if None in found else []
         return table.assign(**{SAMPLE_ID.name: self.sample_ids()}, **dict.fromkeys(rest[:50], False))
 
+    def write_only(self, staged: Path, kept: np.ndarray) -> dict[str, Any]:
+        columns = ((name, pd.Series(self.values(name))[kept]) for name in (*self.variables, *self.others))
+        return write_clinical(staged, self.sample_ids()[kept], columns)
+
     def describe(self) -> dict[str, Any]:
         missing = {name: count for name, count in self.manifest["missing"].items() if count}
         return super().describe() | {"variables": self.variables, "missing": missing, "other_columns": self.others}

@@ -29,7 +29,7 @@ from cohortrisk.schemas.variables import (
     checksums_of,
 )
 from cohortrisk.store import chunks
-from cohortrisk.store.root import read_manifest
+from cohortrisk.store.root import arrays_folder, read_manifest
 
 GROUP = "genotypes"
 SEGMENTS, BATCHES = "segments", "batches"
@@ -92,8 +92,10 @@ def people_blocks(people: int, per_chunk: int) -> list[range]:
 
 
 def batches_in(store: Path, options: ReadOptions) -> list["GenotypeStore"]:
-    first = Manifest(**read_manifest(store, GROUP))
-    manifests = [replace(first, batches=[]), *(Manifest(**each) for each in first.batches)]
+    recorded = read_manifest(store, GROUP)
+    first, tables = Manifest(**recorded), arrays_folder(store / GROUP, recorded)
+    folder = "" if tables == store / GROUP else tables.name
+    manifests = [replace(first, batches=[], folder=folder), *(Manifest(**each) for each in first.batches)]
     return [GenotypeStore(store, options, manifest) for manifest in manifests]
 
 
@@ -194,15 +196,17 @@ class GenotypeStore(GenotypeFile):
         group = segment_path(self.path, manifest.fingerprint, segment)
         height = stored_rows(variable, manifest.segment_starts[segment + 1] - manifest.segment_starts[segment])
         key = variable.name, segment, block
-        if key not in self._checksums:
+        # Threads share the cache, so each use of it is one step. A copy holds no file open.
+        if (sums := self._checksums.get(key)) is None:
             expected = [manifest.segment_checksums[variable.name][segment][block]]
             chunk = chunks.chunk_path(group, checksums_of(variable), block, 0)
-            self._checksums[key] = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, expected)[0].view(np.uint64)
-            if len(self._checksums) > 4 * len(self.blocks):
-                del self._checksums[next(iter(self._checksums))]
+            sums = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, expected)[0].view(np.uint64).copy()
+            if len(self._checksums) >= 4 * len(self.blocks):
+                self._checksums.clear()
+            self._checksums[key] = sums
         shape = height, manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
         chunk = chunks.chunk_path(group, variable, 0, block)
-        return chunks.fetch(chunk, shape, rows, self._checksums[key][rows]).view(variable.dtype)
+        return chunks.fetch(chunk, shape, rows, sums[rows]).view(variable.dtype)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
         return self.read_blocks(records["record"], range(len(self.blocks)), encoding.probabilities)
@@ -219,8 +223,16 @@ class GenotypeStore(GenotypeFile):
         people = sum(len(self.blocks[block]) for block in blocks)
 
         def gather(variable: Variable, wanted: list[tuple[int, np.ndarray]]) -> np.ndarray:
-            grid = [[self._fetch(variable, segment, block, some) for block in blocks] for segment, some in wanted]
-            return grid[0][0] if len(grid) == len(blocks) == 1 else np.block(grid)
+            if len(wanted) == len(blocks) == 1:
+                return self._fetch(variable, wanted[0][0], blocks[0], wanted[0][1])
+            # Fetched rows hold their file open, so each chunk's are copied before the next is read.
+            width, top = self.manifest.people_per_chunk, 0
+            grid = np.empty((sum(len(some) for _, some in wanted), len(blocks), width), variable.dtype)
+            for segment, some in wanted:
+                for place, block in enumerate(blocks):
+                    grid[top : top + len(some), place] = self._fetch(variable, segment, block, some)
+                top += len(some)
+            return grid.reshape(top, -1)
 
         if not self.manifest.encoding.hard_calls:
             heterozygous = gather(CALL_HETEROZYGOUS, runs) if probabilities and self.manifest.probabilities else None

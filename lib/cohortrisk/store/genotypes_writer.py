@@ -4,25 +4,36 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk import files
+from cohortrisk.errors import InputError
 from cohortrisk.readers.answers import compacted
 from cohortrisk.readers.blocks import Block, CallBlock, Encoding
 from cohortrisk.readers.packing import padded
+from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.variables import SAMPLE_ID, VARIANT_VARIABLES, checksums_of
 from cohortrisk.store import chunks
-from cohortrisk.store.genotypes import BATCHES, GROUP, SEGMENTS, Manifest, call_variables, people_blocks
-from cohortrisk.store.root import our_attributes, write_manifest
+from cohortrisk.store.commits import commit_group
+from cohortrisk.store.genotypes import (
+    BATCHES,
+    GROUP,
+    SEGMENTS,
+    GenotypeStore,
+    Manifest,
+    call_variables,
+    people_blocks,
+    segment_path,
+    stored_rows,
+)
+from cohortrisk.store.root import our_attributes
 
 # A block of people's running sums fits a core's second-level cache, and dwarfs the cost of building lookup tables.
 PEOPLE_PER_CHUNK = 16_384
 CHUNK_BYTES = 32 << 20
 COLUMN_CHUNK = 1 << 18
-_PENDING = ".pending"
 
 
 def chunk_shape(people: int, encoding: Encoding, most_people: int | None, variants: int | None) -> tuple[int, int]:
@@ -43,19 +54,22 @@ def write_segment(
     counts = []
     row_checksums: list[list[np.ndarray]] = [[] for _ in variables]
     with ExitStack() as stack:
-        handles = [
-            [stack.enter_context(files.atomic(chunks.chunk_path(group, variable, 0, n))) for n in range(len(spans))]
+        writers = [
+            [
+                stack.enter_context(files.atomic_in_pieces(chunks.chunk_path(group, variable, 0, n)))
+                for n in range(len(spans))
+            ]
             for variable in variables
         ]
         for block in blocks:
             counts.append(block.counts())
-            for rows, outputs, seen in zip(_arrays(block, encoding), handles, row_checksums, strict=True):
+            for rows, outputs, seen in zip(_arrays(block, encoding), writers, row_checksums, strict=True):
                 sums = np.empty((len(spans), len(rows)), np.uint64)
                 part = np.empty((len(rows), people_per_chunk), rows.dtype)
-                for number, (span, handle) in enumerate(zip(spans, outputs, strict=True)):
+                for number, (span, write) in enumerate(zip(spans, outputs, strict=True)):
                     part[:, : len(span)], part[:, len(span) :] = rows[:, span.start : span.stop], 0
                     sums[number] = chunks.checksums(part)
-                    handle.write(part.data)
+                    write(part.data)
                 seen.append(sums)
     written = {"counts": np.concatenate(counts)}
     for variable, seen in zip(variables, row_checksums, strict=True):
@@ -77,73 +91,73 @@ def _arrays(block: Block, encoding: Encoding) -> list[np.ndarray]:
     return [block.dosage, block.heterozygous_or_interpolated()] if encoding.probabilities else [block.dosage]
 
 
-def write_tables(
-    store: Path, draft: Manifest, samples: pd.Series, variants: pd.DataFrame, segments: list[dict[str, np.ndarray]]
-) -> Manifest:
-    """Write a batch's people and variants where nothing reads them yet, and give its whole manifest."""
-    group = store / GROUP / (draft.folder or _PENDING)
-    if not draft.folder:
-        files.remove(group)
-    copies, called = np.concatenate([segment["counts"] for segment in segments]).T
-    variants = variants.assign(copies=copies, called=called)
+def is_whole_segment(store: Path, draft: Manifest, segment: int, written: dict[str, np.ndarray]) -> bool:
+    """Read a segment, and say whether it is still as ``write_segment`` has ``written`` it."""
+    group = segment_path(store, draft.fingerprint, segment)
+    try:
+        for variable in call_variables(draft.encoding):
+            height = stored_rows(variable, draft.segment_starts[segment + 1] - draft.segment_starts[segment])
+            shape = height, draft.people_per_chunk * np.dtype(variable.dtype).itemsize
+            for array in (variable, checksums_of(variable)):
+                files.read_json(group / array.name / "zarr.json")
+            for block, expected in enumerate(written[variable.name]):
+                chunk = chunks.chunk_path(group, checksums_of(variable), block, 0)
+                sums = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, [expected])[0].view(np.uint64)
+                chunks.fetch(chunks.chunk_path(group, variable, 0, block), shape, np.arange(height), sums)
+    except (InputError, FileNotFoundError):
+        return False
+    return True
+
+
+def _write_columns(group: Path, draft: Manifest, samples: pd.Series, variants: pd.DataFrame) -> Manifest:
     sample_chunk = chunks.even_chunk(len(samples), COLUMN_CHUNK)
     variant_chunk = chunks.even_chunk(len(variants), COLUMN_CHUNK)
     columns = {SAMPLE_ID.name: chunks.write_column(group, SAMPLE_ID, samples, sample_chunk)}
     for column, variable in VARIANT_VARIABLES.items():
         columns[variable.name] = chunks.write_column(group, variable, variants[column], variant_chunk)
+    return replace(draft, variants_per_column_chunk=variant_chunk, columns=columns)
+
+
+def write_tables(
+    store: Path,
+    staged: Path,
+    draft: Manifest,
+    samples: pd.Series,
+    variants: pd.DataFrame,
+    segments: list[dict[str, np.ndarray]],
+) -> Manifest:
+    """Write a batch's people and variants, a first batch's at ``staged``, and give its whole manifest."""
+    group = store / GROUP / draft.folder if draft.folder else staged
+    copies, called = np.concatenate([segment["counts"] for segment in segments]).T
+    manifest = _write_columns(group, draft, samples, variants.assign(copies=copies, called=called))
     checksums = {v.name: [segment[v.name].tolist() for segment in segments] for v in call_variables(draft.encoding)}
     chunks.declare_group(store / GROUP / SEGMENTS / draft.fingerprint)
     if draft.folder:
         chunks.declare_group(group)
-    return replace(draft, variants_per_column_chunk=variant_chunk, columns=columns, segment_checksums=checksums)
+    return replace(manifest, segment_checksums=checksums)
 
 
-def _manifest_of(store: Path, batches: Sequence[Manifest]) -> dict[str, Any]:
-    for name in (SEGMENTS, BATCHES) if len(batches) > 1 else (SEGMENTS,):
-        chunks.declare_group(store / GROUP / name)
-    return vars(batches[0]) | {"batches": [vars(batch) for batch in batches[1:]]}
+def copy_tables(batch: GenotypeStore, staged: Path, manifest: Manifest) -> Manifest:
+    """Stage the tables of a later batch that is to become the first."""
+    variants = pd.DataFrame({name: batch.column(variable) for name, variable in VARIANT_VARIABLES.items()})
+    return _write_columns(staged, manifest, as_text(batch.column(SAMPLE_ID)), variants)
 
 
-def commit(store: Path, batches: Sequence[Manifest]) -> None:
-    """Put written batches in place of all that the group holds, which stays readable till then."""
-    write_manifest(store / GROUP / _PENDING, _manifest_of(store, batches))
-    finish_commit(store)
+def import_of(name: str) -> str:
+    """Give the fingerprint of the import that made a batch, with which the batch's name starts."""
+    return name.split("-")[0].split(".")[0]
 
 
-def append(store: Path, held: Sequence[Manifest], added: Sequence[Manifest]) -> None:
-    """Add written batches to those that the group holds. Replacing the manifest is the one step that shows them."""
-    for batch in added:
-        files.flush(store / GROUP / batch.folder)
-        files.flush(store / GROUP / SEGMENTS / batch.fingerprint)
-    write_manifest(store / GROUP, _manifest_of(store, [*held, *added]))
-    discard_other_imports(store)
-
-
-def finish_commit(store: Path) -> None:
-    """Move a fully written commit into place, the manifest last. After a crash, the next import goes on from there."""
+def commit(store: Path, staged: Path, batches: Sequence[Manifest], written: Sequence[Manifest]) -> None:
+    """Make the group hold these batches, of which some are newly ``written``, and any first tables at ``staged``."""
     group = store / GROUP
-    manifest = our_attributes(group / _PENDING)
-    if manifest is None:
-        return
-    files.remove(group / "zarr.json")
-    for name, entries in manifest["columns"].items():
-        for staged in files.files_under(group / _PENDING / name, depth=2):
-            target = group / str(staged.relative_to(group / _PENDING))
-            files.make_folder(target.parent)
-            files.move(staged, target)
-        for stale in files.names_in(group / name / "c") - set(map(str, range(len(entries)))):
-            files.remove(group / name / "c" / stale)
-    files.move(group / _PENDING / "zarr.json", group / "zarr.json")
-    files.remove(group / _PENDING)
-    discard_other_imports(store)
-
-
-def discard_other_imports(store: Path) -> None:
-    """Delete the batches that the manifest does not list."""
-    manifest = our_attributes(store / GROUP) or {}
-    later = {batch["fingerprint"] for batch in manifest.get("batches", [])}
-    for folder, kept in ((SEGMENTS, {manifest["fingerprint"], *later}), (BATCHES, later)):
-        for name in files.names_in(store / GROUP / folder) - {*kept, "zarr.json"}:
-            files.remove(store / GROUP / folder / name)
-    if not later:
-        files.remove(store / GROUP / BATCHES)
+    for name in (SEGMENTS, BATCHES) if len(batches) > 1 else (SEGMENTS,):
+        chunks.declare_group(group / name)
+    # A first import puts nothing at risk, and a chunk that a loss of power damages fails its checksum.
+    if our_attributes(group):
+        for batch in written:
+            files.flush(group / SEGMENTS / batch.fingerprint)
+            if batch.folder:
+                files.flush(group / batch.folder)
+    manifest = vars(batches[0]) | {"batches": [vars(batch) for batch in batches[1:]]}
+    commit_group(store, GROUP, manifest, staged if staged.is_dir() else None)

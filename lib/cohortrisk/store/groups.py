@@ -1,4 +1,4 @@
-"""The groups of a store beside ``genotypes``: what each offers, and how a new one takes an old one's place."""
+"""The groups of a store beside ``genotypes``: what each offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -17,8 +17,8 @@ from cohortrisk.schemas.variables import SAMPLE_ID, Variable
 from cohortrisk.store import chunks
 from cohortrisk.store.genotypes import GROUP as GENOTYPES
 from cohortrisk.store.genotypes import people_blocks
-from cohortrisk.store.people import chosen_people
-from cohortrisk.store.root import is_store, our_attributes, read_manifest, write_manifest
+from cohortrisk.store.people import chosen_people, listed_people
+from cohortrisk.store.root import arrays_folder, is_store, our_attributes, read_manifest
 
 _CLASSES = {"hla": "HlaGroup", "clinical": "ClinicalGroup", "cells": "CellsGroup"}
 GROUPS = (GENOTYPES, *_CLASSES)
@@ -32,8 +32,8 @@ class StoreGroup(ABC):
     name: ClassVar[str]
 
     def __init__(self, store: Path) -> None:
-        self.store, self.path = store, store / self.name
-        self.manifest = read_manifest(store, self.name)
+        self.store, self.manifest = store, read_manifest(store, self.name)
+        self.path = arrays_folder(store / self.name, self.manifest)
         self.people: int = self.manifest["people"]
         self.simulated: bool = self.manifest["simulated"]
 
@@ -67,6 +67,22 @@ class StoreGroup(ABC):
     def chosen(self, options: SampleOptions) -> np.ndarray:
         """Which people ``keep`` and ``remove`` leave in."""
         return chosen_people(self.sample_ids(), options)
+
+    def donors(self) -> pd.Series | None:
+        """Give the person behind each row, where the rows are not people themselves."""
+        return None
+
+    def known_ids(self) -> pd.Series:
+        """Give every id by which a list may name some of the rows."""
+        return self.sample_ids()
+
+    def listed(self, named: pd.Series, name: str) -> np.ndarray:
+        """Mark the rows that the list ``name`` would remove, and refuse one that seems to spell them otherwise."""
+        return listed_people(self.sample_ids(), named, name, keeps=False)
+
+    @abstractmethod
+    def write_only(self, staged: Path, kept: np.ndarray) -> dict[str, Any]:
+        """Write the group with only the ``kept`` rows, and give what changes in its manifest."""
 
     def verify(self) -> None:
         """Read every chunk, and raise for the first that is missing or damaged."""
@@ -103,26 +119,3 @@ def open_group(store: Path, name: str) -> StoreGroup:
     if name not in _CLASSES:
         raise InputError(f"{name!r} is not a group of a store. Name one of {', '.join(GROUPS)}.")
     return getattr(import_module(f"cohortrisk.store.{name}"), _CLASSES[name])(store)
-
-
-def commit_group(store: Path, name: str, staged: Path, manifest: dict[str, Any]) -> None:
-    """Put a group that is whole at ``staged``, inside the store, in its place. The old one is readable till then."""
-    intent = {"staged": str(staged.relative_to(store)), "manifest": manifest}
-    files.write_json(store / f".replacing-{name}.json", intent)
-    finish_commits(store)
-
-
-def finish_commits(store: Path) -> None:
-    """Go on with any commit that a crash cut short. Each step may be done twice."""
-    for name in _CLASSES:
-        replacing, moving = store / f".replacing-{name}.json", store / f".moving-{name}.json"
-        if replacing.is_file():
-            files.remove(store / name / "zarr.json")
-            files.remove(store / name)
-            files.move(replacing, moving)
-        if moving.is_file():
-            intent = files.read_json(moving)
-            if (store / intent["staged"]).exists():
-                files.move(store / intent["staged"], store / name)
-            write_manifest(store / name, intent["manifest"])
-            files.remove(moving)

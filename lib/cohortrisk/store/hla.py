@@ -52,6 +52,9 @@ class HlaGroup(StoreGroup):
     def types(self) -> HlaTypes:
         return HlaTypes(self.sample_ids(), self.loci(list(self.typed)), self.simulated, self.may_be_groups)
 
+    def write_only(self, staged: Path, kept: np.ndarray) -> dict[str, Any]:
+        return write_hla(staged, self.types().only(kept))
+
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"people_typed": self.typed}
 

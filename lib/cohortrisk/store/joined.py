@@ -16,6 +16,7 @@ from cohortrisk.readers.variants import as_text
 from cohortrisk.schemas.options import Build, ReadOptions
 from cohortrisk.store.inputs import genotype_files, genotype_paths
 from cohortrisk.store.people import chosen_people, usable_ids
+from cohortrisk.store.withdrawals import Withdrawals
 
 Ids: TypeAlias = "pd.Series | list[str]"
 
@@ -79,7 +80,8 @@ class JoinedGenotypes:
     -1, and is None where they are the same. A file with nobody left in it is in no subcohort.
     """
 
-    def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, names: Sequence[str], options: ReadOptions, withdrawals: Withdrawals | None = None) -> None:
+        self._withdrawals = withdrawals or Withdrawals()
         # A step is a ReadOptions with more fields, which tasks have no use for.
         self.options = ReadOptions(**options.model_dump(include=set(ReadOptions.model_fields)))
         self.files: list[GenotypeFile] = []
@@ -125,9 +127,10 @@ class JoinedGenotypes:
             persons, distinct = pd.factorize(everyone)
             everyone = as_text(distinct)
         chosen = chosen_people(everyone, self.options)
-        self.left_out = withdrawn + int((~chosen).sum())
         if self.options.keep or self.options.remove:
             self.notes.append(f"Left out: {int((~chosen).sum()):,} by --keep or --remove.")
+        chosen = self._withdrawals.leave_out(everyone, chosen, self.notes)
+        self.left_out = withdrawn + int((~chosen).sum())
 
         sets = np.arange(len(lists)) if len(everyone) == len(persons) else _linked(list_of_id, persons)
         set_of_person = np.empty(len(everyone), np.int64)

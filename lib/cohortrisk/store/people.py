@@ -12,21 +12,24 @@ from cohortrisk.readers.text_columns import is_among
 from cohortrisk.schemas.options import SampleOptions
 
 
+def listed_people(samples: pd.Series, named: pd.Series, name: str, *, keeps: bool) -> np.ndarray:
+    """Mark the people whom the list ``name`` has ``named``, and refuse one that seems to spell them otherwise."""
+    here = is_among(samples, named)
+    if len(named) and not here.any() and (keeps or is_among(samples.str.lstrip("0"), named.str.lstrip("0")).any()):
+        raise InputError(
+            f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
+            f"the cohort has {listed(samples[:3])}. Spell the ids the same way."
+        )
+    return here
+
+
 def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
     """Which people ``keep`` and ``remove`` leave in."""
     chosen = np.ones(len(samples), bool)
     for name, keeps in ((options.keep, True), (options.remove, False)):
         if name is None:
             continue
-        named = read_sample_list(files.locate(name), samples)
-        listed_here = is_among(samples, named)
-        finds_nobody = len(named) and not listed_here.any()
-        if finds_nobody and (keeps or is_among(samples.str.lstrip("0"), named.str.lstrip("0")).any()):
-            raise InputError(
-                f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
-                f"the cohort has {listed(samples[:3])}. Spell the ids the same way."
-            )
-        chosen &= listed_here == keeps
+        chosen &= listed_people(samples, read_sample_list(files.locate(name), samples), name, keeps=keeps) == keeps
     if not chosen.any():
         raise InputError(f"{options.remove or options.keep}: leaves nobody in the cohort. Check the list.")
     return chosen

@@ -6,7 +6,7 @@ from typing import Any
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.schemas.variables import STORE_FORMAT_VERSION
-from cohortrisk.store.chunks import declare_group
+from cohortrisk.store.chunks import INCOMING, declare_group
 
 OUR_ATTRIBUTE = "cohortrisk"
 
@@ -44,6 +44,17 @@ def write_manifest(group: Path, manifest: dict[str, Any]) -> None:
     declare_group(group, others | {OUR_ATTRIBUTE: {**manifest, "checksum": files.fingerprint(manifest)}})
 
 
+def incoming_folder(group: Path, manifest: dict[str, Any]) -> Path:
+    """Name the folder in which the arrays of this manifest wait while it is committed."""
+    return group / f"{INCOMING}{files.fingerprint(manifest)}"
+
+
+def arrays_folder(group: Path, manifest: dict[str, Any]) -> Path:
+    """Give the folder in which a reader first looks for the arrays of this manifest."""
+    incoming = incoming_folder(group, manifest)
+    return incoming if incoming.is_dir() else group
+
+
 def check_destination(path: Path) -> None:
     """Refuse a place that holds something other than a store."""
     if is_store(path):
@@ -56,5 +67,11 @@ def create_store(path: Path) -> None:
     """Make a store, or mark an older one as of this version, which it needs no other change to be."""
     check_destination(path)
     if (our_attributes(path) or {}).get("format_version") != STORE_FORMAT_VERSION:
-        others = files.read_json(path / "zarr.json").get("attributes", {}) if is_store(path) else {}
-        declare_group(path, others | {OUR_ATTRIBUTE: {"format_version": STORE_FORMAT_VERSION}})
+        update_root(path, {})
+
+
+def update_root(store: Path, changes: dict[str, Any]) -> None:
+    """Change some of what we record at a store's top, and mark it as of this version."""
+    attributes = files.read_json(store / "zarr.json")["attributes"] if is_store(store) else {}
+    ours = attributes.get(OUR_ATTRIBUTE, {}) | changes | {"format_version": STORE_FORMAT_VERSION}
+    declare_group(store, attributes | {OUR_ATTRIBUTE: ours})

@@ -16,14 +16,19 @@ from cohortrisk.store.chunks import chunk_path
 from cohortrisk.store.genotypes import GROUP, GenotypeStore, batches_in, call_variables, segment_path, stored_rows
 from cohortrisk.store.groups import groups_in, open_group
 from cohortrisk.store.root import our_attributes
+from cohortrisk.store.withdrawals import Withdrawals
 
 
 def describe_store(path: Path) -> dict[str, Any]:
     """The facts of the genotypes, and then those of each other group under its name."""
     others = {name: open_group(path, name).describe() for name in groups_in(path) if name != GROUP}
-    # With no group at all, this says what to do.
-    genotypes = describe_genotypes(path) if GROUP in groups_in(path) or not others else {}
-    return {"store": str(path), "format_version": (our_attributes(path) or {})["format_version"], **genotypes, **others}
+    withdrawals, purges = Withdrawals.of(path), dict[str, Any]()
+    if withdrawals.digests:
+        purges = {"last_purge": "cut short" if withdrawals.unfinished else "finished"}
+    # With nothing at all, this says what to do.
+    genotypes = describe_genotypes(path) if GROUP in groups_in(path) or not (others or purges) else {}
+    version = (our_attributes(path) or {})["format_version"]
+    return {"store": str(path), "format_version": version, **genotypes, **purges, **others}
 
 
 def _count_variants(batches: list[GenotypeStore]) -> int:

@@ -26,8 +26,9 @@ from cohortrisk.jobs.shared_arrays import SharedArrays, run_tasks, share_arrays
 from cohortrisk.readers.cell_file import VALUES_AT_ONCE, CellFile
 from cohortrisk.schemas.cells import CellFilters, ImportCells, Scale
 from cohortrisk.store import cells as store
-from cohortrisk.store.cell_lists import chosen_cells
+from cohortrisk.store.cell_lists import annotation_naming, chosen_cells
 from cohortrisk.store.root import check_destination
+from cohortrisk.store.withdrawals import Withdrawals
 
 # Starting processes takes about as long as decompressing this many values.
 _VALUES_WORTH_PROCESSES = 60_000_000
@@ -179,12 +180,25 @@ def _holds_gil(sources: CellSources) -> bool:
     return sum(file.stored_values for file in sources.files if file.holds_gil) > _VALUES_WORTH_PROCESSES
 
 
+def _refuse_withdrawn_values(sources: CellSources, withdrawals: Withdrawals) -> None:
+    if column := annotation_naming(sources.annotations, withdrawals.among):
+        raise InputError(
+            f"{sources.name}: the cells' donors are not known, and {column} has the id of someone who has withdrawn "
+            "from the store. Say which annotation names donors, with --donor."
+        )
+
+
 def _write(spec: ImportCells, context: StepContext, staged: Path) -> dict[str, Any]:
     sources = CellSources(spec)
     listed = chosen_cells(sources.ids, sources.annotations, sources.donor, spec, sources.name)
     chosen = listed & filters.meeting(sources.annotations, [*spec.where, *spec.among], sources.name)
     if not chosen.any():
         raise InputError(f"{sources.name}: no cell is left. Every condition must hold at once; | lists values.")
+    unmet, donors = int((listed & ~chosen).sum()), sources.annotations[sources.donor] if sources.donor else None
+    withdrawals = Withdrawals.of(context.folder)
+    if withdrawals.digests and donors is None:
+        _refuse_withdrawn_values(sources, withdrawals)
+    chosen = withdrawals.leave_out(sources.ids, chosen, sources.notes, donors)
     starts = np.cumsum([0, *(file.shape[0] for file in sources.files)])
     shared, blocks = _plan_blocks(spec, context, sources, np.split(chosen, starts[1:-1]), staged)
     results = run_tasks(context, "importing", _import_block, shared, blocks, holds_gil=_holds_gil(sources))
@@ -201,7 +215,7 @@ def _write(spec: ImportCells, context: StepContext, staged: Path) -> dict[str, A
     empty = int((quality[:, 0] == 0).sum())
     left_out = {
         "by --keep or --remove": int((~listed).sum()),
-        "by --where or --among": int((listed & ~chosen).sum()),
+        "by --where or --among": unmet,
         "with no expression": empty,
         "by the quality filters": int((~kept).sum()) - empty,
     }

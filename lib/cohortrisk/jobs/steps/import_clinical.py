@@ -23,6 +23,7 @@ from cohortrisk.schemas.mapping import ClinicalMapping
 from cohortrisk.store.clinical import ClinicalGroup, write_clinical
 from cohortrisk.store.people import chosen_people
 from cohortrisk.store.root import is_store
+from cohortrisk.store.withdrawals import Withdrawals
 
 SIMULATED_TABLE = "clinical.tsv"
 
@@ -90,9 +91,10 @@ def estimate(spec: ImportClinical, upstream: Upstream) -> Estimate:
 
 
 def _write(spec: ImportClinical, ids: pd.Series, columns: Iterable[tuple[str, pd.Series]], staged: Path) -> Record:
-    chosen = chosen_people(ids, spec)
+    notes: list[str] = []
+    chosen = Withdrawals.of(files.locate(spec.out or "")).leave_out(ids, chosen_people(ids, spec), notes)
     manifest = write_clinical(staged, ids[chosen], ((name, values[chosen]) for name, values in columns))
-    return manifest | {"left_out": int((~chosen).sum())}
+    return manifest | {"left_out": int((~chosen).sum()), "notes": notes}
 
 
 def _from_store(spec: ImportClinical, store: Path, staged: Path) -> dict[str, Any]:
@@ -104,7 +106,8 @@ def _from_store(spec: ImportClinical, store: Path, staged: Path) -> dict[str, An
 def _from_tables(spec: ImportClinical, tables: list[ClinicalTable], context: StepContext, staged: Path) -> Record:
     joined = JoinedTables(tables, context)
     context.stage("writing")
-    return _write(spec, joined.ids, joined.columns(), staged) | {"simulated": joined.simulated, "notes": joined.notes}
+    written = _write(spec, joined.ids, joined.columns(), staged)
+    return written | {"simulated": joined.simulated, "notes": joined.notes + written["notes"]}
 
 
 def run(spec: ImportClinical, context: StepContext) -> Record:

@@ -1,7 +1,6 @@
 """The ``import genotypes`` step."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +14,14 @@ from cohortrisk.jobs.batches import PlannedBatch, plan_batches
 from cohortrisk.jobs.cohort_variants import compare_people
 from cohortrisk.jobs.context import Record, StepContext
 from cohortrisk.jobs.genotype_inputs import require_genotype_parts, stand_in_notes
-from cohortrisk.jobs.parts import Arrays, Part, load_arrays, task_count, worth_processes
+from cohortrisk.jobs.group_import import take_for_import
+from cohortrisk.jobs.parts import save_table, task_count, worth_processes
 from cohortrisk.jobs.planning import Upstream
-from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.scan import list_variants
+from cohortrisk.jobs.segments import BatchParts, write_segments
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate, Shape
 from cohortrisk.jobs.sources import leaders_of
+from cohortrisk.jobs.work_folder import IMPORTED_PEOPLE, WORK_FOLDER
 from cohortrisk.models.registry import builtin_names
 from cohortrisk.readers.labels import all_simulated
 from cohortrisk.readers.text_columns import is_among
@@ -30,16 +31,13 @@ from cohortrisk.schemas.genotypes import ImportGenotypes
 from cohortrisk.schemas.variables import SAMPLE_ID
 from cohortrisk.store import chunks
 from cohortrisk.store import genotypes_writer as writer
-from cohortrisk.store.block_reader import BlockReader
-from cohortrisk.store.genotypes import BATCHES, GROUP, GenotypeStore, Manifest, batches_in, segment_path
-from cohortrisk.store.groups import finish_commits
+from cohortrisk.store.genotypes import BATCHES, GROUP, GenotypeStore, Manifest, batches_in
 from cohortrisk.store.joined import JoinedGenotypes
 from cohortrisk.store.layout import Layout
-from cohortrisk.store.records import load_records, save_records
 from cohortrisk.store.root import check_destination, create_store, our_attributes
 from cohortrisk.store.summary import count_people, describe_batches, has_all_chunks
+from cohortrisk.store.withdrawals import AllWithdrawnError, Withdrawals
 
-_STAND_INS = "stand_ins"
 _DRIVER_BYTES_PER_VARIANT = 400
 
 
@@ -82,17 +80,6 @@ def estimate(spec: ImportGenotypes, upstream: Upstream) -> Estimate:
         driver_memory=BASE_MEMORY + shape.variants * _DRIVER_BYTES_PER_VARIANT + 200 * shape.people,
         makes=replace(shape, blocks=-(-shape.people // width), cost=1, stored_bytes=size),
     )
-
-
-def _write_segments(plan: Path, store: Path, name: str, segments: range, width: int, cancel: CancelMarker) -> Arrays:
-    reader = BlockReader.load(plan)
-    written: Arrays = {}
-    for segment in segments:
-        cancel.check()
-        blocks = reader.blocks(load_records(plan, segment))
-        arrays = writer.write_segment(segment_path(store, name, segment), blocks, reader.encoding, reader.people, width)
-        written |= {f"{segment}-{name}": array for name, array in arrays.items()}
-    return written | {_STAND_INS: np.array(reader.stand_ins)}
 
 
 def _held_batches(store: Path, spec: ImportGenotypes) -> list[GenotypeStore]:
@@ -141,28 +128,33 @@ def _draft(
 
 def _plan_segments(
     spec: ImportGenotypes, context: StepContext, draft: Manifest, layout: Layout, records: np.ndarray
-) -> tuple[Manifest, list[Part], float]:
-    """Give the draft with its chunks settled, the parts that write those, and their work."""
-    rows, plan = len(records), context.work / "plans" / draft.fingerprint
+) -> tuple[BatchParts, float]:
+    """Settle the draft's chunks, and give the parts that write them and their work."""
+    rows = len(records)
     shape = Shape(draft.people, rows, draft.encoding, cost=max(member.file.cost for member in layout.members))
     height, width = _chunk_shape(spec, shape)
     # A task cannot start inside a sequential file, so such a file starts a segment and one task writes all of them.
     allowed = layout.allowed_cuts(records)
     breaks = sorted({0, rows, *np.flatnonzero(allowed[:-1] & ~allowed[1:]).tolist()})
     starts = [*(start for first, end in pairwise(breaks) for start in range(first, end, height)), rows]
-    tasks = [range(*pair) for pair in pairwise([*np.flatnonzero(allowed[starts[:-1]]).tolist(), len(starts) - 1])]
-    layout.save(plan, probabilities=True)
-    save_records(plan, records, starts[:-1])
-    write = partial(_write_segments, plan, context.folder, draft.fingerprint)
-    parts = [
-        Part(context.work / "segments" / f"{draft.fingerprint}-{task.start}.npz", [partial(write, task, width)])
-        for task in tasks
-    ]
-    return replace(draft, people_per_chunk=width, segment_starts=starts), parts, shape.work(rows)
+    draft = replace(draft, people_per_chunk=width, segment_starts=starts)
+    return BatchParts.plan(context, draft, layout, records), shape.work(rows)
+
+
+def _free_name(fingerprint: str, held: list[GenotypeStore]) -> str:
+    """Name an import's batches so that they lie apart from those in use, even if the same import made those."""
+    names = [batch.manifest.fingerprint for batch in held]
+    return f"{fingerprint}.{files.fingerprint(names)}" if fingerprint in map(writer.import_of, names) else fingerprint
 
 
 def _write_batches(
-    spec: ImportGenotypes, context: StepContext, cohort: JoinedGenotypes, wanted: list[_Wanted], *, replaces: bool
+    spec: ImportGenotypes,
+    context: StepContext,
+    cohort: JoinedGenotypes,
+    wanted: list[_Wanted],
+    stem: str,
+    *,
+    replaces: bool,
 ) -> tuple[list[Manifest], int]:
     """Write the batches where nothing reads them yet, and count the hard calls that stood in for dosages."""
     leaders, leader_of = leaders_of(cohort, cohort.subcohorts)
@@ -173,70 +165,77 @@ def _write_batches(
     own_tables = {file: tables[leader_of[file]] for file in shared}
     compare_people(cohort, overlapping, own_tables, context, context.work / "people")
     create_store(context.folder)
+    with files.atomic(context.work / IMPORTED_PEOPLE, durable=True) as handle:
+        save_table(handle, cohort.samples.to_frame("id"))
     plans = []
     for number, batch in enumerate(batches):
-        name = f"{context.work.name}-{number}" if number else context.work.name
+        name = f"{stem}-{number}" if number else stem
         draft = _draft(cohort, batch, name, wanted, is_first=replaces and not number)
         plans.append(_plan_segments(spec, context, draft, batch.layout(cohort), records_of(batch.variants(tables))))
-    holds_gil = worth_processes(cohort, sum(work for _, _, work in plans))
-    context.run_parts("importing", [part for _, parts, _ in plans for part in parts], holds_gil=holds_gil)
+    holds_gil = worth_processes(cohort, sum(work for _, work in plans))
+    write_segments(context, "importing", [plan for plan, _ in plans], holds_gil=holds_gil)
 
     context.stage("committing")
     context.finish_reading()
-    written, stand_ins = [], 0
-    for batch, (draft, parts, _) in zip(batches, plans, strict=True):
-        segments: list[Arrays] = [{} for _ in draft.segment_starts[1:]]
-        for arrays in (load_arrays(part.path) for part in parts):
-            stand_ins += int(arrays.pop(_STAND_INS))
-            for key, array in arrays.items():
-                segment, name = key.split("-")
-                segments[int(segment)][name] = array
-        written.append(writer.write_tables(context.folder, draft, batch.samples(), batch.variants(tables), segments))
-    return written, stand_ins
+    written = [
+        plan.write_tables(context, batch.samples(), batch.variants(tables))
+        for batch, (plan, _) in zip(batches, plans, strict=True)
+    ]
+    return [manifest for manifest, _ in written], sum(stand_ins for _, stand_ins in written)
+
+
+def _import(
+    spec: ImportGenotypes,
+    context: StepContext,
+    cohort: JoinedGenotypes,
+    held: list[GenotypeStore],
+    withdrawals: Withdrawals,
+) -> Record:
+    store, wanted = context.folder, _wanted(spec.for_models, spec)
+    staying = [batch.manifest for batch in held] if spec.append else []
+    context.begin()
+    stem = _free_name(context.work.name, held)
+    written, stand_ins = _write_batches(spec, context, cohort, wanted, stem, replaces=not staying)
+    written = [replace(batch, sources=withdrawals.hidden(batch.sources)) for batch in written]
+    writer.commit(store, context.staging, [*staying, *written], written)
+    held = batches_in(store, spec)
+    said = {"people_left_out": cohort.left_out, "notes": cohort.notes + stand_in_notes(stand_ins)}
+    record = describe_batches(held[-len(written) :]) | said | {"people_in_store": count_people(held)}
+    context.discard_work()
+    return record
 
 
 def run(spec: ImportGenotypes, context: StepContext) -> Record:
-    store = context.folder
-    check_destination(store)
-    writer.finish_commit(store)
-    finish_commits(store)
-    cohort, wanted = JoinedGenotypes(spec.sources, spec), _wanted(spec.for_models, spec)
-    fingerprint = context.inputs.fingerprint()
-    # What the store holds is settled only once no other import can write to it.
-    context.begin(fingerprint)
-    held = _held_batches(store, spec)
-    same = [batch for batch in held if batch.manifest.fingerprint.startswith(fingerprint)]
-    # Importing afresh is how a damaged store is mended. A job may be given again, but a second append is a mistake.
-    is_command = store == context.progress.run.path
-    if same and not context.afresh and not (spec.append and is_command) and all(map(has_all_chunks, same)):
-        context.status.state = "reused"
-        writer.discard_other_imports(store)
-        context.discard_work()
-        return describe_batches(same if spec.append else held) | {"people_in_store": count_people(held)}
-    appends = spec.append and bool(held)
+    store, withdrawals = context.folder, take_for_import(spec, context)
+    held, fingerprint = _held_batches(store, spec), context.inputs.fingerprint()
     try:
-        if appends:
-            _check_addition(store, held, cohort)
-        elif len(held) > len(same) and not (spec.overwrite or (context.may_replace and not same)):
-            raise InputError(
-                f"{store}: already holds other genotypes. Pass --append to add these people to them, or --overwrite "
-                "to replace them."
-            )
-    except InputError:
-        context.discard_work()
-        raise
-    written, stand_ins = _write_batches(spec, context, cohort, wanted, replaces=not appends)
-    if appends:
-        writer.append(store, [batch.manifest for batch in held], written)
-    else:
-        writer.commit(store, written)
-    context.discard_work()
-    held = batches_in(store, spec)
-    said = {"people_left_out": cohort.left_out, "notes": cohort.notes + stand_in_notes(stand_ins)}
-    return describe_batches(held[-len(written) :]) | said | {"people_in_store": count_people(held)}
+        cohort = JoinedGenotypes(spec.sources, spec, withdrawals)
+    except AllWithdrawnError as error:
+        if not spec.append:
+            raise
+        return {"people": 0, "people_in_store": count_people(held), "notes": [str(error)]}
+    same = [batch for batch in held if writer.import_of(batch.manifest.fingerprint) == fingerprint]
+    # A job may be given again, but a second append is a mistake unless the first was cut short after its commit.
+    is_repeat = spec.append and store == context.progress.run.path and not (store / WORK_FOLDER / fingerprint).exists()
+    # Importing afresh is how a damaged store is mended.
+    if same and not context.afresh and not is_repeat and all(map(has_all_chunks, same)):
+        context.status.state = "reused"
+        record = describe_batches(same if spec.append else held) | {"people_in_store": count_people(held)}
+        context.discard_own_work()
+        return record | {"notes": cohort.notes}
+    if spec.append and held:
+        _check_addition(store, held, cohort)
+    elif len(held) > len(same) and not (spec.overwrite or (context.may_replace and not same)):
+        raise InputError(
+            f"{store}: already holds other genotypes. Pass --append to add these people to them, or --overwrite "
+            "to replace them."
+        )
+    return _import(spec, context, cohort, held, withdrawals)
 
 
 def summary(spec: ImportGenotypes, record: Record) -> str:
+    if not record["people"]:
+        return f"Appended nobody. {spec.out} still holds {record['people_in_store']:,} people."
     what = f"{record['people']:,} people and {record['variants']:,} variants, as {record['genotypes']}"
     if spec.append:
         return f"Appended {what}. {spec.out} now holds {record['people_in_store']:,} people."

@@ -17,6 +17,7 @@ from cohortrisk.schemas.hla import ImportHla
 from cohortrisk.store.hla import HlaGroup, write_hla
 from cohortrisk.store.people import chosen_people, usable_ids
 from cohortrisk.store.root import check_destination, is_store
+from cohortrisk.store.withdrawals import Withdrawals
 
 _MEMORY_PER_BYTE = 6
 
@@ -71,6 +72,7 @@ def run(spec: ImportHla, context: StepContext) -> Record:
         ]
         if not usable.all():
             notes.append(f"Left out: {(~usable).sum():,} withdrawn, with negative ids.")
+        kept = Withdrawals.of(context.folder).leave_out(types.ids, kept, notes)
         if types.may_be_groups:
             notes.append(MAY_BE_GROUPS)
         return write_hla(staged, types.only(kept)) | {"left_out": int((~kept).sum()), "notes": notes}

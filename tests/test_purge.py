@@ -1,0 +1,184 @@
+"""A withdrawal is for good."""
+
+import json
+import shutil
+import signal
+
+import pytest
+import xarray as xr
+
+import cohortrisk
+from cell_helpers import changed, make_cells, saved
+from cohortrisk import InputError, import_genotypes, open_cohort
+from helpers import ROOT, close
+from whole_store import GONE, GROUPS, SMALL_CHUNKS, leftovers, traces
+
+LEFT_OUT = "that a purge has withdrawn from this store"
+
+
+@pytest.fixture
+def store(whole, tmp_path):
+    return whole.copy(tmp_path)
+
+
+@pytest.fixture
+def listing(tmp_path):
+    def write(*lines):
+        (tmp_path / "list.txt").write_text("".join(f"{line}\n" for line in lines))
+        return tmp_path / "list.txt"
+
+    return write
+
+
+def without(whole, gone):
+    return dict.fromkeys(GROUPS, set(whole.people.index) - set(gone))
+
+
+def chunks_of(store):
+    return {path: path.stat().st_ino for path in store.glob("genotypes/segments/**/c/*/*")}
+
+
+@pytest.mark.parametrize("at", ["call_packed/c/0/1", "genotypes/zarr.json", "hla/.incoming", "clinical/zarr.json"])
+def test_resume_finishes_a_purge_after_ctrl_c(whole, store, forks, at):
+    stopped = forks.start("purge", store, "--remove", whole.folder / "gone.txt", at=at, send=signal.SIGINT)
+    assert stopped.code and GONE[0] in whole.held_in(store)["clinical"]
+    assert cohortrisk.inspect(store)["last_purge"] == "cut short"
+    with pytest.raises(InputError, match="a purge was cut short"):
+        import_genotypes(whole.folder / "plate.bed", store, append=True)
+    assert "finished" in forks.run("resume", store).output
+    assert whole.held_in(store) == without(whole, GONE)
+    assert not traces(store, *GONE) and not leftovers(store)
+
+
+def test_only_the_batches_that_hold_someone_are_written_again(whole, store, listing):
+    before = chunks_of(store)
+    cohortrisk.purge(store, listing("person-45"))
+    assert len(before.items() & chunks_of(store).items()) == len(before) - 4
+    assert whole.held_in(store) == without(whole, ["person-45"])
+
+
+def test_a_batch_or_a_group_that_holds_nobody_else_is_deleted(whole, store, listing, tmp_path, forks):
+    (tmp_path / "one.csv").write_text("id,DRB1_1,DRB1_2\nperson-07,04:99,01:01\n")
+    cohortrisk.import_hla(tmp_path / "one.csv", store, overwrite=True)
+    ids = whole.everyone.samples
+    close(cohortrisk.purge(store, listing(*ids[:40])).call_dosage, whole.of(ids[40:60]).copies)
+    assert list(xr.open_zarr(store, group="genotypes", consolidated=False).sample_id.values) == ids[40:60]
+    assert list(open_cohort(store, "clinical").sample_id.values) == ids[40:60]
+    assert not (store / "hla").exists() and not traces(store, *ids[:40]) and not leftovers(store)
+    assert "which now has 0" in forks.run("purge", store, "--remove", listing(*ids[:65])).output
+    assert [path.name for path in store.iterdir()] == ["zarr.json"]
+    assert list(import_genotypes(whole.folder / "plate.bed", store).sample_id.values) == ids[65:]
+
+
+def test_unfinished_imports_file_names_and_logs_are_purged_too(whole, store, listing, tmp_path, forks):
+    import_genotypes(whole.of(["person-60", "person-61"]).vcf(tmp_path / "person-60.vcf"), store, append=True)
+    forks.start("import", "hla", whole.folder / "hla.csv", "--to", store, "--overwrite", at="hla/.incoming")
+    late = whole.of(["person-62", "person-63"]).vcf(tmp_path / "person-62.vcf")
+    forks.start("import", "genotypes", late, "--to", store, "--append", at="variant_id/c/0")
+    with (store / ".cohortrisk/log.txt").open("a") as log:
+        log.write("failed: names the sample 'person-07' twice\n")
+    assert list(store.rglob("*.tmp")) and all(traces(store, id_) for id_ in ("person-60", "person-62"))
+    # This person is in nothing but an import that was killed.
+    cohortrisk.purge(store, listing("person-62"))
+    assert not traces(store, "person-62") and not leftovers(store) and not (store / ".cohortrisk").exists()
+    cohortrisk.purge(store, listing("person-60", "person-07"))
+    assert not traces(store, "person-60", "person-07")
+    assert "person-61" in whole.held_in(store)["genotypes"]
+
+
+def test_parts_from_before_a_purge_are_not_used_after_it(whole, store, forks):
+    again = "import", "genotypes", whole.folder / "reversed.bed", "--to", store, "--overwrite", *SMALL_CHUNKS
+    forks.start(*again, at="variant_id/c/0")
+    purge = "purge", store, "--remove", whole.folder / "gone.txt"
+    forks.start(*purge, at=len(forks.start(*purge, at="store/zarr.json").writes) + 1)
+    assert cohortrisk.inspect(store)["last_purge"] == "cut short" and list(store.glob(".work/*/segments/*.npz"))
+    forks.run(*again)
+    assert whole.held_in(store)["genotypes"] == without(whole, GONE)["genotypes"]
+
+
+def test_later_imports_of_every_group_leave_them_out(whole, store, listing, tmp_path, forks):
+    cohortrisk.purge(store, listing(*GONE, "person-65", "d0-2"))
+    data = whole.folder
+    for arguments, count in (
+        (("genotypes", data / "reversed.bed", "--overwrite"), 2),
+        (("genotypes", data / "plate.bed", "--append"), 1),
+        (("hla", data / "hla.csv", "--overwrite"), 2),
+        (("clinical", data / "clinical.csv", "--overwrite"), 2),
+    ):
+        assert f"Left out: {count} {LEFT_OUT}" in forks.run("import", *arguments, "--to", store).output
+    alone = whole.of(["person-07"]).vcf(tmp_path / "alone.vcf")
+    assert "Appended nobody" in forks.run("import", "genotypes", alone, "--to", store, "--append").output
+    assert list(map(len, whole.held_in(store).values())) == [67, 58, 58]
+
+    cells = make_cells(80, 60)
+    unnamed = saved(changed(cells, obs=cells.obs.rename(columns={"donor": "orig.ident"})), tmp_path / "c.h5ad")
+    with pytest.raises(InputError, match=r"orig\.ident has the id of someone who has withdrawn"):
+        cohortrisk.import_cells(unnamed, store)
+    assert cohortrisk.import_cells(unnamed, store, donor="orig.ident").n_obs == 70
+    assert not traces(store, *GONE, "person-65", "d0-2")
+
+
+def test_a_job_that_is_given_again_brings_nobody_back(whole, tmp_path):
+    data, store = whole.folder, str(tmp_path / "store")
+    steps = {
+        "first": {"run": "import", "sources": str(data / "first.bed"), "out": store},
+        "second": {"run": "import", "sources": str(data / "second.bed"), "out": store, "append": True},
+        "scores": {"run": "score", "inputs": store, "models": str(data / "w.txt")},
+    }
+    purge = {"purge": {"run": "purge", "out": store, "remove": str(data / "gone.txt")}, "scores": steps["scores"]}
+    for name, job in (("a", steps), ("b", purge), ("b", purge), ("a", steps)):
+        (tmp_path / "job.yaml").write_text(json.dumps({"steps": job}))
+        cohortrisk.plan(tmp_path / "job.yaml", out=tmp_path / name)
+        states = [step["state"] for step in cohortrisk.submit(tmp_path / "job.yaml", out=tmp_path / name)["steps"]]
+    assert states == ["reused", "reused", "finished"]
+    assert not traces(tmp_path / "store", *GONE)
+    assert cohortrisk.inspect(tmp_path / "a/scores")["people"] == 58
+
+
+@pytest.mark.parametrize("lines", [["nobody"], [], ["sample_id", "Person-07"]])
+def test_a_list_that_matches_nobody_is_an_error_and_changes_nothing(store, listing, forks, lines):
+    before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    assert "lists none of the people" in forks.run("purge", store, "--remove", listing(*lines), code=2).output
+    assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before
+    assert not list(store.glob(".*"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["person-07 2026-01-05"],
+        ["person-07,05/01/2026"],
+        ["sample_id\twithdrawn", "person-07\tperson-08"],
+        ["person-08 person-07"],
+    ],
+)
+def test_a_list_names_the_same_person_however_often_it_is_given(whole, store, listing, lines):
+    for _ in range(2):
+        cohortrisk.purge(store, listing(*lines))
+    assert whole.held_in(store) == without(whole, ["person-07"])
+
+
+def test_a_second_column_that_may_not_be_the_id_is_refused(store, listing):
+    with pytest.raises(InputError, match="Add a header"):
+        cohortrisk.purge(store, listing("person-07 20260105"))
+
+
+def test_a_damaged_record_of_withdrawals_lets_nobody_in(whole, store):
+    cohortrisk.purge(store, whole.folder / "gone.txt")
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"]["cohortrisk"]["withdrawals"]["digests"].pop()
+    (store / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(InputError, match="record of withdrawals is damaged"):
+        import_genotypes(whole.folder / "reversed.bed", store, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["calls", "dosages", "hla", "clinical", "cells"])
+def test_a_store_of_version_1_is_purged(tmp_path, listing, name):
+    store = shutil.copytree(ROOT / f"tests/formats/v1/{name}.zarr", tmp_path / "store")
+
+    def ids(opened):
+        return list(opened.obs_names if name == "cells" else opened.sample_id.values)
+
+    first, *rest = ids(open_cohort(store))
+    assert ids(cohortrisk.purge(store, listing(first))) == rest
+    assert cohortrisk.inspect(store, verify=True)["format_version"] == 2
