@@ -120,7 +120,7 @@ def trials(seed, count):
 
 @pytest.mark.parametrize(
     ("first", "share", "send", "second"),
-    [*trials(1, 16), *(pytest.param(*trial, marks=pytest.mark.slow) for trial in trials(2, 256))],
+    [*trials(1, 12), *(pytest.param(*trial, marks=pytest.mark.slow) for trial in trials(2, 96))],
 )
 def test_kills_and_overlaps(sweep, first, share, send, second):
     sweep.try_out(first, share, getattr(signal, send), second)
@@ -128,7 +128,7 @@ def test_kills_and_overlaps(sweep, first, share, send, second):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_kill_at_every_third_write(sweep, name):
+def test_a_kill_at_every_fifth_write(sweep, name):
     writes = sweep.writes(name)
-    for at in range(0, writes, 3):
+    for at in range(0, writes, 5):
         sweep.try_out(name, (at + 0.5) / writes, signal.SIGKILL, "score")

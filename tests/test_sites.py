@@ -294,7 +294,8 @@ def test_an_append_and_a_purge_on_s3(bucket, whole):
     for name in ("hla", "clinical"):
         cli("import", name, data / f"{name}.csv", "--to", store)
     cli("purge", store, "--remove", data / "gone.txt")
-    cli("import", "hla", data / "hla.csv", "--to", store, "--overwrite")
+    for _ in range(2):
+        cli("import", "hla", data / "hla.csv", "--to", store, "--overwrite")
     assert list(whole.held_in(store).values()) == [set(whole.people.index) - set(GONE)] * 3
     assert not traces(files.locate(store), *GONE)
 

@@ -101,10 +101,10 @@ def move(source: Path, target: Path) -> None:
         _sync(target.parent)
         return
     storage, old, new = cast(Any, source).fs, cast(Any, source).path, cast(Any, target).path
-    # Objects alone: a recursive move would try to copy the folders between them too.
-    names = storage.find(old)
-    storage.copy(names, [new + name.removeprefix(old) for name in names])
-    storage.rm(names)
+    # Objects alone: a recursive move would try to copy the folders too, and some servers list emptied ones.
+    if names := [name for name, facts in storage.find(old, detail=True).items() if facts["type"] == "file"]:
+        storage.copy(names, [new + name.removeprefix(old) for name in names])
+        storage.rm(names)
 
 
 def remove(path: Path) -> None:

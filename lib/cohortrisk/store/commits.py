@@ -23,29 +23,30 @@ _MANIFEST = "zarr.json"
 _OUTGOING = ".outgoing.json"
 
 
+def _arrays_in(folder: Path) -> list[str]:
+    return sorted(name for name in files.names_in(folder) if not name.startswith(".") and name != _MANIFEST)
+
+
 def commit_group(store: Path, name: str, manifest: dict[str, Any], staged: Path | None = None) -> None:
     """Give a group a new manifest and, if they change, the arrays that are whole at ``staged`` inside the store."""
     group = store / name
     if staged is not None:
         incoming = incoming_folder(group, manifest)
-        outgoing = files.names_in(staged if name == GENOTYPES else group) - {_MANIFEST}
         files.remove_drafts(staged, below=True)
+        outgoing = _arrays_in(staged if name == GENOTYPES else group)
         files.make_folder(group)
         files.move(staged, incoming)
-        files.write_json(incoming / _OUTGOING, sorted(outgoing))
+        files.write_json(incoming / _OUTGOING, outgoing)
     write_manifest(group, manifest)
     _settle(group)
 
 
 def _settle(group: Path) -> None:
     """Move committed arrays into place, and delete any that were never committed. Each step may be done twice."""
-    for name in files.names_in(group):
-        if name.startswith(INCOMING):
-            if our_attributes(group) and group / name == incoming_folder(
-                group, read_manifest(group.parent, group.name)
-            ):
-                _move_into_place(group / name, group)
-            files.remove(group / name)
+    for folder in [group / name for name in files.names_in(group) if name.startswith(INCOMING)]:
+        if our_attributes(group) and folder == incoming_folder(group, read_manifest(group.parent, group.name)):
+            _move_into_place(folder, group)
+        files.remove(folder)
 
 
 def _move_into_place(incoming: Path, group: Path) -> None:
@@ -54,12 +55,11 @@ def _move_into_place(incoming: Path, group: Path) -> None:
             files.remove(group / name)
         # A move is flushed, so the list cannot come back after a loss of power and delete the new arrays.
         files.move(incoming / _OUTGOING, incoming / ".gone.json")
-    for name in files.names_in(incoming):
-        if not name.startswith(".") and name != _MANIFEST:
-            # In a bucket a move is not one step, and what is there already may be its first half.
-            if files.is_local(group):
-                files.remove(group / name)
-            files.move(incoming / name, group / name)
+    for name in _arrays_in(incoming):
+        # In a bucket a move is not one step, and what is there already may be its first half.
+        if files.is_local(group):
+            files.remove(group / name)
+        files.move(incoming / name, group / name)
 
 
 def drop_group(store: Path, name: str) -> None:

@@ -149,7 +149,7 @@ def import_of(name: str) -> str:
 
 
 def commit(store: Path, staged: Path, batches: Sequence[Manifest], written: Sequence[Manifest]) -> None:
-    """Make the group hold these batches, of which some are newly ``written``, and any first tables at ``staged``."""
+    """Make the group hold these batches, of which some are newly ``written``, the first's tables at ``staged``."""
     group = store / GROUP
     for name in (SEGMENTS, BATCHES) if len(batches) > 1 else (SEGMENTS,):
         chunks.declare_group(group / name)
@@ -160,4 +160,4 @@ def commit(store: Path, staged: Path, batches: Sequence[Manifest], written: Sequ
             if batch.folder:
                 files.flush(group / batch.folder)
     manifest = vars(batches[0]) | {"batches": [vars(batch) for batch in batches[1:]]}
-    commit_group(store, GROUP, manifest, staged if staged.is_dir() else None)
+    commit_group(store, GROUP, manifest, staged if batches[0] in written else None)

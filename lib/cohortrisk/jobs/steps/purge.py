@@ -124,9 +124,8 @@ def _purge_genotypes(context: StepContext, kept: dict[GenotypeStore, np.ndarray]
         manifests[first] = writer.copy_tables(first, context.staging, manifests[first])
     if list(manifests.values()) != [batch.manifest for batch in kept]:
         context.stage("committing genotypes")
-        writer.commit(
-            context.folder, context.staging, list(manifests.values()), [m for b, m in manifests.items() if b in plans]
-        )
+        written = [new for batch, new in manifests.items() if batch in plans or new.folder != batch.manifest.folder]
+        writer.commit(context.folder, context.staging, list(manifests.values()), written)
     discard_unlisted(context.folder)
     return facts
 
