@@ -22,7 +22,7 @@ from cohortrisk.jobs.parts import build_graph
 from cohortrisk.jobs.run_folder import RunFolder
 from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
 from cohortrisk.jobs.scoring.plan import score_parts
-from cohortrisk.jobs.shape import Shape
+from cohortrisk.jobs.shape import BASE_MEMORY, Shape
 from cohortrisk.readers.blocks import Encoding
 from cohortrisk.schemas.export import json_schemas
 from helpers import COMMAND, ROOT, Cohort, cli, close, tool, write_weights
@@ -131,6 +131,49 @@ def test_the_memory_estimate_is_above_a_measured_peak_and_within_twice_it(tmp_pa
     tool("time", "-f%M", "-opeak", COMMAND, "submit", "job.yaml", "--threads", 1, cwd=tmp_path)
     peak = 1024 * int((tmp_path / "peak").read_text())
     assert peak < cohortrisk.plan(tmp_path / "job.yaml")[["worker_memory", "driver_memory"]].max(axis=None) < 2 * peak
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "source", "training"),
+    [
+        ("hla", {"samples": 300}, "hla.tsv", {"recipe": "hla-oor", "label": "case", "labels": "made/labels.tsv"}),
+        (
+            "clinical",
+            {"samples": 300},
+            "clinical.tsv",
+            {"recipe": "clinical-net", "label": "case", "labels": "made/labels.tsv"},
+        ),
+        (
+            "cells",
+            {"samples": 300, "genes": 400},
+            "cells.h5ad",
+            {"recipe": "cell-plsda", "label": "disease", "group": "donor"},
+        ),
+    ],
+)
+def test_a_plan_counts_people_who_have_yet_to_be_imported(tmp_path, kind, sizes, source, training):
+    steps = {
+        "made": {"run": "simulate", "kind": kind, "out": "made", **sizes},
+        "store": {"run": "import", "kind": kind, "sources": f"made/{source}", "out": "store"},
+        "model": {"run": "train", "inputs": "store", **training},
+        "scores": {"run": "score", "inputs": "store", "models": "${model}"},
+    }
+
+    def job(*names):
+        (tmp_path / "job.yaml").write_text(json.dumps({"out": "run", "steps": {name: steps[name] for name in names}}))
+        return tmp_path / "job.yaml"
+
+    def needs(*names):
+        plan = cohortrisk.plan(job(*names, "model", "scores"))[-2:]
+        return plan[["worker_memory", "driver_memory"]].to_numpy(float) - BASE_MEMORY
+
+    before_simulation = needs("made", "store")
+    cohortrisk.submit(job("made"))
+    before_import = needs("store")
+    cohortrisk.submit(job("store"))
+    after = needs()
+    assert (after.max(axis=1) > 0).all()
+    assert before_import == pytest.approx(after) and before_simulation == pytest.approx(after, rel=0.2)
 
 
 def test_a_plan_for_a_whole_biobank_is_small(tmp_path):

@@ -1,8 +1,9 @@
 """Checking a whole job, and estimating its steps, before any work starts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 from cohortrisk import files
 from cohortrisk.errors import InputError
 from cohortrisk.jobs.shape import Estimate, Shape
+from cohortrisk.jobs.source_sizes import GroupSize, simulated_size, source_size
 from cohortrisk.jobs.store_inputs import find_group, genotype_sources, has_genotypes
 from cohortrisk.schemas.job import AnyStep, Job
 from cohortrisk.schemas.options import ReadOptions
-from cohortrisk.schemas.steps import StoreStep
+from cohortrisk.schemas.steps import Import, Simulate, StoreStep
+from cohortrisk.store.groups import GENOTYPES, groups_in
 from cohortrisk.store.joined import JoinedGenotypes
 
 
@@ -28,13 +31,27 @@ class Upstream:
 
     steps: dict[Path, tuple[AnyStep, Estimate]] = field(default_factory=dict)
     commands: set[tuple[Path, str]] = field(default_factory=set)
+    # By store and group. Sizes are worked out on demand, since that may take a pass over a table.
+    imports: dict[tuple[Path, str], Callable[[], GroupSize]] = field(default_factory=dict)
 
     def add(self, step: AnyStep, estimate: Estimate) -> None:
         folder = files.locate(step.out or "")
         self.commands.add((folder, step.command()))
+        if isinstance(step, Import) and step.kind != GENOTYPES:
+            sources = [self._source(step, name) for name in step.sources]
+            self.imports[folder, step.kind] = cache(lambda: sum((size() for size in sources), GroupSize()))
         # Imports of several kinds may share a store, whose genotypes are what later estimates need.
         if folder not in self.steps or estimate.makes:
             self.steps[folder] = step, estimate
+
+    def _source(self, step: Import, name: str) -> Callable[[], GroupSize]:
+        if imported := self.imports.get((files.locate(name), step.kind)):
+            return imported
+        if (maker := self.will_make(name)) and isinstance(maker[0], Simulate):
+            return partial(simulated_size, maker[0])
+        if step.kind in groups_in(files.locate(name)):
+            return lambda: GroupSize.of(find_group([name], step.kind))
+        return GroupSize if maker else partial(source_size, step, name)
 
     def will_make(self, name: str) -> tuple[AnyStep, Estimate] | None:
         path = files.locate(name)
@@ -52,10 +69,15 @@ class Upstream:
     def existing(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if not self.will_make(name)]
 
+    def coming(self, names: Sequence[str], group: str) -> GroupSize | None:
+        """The size of this group of the inputs, if an earlier step has yet to import it."""
+        sizes = (self.imports.get((files.locate(name), group)) for name in names)
+        return next((size() for size in sizes if size), None)
+
     def people(self, names: Sequence[str], group: str) -> int:
-        """How many people are in this group of the inputs; 0 if an earlier step has yet to import it."""
-        if any((files.locate(name), f"import {group}") in self.commands for name in names):
-            return 0
+        """How many people are in this group of the inputs, or at most will be."""
+        if coming := self.coming(names, group):
+            return coming.people
         if not self.existing(names) and not any(files.locate(name).exists() for name in names):
             raise InputError(f"{names[0]}: no earlier step imports {group} data there. Add one.")
         return find_group(self.existing(names) or names, group).people

@@ -20,6 +20,7 @@ from cohortrisk.jobs.planning import Upstream
 from cohortrisk.jobs.run_folder import CancelMarker
 from cohortrisk.jobs.shape import BASE_MEMORY, Estimate
 from cohortrisk.jobs.shared_arrays import SharedArrays, Work, run_tasks, share_arrays
+from cohortrisk.jobs.source_sizes import GroupSize
 from cohortrisk.jobs.store_inputs import find_group
 from cohortrisk.jobs.training.people import TrainingPeople
 from cohortrisk.models.cell_model import CellModel
@@ -55,27 +56,24 @@ def _compared_model(spec: TrainsOnCells) -> CellModel | None:
 
 
 def estimate(spec: TrainsOnCells, upstream: Upstream) -> Estimate:
-    cells = upstream.people(spec.inputs, "cells")
-    group = find_group(spec.inputs, "cells") if cells else None
+    cells, coming = upstream.people(spec.inputs, "cells"), upstream.coming(spec.inputs, "cells")
+    group = None if coming else find_group(spec.inputs, "cells")
     _require_donors(spec, group)
     if spec.compare and not upstream.will_make(spec.compare):
         _compared_model(spec)
-    if group is None:
-        return Estimate(f"{spec.recipe} on the cells of an earlier step")
-    if not spec.labels or not upstream.will_make(spec.labels):
+    if group is not None and not (spec.labels and upstream.will_make(spec.labels)):
         read_cell_labels(spec, group).classes(spec.label, spec.positive, spec.negative)
     # The chosen genes are taken to be expressed three times as often as the rest.
-    chosen = int(group.stored_values * min(3 * spec.genes / len(group.genes), 1))
+    size = coming or GroupSize.of(group)
+    chosen = int(size.values * min(3 * spec.genes / max(size.genes, 1), 1))
+    blocks = -(-size.values // VALUES_AT_ONCE) if group is None else len(group.blocks)
     forest = 7 * cells * getattr(spec, "trees", 0)
     return Estimate(
         f"{spec.recipe} on up to {cells:,} cells",
-        tasks=2 * len(group.blocks) + 3 * spec.folds + 2,
-        read=16 * group.stored_values,
+        tasks=2 * blocks + 3 * spec.folds + 2,
+        read=16 * size.values,
         scratch=12 * chosen + 2 * forest,
-        worker_memory=BASE_MEMORY
-        + 20 * min(group.stored_values, VALUES_AT_ONCE)
-        + 300 * cells
-        + 14 * chosen * bool(forest),
+        worker_memory=BASE_MEMORY + 20 * min(size.values, VALUES_AT_ONCE) + 300 * cells + 14 * chosen * bool(forest),
         driver_memory=BASE_MEMORY + 1_000 * cells + 4 * forest,
     )
 

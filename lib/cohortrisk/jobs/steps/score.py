@@ -32,6 +32,15 @@ OUTPUTS = (
 )
 # A model that scores blocks of people has all its results in memory at once.
 _BYTES_PER_BLOCK_RESULT = 100
+# What the models that earlier steps have yet to train will read. A network's panel is about 100 variants.
+_UNTRAINED_NETWORK = ModelSize(100, sums=4, columns=6)
+_RECIPE_GROUPS = {
+    "hla-oor": "hla",
+    "clinical-net": "clinical",
+    "fusion-net": "clinical",
+    "cell-plsda": "cells",
+    "cell-trees": "cells",
+}
 
 
 def _size_of(part: Model | Panel) -> ModelSize:
@@ -46,6 +55,8 @@ def _size_of(part: Model | Panel) -> ModelSize:
 def estimate(spec: Score, upstream: Upstream) -> Estimate:
     models = require_models(upstream.existing(spec.models), spec)
     sizes = [_size_of(part) for part in wanted_genotypes(models, upstream.has_genotypes(spec.inputs))]
+    recipes = [getattr(maker[0], "recipe", "") for name in spec.models if (maker := upstream.will_make(name))]
+    sizes += [_UNTRAINED_NETWORK] * recipes.count("snp-net")
     what = f"{len(sizes)} model(s)"
     if spec.reference and not upstream.will_make(spec.reference):
         reference = Reference.load(files.locate(spec.reference))
@@ -56,6 +67,7 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
             sizes += [ModelSize(len(components.rows))] * (1 + len(components.columns))
             what += " and a projection"
     groups = [model.group for model in models if isinstance(model, BlockModel) and model.group != GENOTYPES]
+    groups += [_RECIPE_GROUPS[recipe] for recipe in recipes if recipe in _RECIPE_GROUPS]
     people = {group: upstream.people(spec.inputs, group) for group in set(groups)}
     results = _BYTES_PER_BLOCK_RESULT * sum(map(people.__getitem__, groups))
     if not sizes:
