@@ -26,7 +26,7 @@ def world(tmp_path_factory):
     """A reference of three of four populations, and new people from those three."""
     folder, populations = tmp_path_factory.mktemp("reference"), Populations.random()
     members, newcomers = (
-        populations.cohort(np.arange(600) % 3, "secret"),
+        populations.cohort(np.arange(600) % 3, "secret", missing=0),
         populations.cohort(np.arange(900) % 3, "n", seed=2),
     )
     table = members.weights()[::8]
@@ -53,7 +53,8 @@ def test_new_people_get_their_group_and_scores_on_its_scale(world):
     theirs = world.members.slow_scores(world.table)
     for number, name in enumerate(NAMES):
         ours, members = scores[world.truth == name], theirs[number::3]
-        close(ours["w_z"], (ours["w"] - members.mean()) / members.std(), 1e-8)
+        called = ours[ours["w_missing_weight"] == 0]
+        close(called["w_z"], (called["w"] - members.mean()) / members.std(), 1e-8)
         close(ours["w_centile"], stats.percentileofscore(members, ours["w"]), 3)
         close([ours["w_z_adjusted"].mean(), ours["w_z_adjusted"].std()], [0, 1], 0.2)
     assert np.ptp(scores.groupby("reference_group")["w_centile_overall"].mean()) > 20
@@ -178,6 +179,28 @@ def test_models_are_known_by_their_weights(world, tmp_path):
     assert "other_z" not in scores and "built without it" in str(scores.attrs["run"]["notes"])
     with pytest.raises(InputError, match="another file of that name"):
         cohortrisk.score(world.new, shutil.copy(other, tmp_path / "w.txt"), reference=world.reference)
+
+
+@pytest.mark.parametrize("missing_in_reference", [0, 0.08])
+def test_missing_calls_do_not_pull_people_towards_the_pooled_mean(tmp_path, missing_in_reference):
+    populations, groups = Populations.random(populations=2), np.arange(600) % 2
+    members, complete = populations.cohort(groups, "m", 0), populations.cohort(groups, "n", 0, seed=2)
+    table = members.weights().assign(effect_allele=members.variants["alt"], other_allele=members.variants["ref"])[:100]
+    # The groups' means lie several SDs apart.
+    table["effect_weight"] = np.sign(np.diff(populations.frequencies[:100]))
+    weights, labels = write_weights(tmp_path / "w.txt", table), write_labels(tmp_path / "l.tsv", members, g=groups)
+    source = populations.cohort(groups, "m", missing_in_reference).bed(tmp_path / "m.bed")
+    theirs, ours = members.slow_scores(table), complete.slow_scores(table)
+    truth = np.array([(ours[n::2].mean() - theirs[n::2].mean()) / theirs[n::2].std() for n in (0, 1)])
+    assert abs(theirs[::2].mean() - theirs[1::2].mean()) > 4 * theirs[::2].std()
+    gappy = populations.cohort(groups, "n", 0.15, seed=2).bed(tmp_path / "n.bed")
+    for components, columns in ((4, ["w_z", "w_z_adjusted"]), (0, [])):
+        reference = tmp_path / f"ref{components}"
+        cohortrisk.build_reference(source, weights, labels=labels, by="g", components=components, out=reference)
+        scores = cohortrisk.score(gappy, weights, reference=reference, reference_group="0")
+        close(scores["w_z_in_0"][::2].mean(), truth[0], 0.08)
+        for column in columns:
+            close(scores[column].groupby(groups).mean(), truth, 0.08)
 
 
 def test_a_built_reference_fills_missing_calls_before_the_model_does(world, tmp_path):

@@ -56,6 +56,23 @@ def test_the_part_that_is_present_has_its_own_accuracy_yield_and_risks(births, k
     assert any("derived" in text for text in table.attrs["assumptions"]) == (kept != "all")
 
 
+def test_people_from_a_smaller_array_get_calibrated_risks_and_yields_among_others(tmp_path):
+    labels = cohortrisk.simulate_cohort(out=tmp_path, samples=60_000, missing=0, seed=5)
+    truth, bim = special.expit(labels["true_log_odds"]), pd.read_csv(tmp_path / "genotypes.bim", sep="\t", header=None)
+    # All but the first 4,000 have calls at the HLA variants alone.
+    calls = np.fromfile(tmp_path / "genotypes.bed", np.uint8)
+    calls[3:].reshape(len(bim), -1)[~((bim[0] == 6) & bim[3].between(25e6, 35e6)), 1_000:] = 0b01010101
+    calls.tofile(tmp_path / "genotypes.bed")
+    scores = cohortrisk.score(tmp_path / "genotypes.bed", "t1d-grs2", prevalence=0.01)
+    rank = scores["t1d-grs2"].rank(pct=True)
+    for low, high in ((0, 0.5), (0.5, 0.9), (0.9, 0.99), (0.99, 1)):
+        band = (rank > low) & (rank <= high)
+        close(scores["t1d-grs2_risk"][band].mean() / truth[band].mean(), 1, 0.05)
+    table = cohortrisk.screen(scores, population=100_000, risks=0.01, centile=90)
+    close(table["coverage"][0], truth[scores["t1d-grs2"] > table["cut"][0]].sum() / truth.sum(), 0.015)
+    assert any("lowered it from 0.92" in text for text in table.attrs["assumptions"])
+
+
 def test_a_part_scored_by_the_first_release_asks_for_its_auc(panel, tmp_path):
     scores = cohortrisk.score(panel.take(slice(5, None)).bed(tmp_path / "c.bed"), "t1d-grs2")
     for name in ("expected_auc", "expected_sensitivities"):

@@ -234,6 +234,16 @@ def test_without_labels_the_whole_is_the_sum_of_its_strata(two_ancestries):
     close(table.loc["(all)", "coverage"], 0.8, 1e-3)
 
 
+def test_keep_picks_the_cohorts_people_too_unless_it_names_only_the_studys(two_ancestries, tmp_path):
+    labels, births = two_ancestries["labels"], two_ancestries["cohort"]
+    europeans = labels["sample_id"][labels["ancestry"] == "EUR"]
+    of_births = births["sample_id"].isin(europeans)
+    for kept, flagged in ((europeans, births["m"][of_births] > 1), (europeans[:20_000], births["m"] > 1)):
+        kept.to_csv(tmp_path / "keep.txt", index=False, header=False)
+        given = two_ancestries | {"by": None, "keep": tmp_path / "keep.txt"}
+        close(screen(**given, population=100_000, risks=0.003, cut=1)["flag_rate"], [flagged.mean()])
+
+
 def test_the_weighted_interval_covers_the_truth():
     random, truth, births = np.random.default_rng(0), np.array([0.9, 0.7, 0.5, 0.8]), [3000, 4000, 2000, 1000]
     programme, covered = Programme(Screen(scores="unused", population=1000, risks=0.01), 0.01), []

@@ -11,6 +11,8 @@ from cohortrisk.evaluation.normal import DEVIATES, deviate_at, share_below
 
 # The false positive rates, as normal deviates, at which a ROC curve is recorded.
 ROC_DEVIATES = np.linspace(-4, 2, 25)
+# Gauss-Hermite quadrature, for a mean over a normal distribution.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
 def separation_of(auc: float) -> float:
@@ -27,6 +29,15 @@ class AssumedAccuracy:
 
     auc: float
     sensitivities: list[float] | None = None
+
+    def with_calls_filled(self, filled: float) -> "AssumedAccuracy":
+        """With this share of the score's variance filled in, cases lie fewer SDs from the others."""
+        kept = (1 - filled) ** 0.5
+        auc = round(float(share_below(kept * deviate_at(self.auc))), 3)
+        if self.sensitivities is None:
+            return AssumedAccuracy(auc)
+        gaps = deviate_at(self.sensitivities) - ROC_DEVIATES
+        return AssumedAccuracy(auc, share_below(ROC_DEVIATES + kept * gaps).round(9).tolist())
 
     @cached_property
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
@@ -50,10 +61,15 @@ def accuracy_of(screen: dict[str, Any]) -> AssumedAccuracy | None:
 
 @dataclass(frozen=True)
 class LikelihoodRatios:
-    """The logarithm of a score's likelihood ratio at rising ``centiles`` of a population, its cases included."""
+    """The logarithm of a score's likelihood ratio at rising ``centiles`` of a population, its cases included.
+
+    That population has this ``prevalence``, and the score's variants give the log-odds this ``variance`` in it.
+    """
 
     centiles: np.ndarray
     log_ratios: np.ndarray
+    prevalence: float
+    variance: float
 
     @staticmethod
     def binormal(auc: float, prevalence: float) -> "LikelihoodRatios":
@@ -61,8 +77,18 @@ class LikelihoodRatios:
         separation = separation_of(auc)
         grid = DEVIATES + np.linspace(0, separation, len(DEVIATES))
         below = prevalence * share_below(grid - separation) + (1 - prevalence) * share_below(grid)
-        return LikelihoodRatios(100 * below, separation * (grid - separation / 2))
+        return LikelihoodRatios(100 * below, separation * (grid - separation / 2), prevalence, separation**2)
 
-    def risks(self, centiles: np.ndarray, prevalence: float) -> np.ndarray:
-        """By Bayes' rule, for people among whom the disease has this ``prevalence``, whatever the population's is."""
-        return expit(logit(prevalence) + np.interp(centiles, self.centiles, self.log_ratios))
+    def risks(self, centiles: np.ndarray, prevalence: float, filled: Any = 0) -> np.ndarray:
+        """By Bayes' rule, for people among whom the disease has this ``prevalence``, whatever the population's is.
+
+        A share of each score was ``filled`` in at its mean. The risk of a mean score is not the mean risk, so it is
+        averaged over what the missing calls could have been.
+        """
+        log_odds = logit(self.prevalence) + np.interp(centiles, self.centiles, self.log_ratios)
+        spread = np.sqrt(self.variance * filled)
+        in_population = (
+            sum(weight * expit(log_odds + spread * node) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
+            / _WEIGHTS.sum()
+        )
+        return expit(logit(prevalence) + logit(in_population) - logit(self.prevalence))

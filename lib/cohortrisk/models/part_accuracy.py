@@ -11,6 +11,7 @@ import numpy as np
 from cohortrisk.evaluation.assumed_accuracy import ROC_DEVIATES, AssumedAccuracy, LikelihoodRatios
 from cohortrisk.evaluation.logistic import expit, logit
 from cohortrisk.evaluation.normal import share_below
+from cohortrisk.genetics.hardy_weinberg import variant_weights
 from cohortrisk.genetics.score_distribution import GRID_STEP
 from cohortrisk.models.haplotype_score import HaplotypeScore
 
@@ -21,10 +22,14 @@ _NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True)
 class PartAccuracy:
-    """The shares of the model's population that are ``cases`` and ``others``, at each rising score of the part."""
+    """The shares of the model's population that are ``cases`` and ``others``, at each rising score of the part.
+
+    ``variance`` is that which the part's variants give the log-odds.
+    """
 
     cases: np.ndarray
     others: np.ndarray
+    variance: float
 
     @staticmethod
     def of(model: HaplotypeScore, used: np.ndarray) -> "PartAccuracy":
@@ -43,7 +48,8 @@ class PartAccuracy:
             people[as_seen : as_seen + len(present)] += chance * present_mass
             cases[as_seen : as_seen + len(present)] += chance * present_mass * risk[truly : truly + len(present)]
         occurs = people > _NEGLIGIBLE
-        return PartAccuracy(cases[occurs], (people - cases)[occurs])
+        variance = slope**2 * variant_weights(model.values, model.frequencies)[used].sum()
+        return PartAccuracy(cases[occurs], (people - cases)[occurs], variance)
 
     def assumed(self) -> AssumedAccuracy:
         found, false = (np.append(0, np.cumsum(mass[::-1]) / mass.sum()) for mass in (self.cases, self.others))
@@ -53,4 +59,4 @@ class PartAccuracy:
     def likelihood_ratios(self) -> LikelihoodRatios:
         people = self.cases + self.others
         log_ratios = np.log(self.cases / self.others) - logit(self.cases.sum())
-        return LikelihoodRatios(100 * (np.cumsum(people) - people / 2), log_ratios)
+        return LikelihoodRatios(100 * (np.cumsum(people) - people / 2), log_ratios, self.cases.sum(), self.variance)

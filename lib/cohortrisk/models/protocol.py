@@ -22,6 +22,7 @@ LACKING_CHANNEL = 0
 # Sums in another order differ in their last bits, which must not decide who gets a result.
 SUM_TOLERANCE = 1e-9
 DECIMALS = 12
+MISSING_WEIGHT = "missing_weight"
 
 
 def column_name(model: str, what: str) -> str:
@@ -31,6 +32,11 @@ def column_name(model: str, what: str) -> str:
 def lacks_too_much(share: Any, min_coverage: float) -> Any:
     """Whether a person or a cohort that lacks this share of a model's weight gets no result. Lacking all always is."""
     return (share > 1 - min_coverage + SUM_TOLERANCE) | (share > 1 - SUM_TOLERANCE)
+
+
+def filled_share(missing_weight: Any, absent_weight: float) -> np.ndarray:
+    """The share of the weight that a cohort has for which each person's calls were missing, and so were filled in."""
+    return np.clip((np.nan_to_num(missing_weight) - absent_weight) / (1 - absent_weight), 0, 1)
 
 
 class ModelRefusedError(InputError):
@@ -92,6 +98,6 @@ class Verdict:
                 name: np.where(outcome == 0, np.round(values, self.decimals), np.nan)
                 for name, values in results.items()
             },
-            "missing_weight": np.clip(self.lacking, 0, 1).round(DECIMALS),
+            MISSING_WEIGHT: np.clip(self.lacking, 0, 1).round(DECIMALS),
             "outcome": pd.Categorical.from_codes(outcome, PERSON_OUTCOMES),
         }

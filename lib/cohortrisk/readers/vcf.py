@@ -22,8 +22,8 @@ from cohortrisk.readers.vcf_cells import TextFields
 from cohortrisk.readers.vcf_header import COLUMNS_LINE, VcfHeader, parse_header, starts_a_vcf, unreadable
 from cohortrisk.readers.vcf_index import VcfIndex, find_index
 from cohortrisk.readers.vcf_lines import DamagedError, Stretch, VcfLines
-from cohortrisk.readers.vcf_sites import SITE_COLUMNS, SecondHeaderError, read_columns, site_table, site_tables
 from cohortrisk.readers.vcf_sieve import sift
+from cohortrisk.readers.vcf_sites import SITE_COLUMNS, SecondHeaderError, read_columns, site_table, site_tables
 from cohortrisk.schemas.options import ReadOptions
 
 USUAL_COMPRESSION = 20

@@ -101,8 +101,11 @@ class Adjustment:
             mean.tolist(), float((values - design @ mean).std()), joint_mean.tolist(), log_variance.tolist()
         )
 
+    def expected(self, places: np.ndarray) -> np.ndarray:
+        return _with_intercept(places) @ self.mean
+
     def in_mean(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return (values - _with_intercept(places) @ self.mean) / self.sd
+        return (values - self.expected(places)) / self.sd
 
     def in_mean_and_variance(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
         design = _with_intercept(places)

@@ -52,9 +52,21 @@ class Standing:
             OUTCOME_COLUMN: pd.Categorical.from_codes(self.outcomes, OUTCOMES),
         }
 
-    def model_columns(self, norms: Norms, scores: np.ndarray, stated: str | None) -> dict[str, np.ndarray]:
-        """``stated`` names a group that everyone is also to be compared with."""
-        values = norms.scaled(scores)
+    def _refilled(self, norms: Norms, scores: np.ndarray, filled: np.ndarray, group: str) -> np.ndarray:
+        """Missing calls were filled at pooled frequencies, so that share of a score moves to its ancestry's mean.
+
+        Whoever has no place among the components is taken to be of ``group``.
+        """
+        expected: Any = norms.groups[group].mean
+        if norms.adjustment and self.places.shape[1]:
+            expected = np.where(self.adjustable, norms.adjustment.expected(self.places), expected)
+        return norms.scaled(scores) + filled * (expected - norms.groups[EVERYONE].mean)
+
+    def model_columns(
+        self, norms: Norms, scores: np.ndarray, filled: np.ndarray, stated: str | None
+    ) -> dict[str, np.ndarray]:
+        """``filled`` is the share of each score that was filled in. Everyone is also compared with ``stated``."""
+        values = self._refilled(norms, scores, filled, EVERYONE)
         columns = {what: np.full(len(values), np.nan) for what in (CENTILE, "z")}
         for number, name in enumerate(self.names):
             if distribution := norms.groups.get(name):
@@ -69,6 +81,7 @@ class Standing:
             columns["centile_adjusted"] = norms.adjusted.centiles(columns["z_adjusted"])
         columns["centile_overall"] = norms.groups[EVERYONE].centiles(values)
         if stated:
+            values = self._refilled(norms, scores, filled, stated)
             columns[in_stated_group(CENTILE, stated)] = norms.groups[stated].centiles(values)
             columns[in_stated_group("z", stated)] = norms.groups[stated].z(values)
         return {what: column.round(DECIMALS) for what, column in columns.items()}

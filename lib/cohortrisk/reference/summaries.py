@@ -70,6 +70,24 @@ def fit_ancestry(places: np.ndarray, residuals: np.ndarray, members: dict[str, n
     return Ancestry(everyone, clouds if clouds and used else {EVERYONE: everyone})
 
 
+def filled_by_ancestry(
+    scores: np.ndarray, filled: np.ndarray, members: dict[str, np.ndarray], places: np.ndarray | None
+) -> np.ndarray:
+    """A reference's own scores, with the ``filled`` share of each moved from the pooled mean to its ancestry's."""
+    everyone, gaps = members[EVERYONE], np.zeros(len(scores))
+    if not filled[everyone].any():
+        return scores
+    centred = scores - scores[everyone].mean()
+    for name in members.keys() - {EVERYONE}:
+        gaps[members[name]] = centred[members[name]].mean() / (1 - filled[members[name]].mean())
+    if places is not None and places.shape[1]:
+        people = everyone & ~np.isnan(places).any(axis=1)
+        design = np.column_stack([np.ones(people.sum()), places[people]])
+        # A person shows only the part of their ancestry's gap that was called.
+        gaps[people] = design @ np.linalg.lstsq(design * (1 - filled[people, None]), centred[people])[0]
+    return scores + filled * gaps
+
+
 def fit_norms(
     scored_on: ScoredOn, scores: np.ndarray, members: dict[str, np.ndarray], places: np.ndarray | None, log_odds: bool
 ) -> Norms:

@@ -18,7 +18,15 @@ from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Com
 from cohortrisk.reference.distributions import SMALLEST_GROUP
 from cohortrisk.reference.frequencies import Reference
 from cohortrisk.reference.groups import EVERYONE, Ancestry
-from cohortrisk.reference.summaries import ScoredOn, Summaries, as_bits, fit_ancestry, fit_norms, large_groups
+from cohortrisk.reference.summaries import (
+    ScoredOn,
+    Summaries,
+    as_bits,
+    filled_by_ancestry,
+    fit_ancestry,
+    fit_norms,
+    large_groups,
+)
 
 _MODEL_FACTS = ("rows", "rows_used", "weight_covered")
 
@@ -66,6 +74,7 @@ def summarise(
         notes += [f"{model.id}: no result for {(~known).sum():,}, who are left out."] * int((~known).any())
         is_probability = isinstance(model, BlockModel) and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
         scored_on = _scored_on(described[model.id], scoring.match_logs.get(model.id))
+        scores = filled_by_ancestry(scores, scoring.centiles.filled(model.id, table), members, places)
         norms[model.id] = fit_norms(scored_on, scores, members, places, is_probability)
     members = large_groups(groups.codes, groups.names, np.ones(len(table), bool))
     present = [name for number, name in enumerate(groups.names) if (groups.codes == number).any()]

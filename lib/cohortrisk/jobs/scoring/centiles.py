@@ -15,7 +15,7 @@ from cohortrisk.jobs.scoring.risks import RISK, Risks
 from cohortrisk.models.block_model import BlockModel
 from cohortrisk.models.haplotype_score import HaplotypeScore
 from cohortrisk.models.match_log import MatchLog
-from cohortrisk.models.protocol import ModelRefusedError, column_name
+from cohortrisk.models.protocol import MISSING_WEIGHT, ModelRefusedError, column_name, filled_share
 from cohortrisk.models.registry import AnyModel
 from cohortrisk.reference.components import LEAST_PRESENT, MISSING_COLUMN, RESIDUAL_COLUMN, Components, Projection
 from cohortrisk.reference.distributions import CENTILE_RANGE, SMALLEST_GROUP
@@ -84,6 +84,7 @@ class Centiles:
         self._norms: dict[str, Norms] = {}
         self._european: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._risks = Risks(spec)
+        self._absent_weights: dict[str, float] = {}
         self._notes: dict[str, None] = {}
         self._groups, self._outcomes = Counter[str](), Counter[str]()
         self._residuals: dict[str, np.ndarray] = {}
@@ -131,8 +132,16 @@ class Centiles:
             self._notes[f"{model.id}: the reference was built without it, and gives it no centile."] = None
         if not norms and log and model.id == _APPROXIMATED_MODEL and isinstance(model, HaplotypeScore):
             self._european[model.id] = model.distribution(log.used)
+        if log and not isinstance(model, BlockModel):
+            self._absent_weights[model.id] = log.lacking_share
         if is_genetic(model):
             self._risks.accept(model, log)
+
+    def filled(self, id_: str, table: pd.DataFrame) -> np.ndarray:
+        """The share of each person's score that was filled in. Only sums over variants are filled at a frequency."""
+        if id_ not in self._absent_weights:
+            return np.zeros(len(table))
+        return filled_share(table[column_name(id_, MISSING_WEIGHT)].to_numpy(), self._absent_weights[id_])
 
     def projection(self, inputs: GenotypeInputs) -> Projection | None:
         """Onto the reference's components, if it has any and the cohort has enough of their variants."""
@@ -187,10 +196,10 @@ class Centiles:
             table, standing = self._standing(table, self._reference)
             added += standing.person_columns().items()
         for id_ in dict.fromkeys((*self._norms, *self._european, *self._risks.wanted)):
-            scores, columns = table[id_].to_numpy(), {}
+            scores, filled, columns = table[id_].to_numpy(), self.filled(id_, table), {}
             stated, centiles, whose = self._spec.reference_group, None, ""
             if id_ in self._norms:
-                columns = standing.model_columns(self._norms[id_], scores, stated)
+                columns = standing.model_columns(self._norms[id_], scores, filled, stated)
                 centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
                 whose = stated or "the person's own group"
                 if id_ in self._risks.wanted:
@@ -200,7 +209,7 @@ class Centiles:
                 columns[APPROXIMATE] = np.clip(centiles, *CENTILE_RANGE)
             # A model that was calibrated on outcomes gives a better risk itself.
             if id_ in self._risks.wanted and column_name(id_, RISK) not in table:
-                columns |= self._risks.columns(id_, centiles, whose)
+                columns |= self._risks.columns(id_, centiles, filled, whose)
             added += [(column_name(id_, what), values) for what, values in columns.items()]
         if not added:
             return table

@@ -79,7 +79,7 @@ class Risks:
                 ] = None
         return kept
 
-    def columns(self, id_: str, centiles: np.ndarray | None, whose: str) -> dict[str, np.ndarray]:
+    def columns(self, id_: str, centiles: np.ndarray | None, filled: np.ndarray, whose: str) -> dict[str, np.ndarray]:
         """The risk at ``centiles`` of the population that ``whose`` names; or nothing, and a note that says why."""
         prevalence = self._spec.prevalence
         if centiles is None or not prevalence or id_ not in self._ratios:
@@ -90,4 +90,4 @@ class Risks:
         said = f"{id_}: its risk assumes that {prevalence:g} of those scored get the disease, and an AUC of {auc} in"
         if not np.isnan(centiles).all():
             self.notes[f"{said} {whose}."] = None
-        return {RISK: ratios.risks(centiles, prevalence)}
+        return {RISK: ratios.risks(centiles, prevalence, filled)}

@@ -27,6 +27,8 @@ def _evidence(facts: Record) -> str:
         shape = "as in Europeans, with log-odds of disease that rise in step with the whole score"
     if part := facts.get("derived_for"):
         shape += f". That AUC is derived from the published one, for the {part[0]} of {part[1]} variants that are here"
+    if complete := facts.get("auc_with_all_calls"):
+        shape += f". Missing calls have lowered it from {complete}"
     return (
         f"There are no labels. Cases found rest on assuming an AUC of {facts['auc']} in this population, {shape}. "
         "Cases found have no interval."

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cohortrisk import files
 from cohortrisk.errors import InputError, listed
+from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy
 from cohortrisk.evaluation.cuts import Sample
 from cohortrisk.evaluation.study import Groups
 from cohortrisk.jobs.context import Record
@@ -16,7 +18,11 @@ from cohortrisk.jobs.labelled_scores import (
     read_scores,
     reference_groups,
 )
+from cohortrisk.models.protocol import MISSING_WEIGHT, column_name, filled_share
+from cohortrisk.readers.labels import PeopleTable, rows_among
+from cohortrisk.readers.sample_list import read_sample_list
 from cohortrisk.readers.scores import GROUP_COLUMN, Scores
+from cohortrisk.readers.text_columns import is_among
 from cohortrisk.reference.groups import is_european
 from cohortrisk.schemas.analysis import Screen
 
@@ -72,14 +78,30 @@ def _reference_groups(*tables: Scores) -> list[Groups | None]:
     return list(reference_groups(named))
 
 
+def _mean_filled_share(scores: Scores, model: str) -> float:
+    """Among the people with a result. It is 0 for a table that has lost its column of missing weight."""
+    known = scores.facts[model]
+    name = column_name(known.get("rescales", model), MISSING_WEIGHT)
+    people, scored = PeopleTable(scores.path, columns=[name], are_scores=True), ~np.isnan(scores.models[model])
+    if not (column := people.table.find(name)) or not scored.any():
+        return 0
+    missing = people.table.numbers(column)[rows_among(people.ids, scores.ids)]
+    return float(filled_share(missing[scored], 1 - known["weight_covered"]).mean())
+
+
 def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
     """The accuracy that stands in for labels. A published one belongs to the whole model."""
     known = scores.facts.get(model, {})
     if spec.auc:
         return {"auc": spec.auc}
     if "expected_auc" in known:
-        part = {"derived_for": [known["rows_used"], known["rows"]]} if known["rows_used"] < known["rows"] else {}
-        return {"auc": known["expected_auc"], "assumed_sensitivities": known["expected_sensitivities"]} | part
+        part: Record = (
+            {"derived_for": [known["rows_used"], known["rows"]]} if known["rows_used"] < known["rows"] else {}
+        )
+        complete = AssumedAccuracy(known["expected_auc"], known["expected_sensitivities"])
+        accuracy = complete.with_calls_filled(_mean_filled_share(scores, model))
+        part |= {"auc_with_all_calls": complete.auc} if accuracy.auc < complete.auc else {}
+        return {"auc": accuracy.auc, "assumed_sensitivities": accuracy.sensitivities} | part
     if "published_auc" not in known:
         raise InputError(
             f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
@@ -102,6 +124,20 @@ def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Groups)
             f"{scores.path}: {share:.0%} of these people are in {listed(others.values())}, and {model}'s AUC was "
             "measured in Europeans. Give --labels and --label, state an AUC with --auc, or --keep the Europeans."
         )
+
+
+def _read_cohort(spec: Screen, model: str, study: pd.Series) -> tuple[Scores, list[str]]:
+    """With notes. ``--keep`` picks the cohort's people too, unless the ``study``'s are the only ones that it names."""
+    cohort = read_scores(spec.model_copy(update={"keep": None}), spec.cohort or "", [model])
+    if spec.keep is None:
+        return cohort, []
+    kept = is_among(
+        cohort.ids, read_sample_list(files.locate(spec.keep), pd.concat([study, cohort.ids]).drop_duplicates())
+    )
+    if not (kept & ~is_among(cohort.ids, study)).any():
+        return cohort, ["--keep names only the study's people, so the whole population cohort is used."]
+    cohort.restrict(kept)
+    return cohort, []
 
 
 def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
@@ -127,9 +163,8 @@ def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     if not spec.cohort:
         people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}
         return people, facts | {"route": "study", "auc": None, "notes": notes_on(left_out)}
-    # --keep picks the study's people; withdrawals apply to both.
-    cohort = read_scores(spec.model_copy(update={"keep": None}), spec.cohort, [model])
-    notes = notes_on(left_out) + _require_same_variants(model, scores, cohort)
+    cohort, notes = _read_cohort(spec, model, scores.ids[is_case | is_control])
+    notes += notes_on(left_out) + _require_same_variants(model, scores, cohort)
     if spec.by:
         strata: Groups | None = LabelledScores(cohort, labels).groups(spec.by)
     else:
