@@ -112,6 +112,13 @@ def test_one_person_gets_a_note(tmp_path):
     assert any("Check its strand" in note for note in notes)
 
 
+def test_one_person_with_excess_calls_gets_a_note(tmp_path):
+    person = drawn(1, haplotypes=np.eye(15)[1])
+    person.copies[MODEL.tag_rows[1]] = 1
+    notes = score(on_the_other_strand(person, DQ8), tmp_path).attrs["run"]["notes"]
+    assert any("1 of 1 people have over two DQ haplotypes" in note for note in notes)
+
+
 def test_excess_calls_that_no_population_has_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"over two DQ haplotypes called.*rs17843689"):
         score(on_the_other_strand(drawn(400), "rs17843689"), tmp_path)

@@ -428,15 +428,20 @@ def test_a_reference_as_it_was_first_written():
     )
 
 
-def test_shrinkage_is_corrected_and_the_references_own_people_are_still_placed(tmp_path):
+def test_shrinkage_is_corrected_and_the_references_own_people_are_still_placed_and_adjusted(tmp_path):
     """With many variants and few people, a newcomer's projection falls a sixth short."""
     populations, groups = Populations.random(9000, 3, fst=0.06), np.arange(120) % 3
     members, new = populations.cohort(groups, "m"), populations.cohort(groups, "n", seed=2).bed(tmp_path / "new.bed")
-    weights, source = write_weights(tmp_path / "w.txt", members.weights()[:50]), members.bed(tmp_path / "m.bed")
+    # The first group's mean score lies several SDs above the others'.
+    table = members.weights().assign(effect_allele=members.variants["alt"], other_allele=members.variants["ref"])[:100]
+    table["effect_weight"] = np.sign(populations.frequencies[:100] @ [2, -1, -1])
+    weights, source = write_weights(tmp_path / "w.txt", table), members.bed(tmp_path / "m.bed")
     options = {"labels": write_labels(tmp_path / "l.tsv", members, g=groups), "by": "g", "max_r2": 1}
     card = cohortrisk.build_reference(source, weights, out=tmp_path / "ref", **options).attrs["reference"]["components"]
     own, others = (cohortrisk.score(each, weights, reference=tmp_path / "ref") for each in (source, new))
     assert max(card["shrinkage"]) < 0.87
+    close(own["w_z_adjusted_mean"].groupby(groups).mean(), 0, 0.1)
+    close(others["w_z_adjusted_mean"].groupby(groups).mean(), others["w_z"].groupby(groups).mean(), 0.1)
     close(others[["pc1", "pc2"]].var() / card["variance_share"][:2], 1, 0.06)
     assert (own["reference_group"] == groups.astype(str)).all() and (
         others["reference_group"] == groups.astype(str)

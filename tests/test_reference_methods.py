@@ -86,7 +86,7 @@ def test_shrinkage_is_what_new_people_show_and_left_out_places_are_a_real_jackkn
         values, vectors = np.linalg.eigh(gram[others][:, others])
         loadings = genotypes[:, others] @ vectors[:, -2:] / np.sqrt(values[-2:])
         exact.append(genotypes[:, person] @ loadings @ loadings.T @ left[:, :2])
-    components = Components(np.arange(4000), np.zeros(4000), left[:, :2], kept[:2], 2)
+    components = Components(np.arange(4000), np.zeros(4000), left[:, :2], kept[:2], 2, np.ones(2))
     left_out, _ = components.as_if_left_out(own / kept[:2], (genotypes**2).sum(axis=0) - (own**2).sum(axis=1))
     assert clear == 2 and np.abs(own[::5] - exact).max() > 0.2 * own.std()
     close((left_out * kept[:2])[::5], exact, 0.05 * own.std())

@@ -175,9 +175,15 @@ class CohortCheck:
 
     def notes(self) -> list[str]:
         """What is too little to refuse a cohort for, as it always is in a cohort of two or three."""
-        return [
+        strays = [
             f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} of those whose other tags "
             "already call both DQ haplotypes. Check its strand."
             for witness in self._witnesses.values()
             if witness.is_tag and witness.homozygous.count > witness.heterozygous
+        ]
+        if strays or self._excess.count <= _MOST_EXCESS * self._excess.tested:
+            return strays
+        return [
+            f"{self._id}: {self._excess.count:,} of {self._excess.tested:,} people have over two DQ haplotypes called. "
+            "They are too few to judge; check the strand of the A/T and C/G tags."
         ]

@@ -18,6 +18,8 @@ _SQUARES_CHANNEL, _FIRST_COMPONENT_CHANNEL = 1, 2
 _MOST_UNKNOWN_REFERENCE = 0.01
 # A component decides groups and adjusts scores only if it is this far above noise, and projections keep this much.
 _CLEAR_OF_NOISE, _LEAST_KEPT = 1.2, 0.75
+# At most one newcomer in this many reaches this likelihood ratio, over the components that keep less than this.
+_ODDS_OF_A_MAKER, _KEPT_BY_NOISE = 10_000, 0.5
 
 
 def component_columns(count: int) -> list[str]:
@@ -44,6 +46,7 @@ class Components:
     """``loadings`` are (variants, components), for those ``rows`` of the reference's table of frequencies.
 
     Genotypes are standardised at ``frequency``. The first ``used`` components decide groups and adjust scores.
+    ``variances`` are those of each component among newcomers.
     """
 
     rows: np.ndarray
@@ -51,6 +54,7 @@ class Components:
     loadings: np.ndarray
     shrinkage: np.ndarray
     used: int
+    variances: np.ndarray
 
     @property
     def columns(self) -> list[str]:
@@ -81,6 +85,16 @@ class Components:
         terms["weight"][:, 1 : 1 + self.used] = loadings[:, : self.used] ** 2
         absent = (self.loadings[~found, : self.used].astype(np.float64) ** 2).sum(axis=0)
         return Projection(terms.ravel(), _FIRST_COMPONENT_CHANNEL + count + self.used, self, 1 - found.mean(), absent)
+
+    def made_by(self, places: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """Who helped to make the components, as far as their ``places`` on all of them show it.
+
+        A component of noise follows its own people, who lie several times as far out on it as any newcomer.
+        """
+        noise = self.shrinkage < _KEPT_BY_NOISE
+        kept = self.shrinkage[noise]
+        squares = places[:, noise] ** 2 / self.variances[noise] * (1 - missing[:, None])
+        return (squares * (1 - kept**2) / 2 + np.log(kept)).sum(axis=1) > np.log(_ODDS_OF_A_MAKER)
 
     def as_if_left_out(self, places: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the people who made the components would have had as newcomers, from their own projections.

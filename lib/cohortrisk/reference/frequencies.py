@@ -53,8 +53,9 @@ def _fingerprint(card: dict[str, Any]) -> str:
 def _load_components(path: Path, facts: dict[str, Any]) -> Components:
     table = read_table(path, expect=["row"]).frame
     loadings = table[component_columns(facts["count"])].to_numpy()
+    shrinkage, variances = np.array(facts["shrinkage"]), np.array(facts["variance_share"])
     return Components(
-        table["row"].to_numpy(), table["frequency"].to_numpy(), loadings, np.array(facts["shrinkage"]), facts["used"]
+        table["row"].to_numpy(), table["frequency"].to_numpy(), loadings, shrinkage, facts["used"], variances
     )
 
 

@@ -40,8 +40,11 @@ class Standing:
         if components is None or ancestry is None:
             outcomes = np.full(people, OUTCOMES.index(TOO_FEW_VARIANTS))
             return Standing([EVERYONE], np.zeros(people, int), outcomes, np.zeros((people, 0)), np.zeros(people, bool))
-        places = table[components.columns[: components.used]].to_numpy(np.float64)
+        places = table[components.columns].to_numpy(np.float64)
         residuals, missing = (table[name].to_numpy() for name in (RESIDUAL_COLUMN, MISSING_COLUMN))
+        # Projections were scaled up for shrinkage, which those who made the components do not have.
+        places = np.where(components.made_by(places, missing)[:, None], places * components.shrinkage, places)
+        places = places[:, : components.used]
         groups, outcomes = ancestry.place(places, residuals, missing, components.shrinkage[: components.used])
         adjustable = np.isin(outcomes, [OUTCOMES.index(PLACED), OUTCOMES.index(NO_SIMILAR_GROUP)])
         return Standing(list(ancestry.groups), groups, outcomes, places, adjustable)

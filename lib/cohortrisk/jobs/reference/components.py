@@ -129,12 +129,13 @@ def find_components(
     shrinkage, clear = projection_shrinkage(eigenvalues, total, len(variants), people)
     used = min(clear, max(_USUAL_USED, groups - 1)) if spec.used_components is None else spec.used_components
     rows = counted.common[variants["number"]]
-    return Components(rows, variants["frequency"].copy(), loadings.astype(np.float32), shrinkage, used), {
+    variances = eigenvalues / total
+    return Components(rows, variants["frequency"].copy(), loadings.astype(np.float32), shrinkage, used, variances), {
         "count": spec.components,
         "used": used,
         "clear_of_noise": clear,
         "variants": len(variants),
         "people": people,
-        "variance_share": (eigenvalues / total).tolist(),
+        "variance_share": variances.tolist(),
         "shrinkage": shrinkage.tolist(),
     }
