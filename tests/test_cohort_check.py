@@ -114,7 +114,7 @@ def test_one_person_gets_a_note(tmp_path):
 
 def test_one_person_with_excess_calls_gets_a_note(tmp_path):
     person = drawn(1, haplotypes=np.eye(15)[1])
-    person.copies[MODEL.tag_rows[1]] = 1
+    person.copies[person.variants["id"].tolist().index("rs9273369")] = 1
     notes = score(on_the_other_strand(person, DQ8), tmp_path).attrs["run"]["notes"]
     assert any("1 of 1 people have over two DQ haplotypes" in note for note in notes)
 

@@ -129,7 +129,10 @@ def test_a_small_panel_gets_no_adjustment(world, tmp_path):
     assert scores[PCS + RESCALED[:5]].isna().all(axis=None) and "No ancestry adj" in str(scores.attrs["run"]["notes"])
     close(scores["w_centile_overall"], world.scores["w_centile_overall"])
     stated, south = score(world, panel, tmp_path, reference_group="south"), world.truth == "south"
-    close(stated[["w_centile_in_south", "w_z_in_south"]][south], world.scores[["w_centile", "w_z"]][south])
+    # A missing call goes to the group's mean here, and to that of the person's own components there.
+    called = south & (stated["w_missing_weight"] == 0)
+    close(stated[["w_centile_in_south", "w_z_in_south"]][called], world.scores[["w_centile", "w_z"]][called])
+    close(stated["w_z_in_south"][south], world.scores["w_z"][south], 0.01)
     with pytest.raises(InputError, match=r"no group 'west'\. It has '=east', 'north', 'south'"):
         score(world, panel, tmp_path, reference_group="west")
 

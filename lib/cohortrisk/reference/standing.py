@@ -82,7 +82,7 @@ class Standing:
             columns["z_adjusted_mean"] = norms.adjustment.in_mean(adjustable, places)
             columns["z_adjusted"] = norms.adjustment.in_mean_and_variance(adjustable, places)
             columns["centile_adjusted"] = norms.adjusted.centiles(columns["z_adjusted"])
-        columns["centile_overall"] = norms.groups[EVERYONE].centiles(values)
+        columns["centile_overall"] = norms.groups[EVERYONE].centiles(norms.scaled(scores))
         if stated:
             values = self._refilled(norms, scores, filled, stated)
             columns[in_stated_group(CENTILE, stated)] = norms.groups[stated].centiles(values)
