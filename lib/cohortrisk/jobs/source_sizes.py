@@ -36,6 +36,7 @@ def simulated_size(step: Simulate) -> GroupSize:
 
 
 def _rows_below_header(path: Path) -> int:
+    files.require_file(path, "the table")
     if is_text(path):
         return max(sum(1 for _ in delimited.lines(path)) - 1, 1)
     return sum(len(table.frame) for table in table_batches(path, expect=any))
