@@ -235,6 +235,12 @@ def test_several_samples_with_a_table_of_donors(cells, tmp_path):
         cohortrisk.import_cells([first, saved(logged(cells), tmp_path / "log.h5ad")], tmp_path / "mixed")
 
 
+def test_a_list_of_genes_may_have_commas(cells, tmp_path):
+    genes = write_market(tmp_path / "market", cells).with_name("genes.tsv")
+    genes.write_text(genes.read_text().replace("\t", ","))
+    assert list(cohortrisk.import_cells(genes.parent, tmp_path / "store").var_names) == list(cells.var_names)
+
+
 def test_damaged_sources_are_refused(cells, tmp_path):
     whole = saved(cells, tmp_path / "whole.h5ad")
     (tmp_path / "cut.h5ad").write_bytes(whole.read_bytes()[:-3_000])

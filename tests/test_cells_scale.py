@@ -60,6 +60,14 @@ def test_log2_cpm_scores_as_the_natural_logarithm_does(tmp_path):
     close(*(cohortrisk.score(store, tmp_path / "m")["m"] for store in (natural, cpm)), 1e-4)
 
 
+def test_a_stated_total_that_the_training_cells_contradict_is_refused(tmp_path):
+    cohortrisk.train("cell-plsda", stored(CELLS, tmp_path / "counts"), out=tmp_path / "m", components=2, **TRAINING)
+    right, wrong = (stored(some_genes(1e5, 2), tmp_path / f"{total:.0f}", logged_total=total) for total in (1e5, 1e6))
+    assert cohortrisk.score(right, tmp_path / "m", min_coverage=0.1)["m"].notna().all()
+    with pytest.raises(InputError, match="with the right --logged-total"):
+        cohortrisk.score(wrong, tmp_path / "m", min_coverage=0.1)
+
+
 def test_trees_find_a_rare_class_by_default(tmp_path):
     cells = make_cells(cells=640, effect=0.5)
     is_kept = (cells.obs["disease"] == "control").to_numpy() | (np.arange(640) % 4 == 0)

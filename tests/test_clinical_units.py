@@ -62,6 +62,8 @@ def test_other_measures_have_their_own_columns_of_units(imported):
         ({"hba1c_pct": [75] + [5.5] * 299}, "hba1c_pct is 75, which looks like mmol/mol"),
         ({"triglycerides_mg_dl": [1.7] + [150] * 299}, "is 1.7, which looks like mmol/L"),
         ({"waist_cm": [32] + [90] * 299}, "is 32, which looks like inches"),
+        ({"waist_cm": [38] * 9 + [90] * 291}, "9 of the 300 values of waist_cm look like another unit"),
+        ({"alt_u_l": [0.4] * 9 + [25] * 291}, "mix units"),
         ({"glucose_unit": "mmol/L"}, "median of 90.*looks like mg/dL"),
         ({"glucose_unit": ["g/L"] + ["mg/dL"] * 299}, "line 2: glucose_unit is 'g/L', which is not a unit"),
         ({"triglycerides_mg_dl": 150, "unit": "mg/dL"}, "unit could give the units of"),
@@ -88,6 +90,40 @@ def test_a_glucose_whose_row_says_it_was_not_fasting_is_left_out(imported):
     with pytest.raises(InputError, match="line 3: Fasting is '2'"):
         imported(table.replace("No", "2"))
     close(imported(table, "drop: Fasting").glucose_mg_dl, [90, 140, 95, 150])
+
+
+@pytest.mark.parametrize(
+    ("header", "fasting", "fed"),
+    [("non_fasting", 0, 1), ("Glucose type", "Fasting", "Random"), ("fasting_hours", 8, 2)],
+)
+def test_other_ways_to_say_who_was_fasting(imported, header, fasting, fed):
+    close(imported(f"sample_id,glucose_mg_dl,{header}\na,90,{fasting}\nb,140,{fed}\n").glucose_mg_dl, [90, np.nan])
+
+
+def test_a_glucose_that_is_very_low_in_one_unit_and_very_high_in_the_other_gives_no_risk(imported, tmp_path):
+    table = HEALTHY[:9].assign(glucose_mg_dl=[21, 33] + [90] * 7, age=50, bmi=25, sex="F", triglycerides_mg_dl=99)
+    close(imported(table).glucose_mg_dl[:3], [np.nan, np.nan, 90])
+    outcomes = cohortrisk.score(tmp_path / "store", "t2d-clinical")["t2d-clinical_outcome"]
+    assert list(outcomes[:3]) == ["too_much_missing", "too_much_missing", "scored"]
+
+
+@pytest.mark.parametrize(("header", "value"), [("glucose_unit", "mg/dL"), ("fasting", "no")])
+def test_a_column_that_describes_another_tables_values_is_not_passed_over(tmp_path, header, value):
+    (tmp_path / "a.csv").write_text("sample_id,glucose_mg_dl\na,90\n")
+    (tmp_path / "b.csv").write_text(f"sample_id,{header}\na,{value}\n")
+    with pytest.raises(InputError, match=f"{header} seems to describe glucose_mg_dl"):
+        cohortrisk.import_clinical([tmp_path / "a.csv", tmp_path / "b.csv"], tmp_path / "store")
+
+
+@pytest.mark.parametrize(("baseline", "later"), [("010", "8"), ("2020-01-01", "2021-01-01"), ("1:30", "90")])
+def test_a_mappings_values_are_read_as_they_are_typed(imported, baseline, later):
+    table = f"sample_id,visit,age\na,{later},60\na,{baseline},50\n"
+    close(imported(table, f"baseline_rows:\n  visit: {baseline}\n").age, [50])
+
+
+def test_diabetes_that_is_known_at_baseline_is_asked_about(imported, tmp_path):
+    draft = yaml.safe_load(drafted(imported, tmp_path, "sample_id,age,diabetes,known_diabetes\na,50,1,0\nb,60,1,1\n"))
+    assert draft["variables"]["diabetes_at_baseline"]["column"] == "known_diabetes"
 
 
 def drafted(imported, tmp_path, table):

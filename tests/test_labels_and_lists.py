@@ -54,6 +54,16 @@ def test_minus_nine_is_missing_in_a_plink_files_covariates(tmp_path):
     assert results[0] == results[1] != results[2]
 
 
+def test_a_table_that_starts_with_iid_is_plinks_and_a_fams_zero_is_no_class(tmp_path):
+    people = PEOPLE.assign(age=PEOPLE["age"].mask(PEOPLE.index < 10, -9))
+    people[["IID", "PHENO1", "age"]].to_csv(tmp_path / "c.txt", sep=" ", index=False)
+    evaluated(SCORES, tmp_path / "c.txt", "PHENO1", covariates="age", out=tmp_path / "run")
+    assert json.loads((tmp_path / "run/run.json").read_text())["results"]["s"]["adjusted"]["cases"] == 35
+    people.loc[:3, "PHENO1"] = 0
+    people.to_csv(tmp_path / "c.fam", sep=" ", index=False, header=False)
+    assert evaluated(SCORES, tmp_path / "c.fam", "PHENO1", positive="2")["controls"] == 38
+
+
 def test_a_stores_own_columns_are_labels(tmp_path):
     for flipped in (0, 1):
         table = pd.DataFrame({"sample_id": PEOPLE["IID"], "age": PEOPLE["age"], "t2d": IS_CASE ^ flipped})
@@ -104,6 +114,7 @@ def removed(tmp_path, text, cohort=("S1", "S2", "S3", "S 4", "F1_7", "F2_7", "2"
         ("S1 S2\nS1 S3\n", ["S2", "S3"]),
         ("F S2 2024-01-05\n", ["S2"]),
         ("F S2 0 0 1 -9\n", ["S2"]),
+        ("F S2 S1 S3 1 2\n", ["S2"]),
         ("F1 7\n", ["F1_7"]),
         ("F1 7\nF S2\n", ["S2", "F1_7"]),
         ("", []),
@@ -122,3 +133,8 @@ def test_a_list_names_the_people_that_it_means(tmp_path, text, gone):
 def test_a_second_column_that_is_not_the_iid_is_never_taken_for_it(tmp_path, text):
     with pytest.raises(InputError, match=r"first column has the cohort's id 'S1'.*Add a header"):
         removed(tmp_path, text)
+
+
+def test_ids_on_one_line_are_not_taken_for_fid_and_iid(tmp_path):
+    with pytest.raises(InputError, match="several ids on a line"):
+        removed(tmp_path, "S1 S2 S3\n")

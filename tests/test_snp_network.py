@@ -272,9 +272,13 @@ def test_other_panels(tmp_path):
         tmp_path / "l.csv", index=False
     )
     genotypes, options = cohort.vcf(tmp_path / "c.vcf"), {"labels": tmp_path / "l.csv", "label": "case", **QUICK}
+    # This row cannot be scored, though it names a variant of the cohort.
+    weights = pd.concat([weights, weights[:1].assign(effect_weight=0.01, is_haplotype=True)])
     held_out = cohortrisk.train(
         "snp-net", genotypes, panel=write_weights(tmp_path / "w.txt", weights), out=tmp_path / "a", **options
     )
+    cohortrisk.score(genotypes, tmp_path / "a", out=tmp_path / "run")
+    assert list(pd.read_parquet(tmp_path / "run/match_log.parquet")["outcome"]) == ["matched"] * 12 + ["absent"]
     assert held_out.attrs["metrics"]["setting"]["offset"] == "w-score"
     assert held_out.attrs["metrics"]["auc"] > 0.8
     (tmp_path / "ids.txt").write_text("rsID\nrs1\nrs5\nrs7\n")

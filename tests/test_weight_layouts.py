@@ -116,7 +116,7 @@ def test_a_wide_file_gives_each_score_its_own_rows(scored, tmp_path):
     assert [each["rows"] for each in facts.values()] == [8, 9]
 
 
-@pytest.mark.parametrize("column", ["accession", "score", "trait"])
+@pytest.mark.parametrize("column", ["accession", "score", "trait", "PRS", "disease", "Model", "trait_name"])
 def test_a_long_file_gives_each_score_as_it_is_alone(scored, column):
     both = scored(f"{column},SNP,A1,beta\n" + lines("T1,{id},G,{w}\nT2,{id},A,{twice}"))
     close([both["T1"], both["T2"]], [RIGHT, 2 * WEIGHTS @ (2 - COPIES)])
@@ -141,12 +141,31 @@ def test_a_reference_tells_the_scores_of_one_file_apart(tmp_path):
         ("w.txt", "TEST", "DOM", [0, 1, 1]),
         ("w.txt", "Model", "Recessive", [0, 0, 1]),
         ("w.txt", "Model", "LDpred2", [0, 1, 2]),
+        ("w.txt", "recessive", "TRUE", [0, 0, 1]),
         ("cohort_ALL_recessive_0.scorefile.gz", "note", "x", [0, 0, 1]),
     ],
 )
 def test_an_effect_type_is_honoured_wherever_it_is_stated(scored, name, header, row, adds):
     [values] = scored(f"{CATALOG}\t{header}\n" + lines("{id}\tG\t{w}\t" + row), name).values()
     close(values, WEIGHTS @ np.array(adds)[COPIES.astype(int)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SNP A1 A2 effect_allele BETA\n" + lines("{id} A G G {w}"),
+        '"A1" "beta"\n' + lines('"{id}" "G" {w}'),
+        "SNP,chr,pos,A1,BETA\n" + lines("{id},1,{pos},G,{w}") + "rs99,1,-1,G,0.01\n",
+        "SNP,chr,pos,A1,BETA\n" + lines("{id},1,{pos},G,{w}") + "  # rs1,1,200,G,9\n",
+        "SNP A1 BETA ancestry model\n" + lines("{id} G {w} group{n} additive") + "rs99 G 0.01 group1 allelic\n",
+    ],
+)
+def test_files_that_hold_one_plain_score(scored, text):
+    close(scored(text)["w"], RIGHT)
+
+
+def test_an_effect_type_above_the_header_is_that_of_every_row(scored):
+    close(scored(f"#effect_type=recessive\n{CATALOG}\n" + lines("{id}\tG\t{w}"))["w"], WEIGHTS @ (COPIES == 2))
 
 
 def test_plink2s_own_regression_with_a_covariate_and_a_failed_test(tmp_path):
@@ -173,6 +192,8 @@ def test_plink2s_own_regression_with_a_covariate_and_a_failed_test(tmp_path):
         f"#weight_type=Hazard ratio (HR)\n{CATALOG}\n" + lines("{id}\tG\t{odds}"),
         f"{CATALOG}\tweight_type\n" + lines("{id}\tG\t{odds}\tOR"),
         "SNP A1 OR\n" + lines("{id} G {odds}"),
+        f"#weight_type=Odds ratio, log-additive logistic model\n{CATALOG}\n" + lines("{id}\tG\t{odds}"),
+        f"#weight_type=exp(beta)\n{CATALOG}\n" + lines("{id}\tG\t{odds}"),
     ],
 )
 def test_ratios_wait_for_the_users_word(scored, text):
@@ -224,6 +245,13 @@ def test_a_row_that_cannot_be_scored_is_logged_and_counts_against_coverage(score
         ("SNP A1 TEST BETA\n" + lines("{id} G ADD {w}\n{id} G DOMDEV 1"), {}, "the tests 'ADD', 'DOMDEV'"),
         ("SNP A1 TEST BETA\n" + lines("{id} G ADD {w}\n{id} G ADDxAGE 1"), {}, "cannot be added up"),
         ("SNP A1 tissue BETA\n" + lines("{id} G liver {w}\n{id} G islet 1"), {}, "line 3.*several scores or tests"),
+        ("SNP A1 BETA ancestry\n" + lines("{id} G {w} EUR") + "rs1 G 1 AFR\n", {}, "line 10.*several scores"),
+        ("SNP A1 A2 risk_allele BETA\n" + lines("{id} A G G {w}"), {}, "line 2: A1 and risk_allele differ"),
+        ("SNP A1 OR\n" + lines("{id} G {odds}") + "rs9 G -9\n", {}, "look like odds"),
+        ("SNP A1 OR\n" + lines("{id} G {odds}"), {"columns": "rsID,effect_allele,effect_weight"}, "look like odds"),
+        ("SNP A1 beta beta_est\n" + lines("{id} G 1 {w}"), {}, "could each be the weight"),
+        ("SNP A1 beta postBeta\n" + lines("{id} G 1 {w}"), {}, "could each be the weight"),
+        (f"#pgs_id=A\n{CATALOG}\nrs0\tG\t1\n#pgs_id=B\n{CATALOG}\nrs1\tG\t1\n", {}, "line 4.*files joined"),
         ("SNP A1 BETA accession\n" + lines("{id} G {w} t2d") + "rs9 G 1 T2D\n", {}, "Spell one score one way"),
         ("SNP A1 BETA effect_type\n" + lines("{id} G {w} overdominant"), {}, "line 2: effect_type is 'overdominant'"),
         ("SNP A1 BETA effect_type is_dominant\n" + lines("{id} G {w} additive TRUE"), {}, "more than one of"),

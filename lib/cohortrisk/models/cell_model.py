@@ -24,6 +24,8 @@ CUT = 0.5
 _WHOLE_LIBRARY = 0.95
 # log2 is 1.44 times the natural log. A few cells can differ from the rest by more than that.
 _LIKE_SCALES, _LIKE_SCALES_IN_FEW, _FEW_CELLS = 1.35, 2.5, 20
+# The usual totals are powers of ten, and the share of a cell's counts that a set of genes holds varies much less.
+_LIKE_TOTALS = 4
 
 
 def donor_table(donors: pd.Series, scores: np.ndarray, **averaged: np.ndarray) -> pd.DataFrame:
@@ -104,6 +106,25 @@ class CellModel(BlockModel):
             "The logged values are used as they are. They must be normalised as the training cells were."
         )
 
+    def _check_total(self, group: CellsGroup, rows: np.ndarray) -> None:
+        """With genes dropped, values cannot show that a stated total is too large. The training cells' shares can."""
+        scale, counted = group.scale, np.zeros(group.manifest["genes"])
+        if not (self.scale.total and scale.kind == "logged" and scale.total):
+            return
+        counted[rows[rows >= 0]] = 1
+        fit = ~np.any(self._outcomes(group, None), axis=0)
+        cells = max(group.blocks, key=lambda cells: fit[cells.start : cells.stop].sum())
+        values, genes, starts = group.block(cells)
+        totals = expression.library_sizes((np.expm1(values * np.log(scale.base)), genes, starts), counted)
+        share = totals[fit[cells.start : cells.stop]].mean() / scale.total
+        expected = self.weights["library_shares"][rows >= 0].sum()
+        if not expected / _LIKE_TOTALS <= share <= expected * _LIKE_TOTALS:
+            raise self._refuse(
+                f"{group.store} is said to hold {scale}. The genes that it shares with the training cells would then "
+                f"have {share:.1%} of a cell's counts, where they had {expected:.1%} in training. Import counts, or "
+                "import it again with the right --logged-total."
+            )
+
     def _outcomes(self, group: CellsGroup, rows: range | None) -> list[np.ndarray]:
         """The cells of another kind, and those of low quality."""
         annotations = group.annotation_table(filters.columns_of(self.filters.where), rows)
@@ -150,6 +171,7 @@ class CellModel(BlockModel):
                     f"{options.min_coverage:.0%}. {f'It lacks {listed(lost)}, and has ' if len(lost) else 'It has '}"
                     f"{listed(gene_names(group.genes))}. Import all genes, by symbol or Ensembl id as in training."
                 )
+        self._check_total(group, rows)
         if not self._donor_column(group):
             self._notes.append("There is no table of donors, as no annotation names them. Import with --donor.")
         return log

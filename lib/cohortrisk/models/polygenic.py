@@ -141,11 +141,12 @@ class PolygenicScore:
         """Its variants, and what one copy of each adds."""
         if self._interactions.any():
             raise InputError(f"{self.path}: has interactions, so its rows are not a panel of variants. Remove those.")
-        if self._unscorable.any():
-            line = self._lines[self._unscorable.argmax()]
-            raise InputError(f"{self.path}, line {line}: a panel takes only variants with weights. Remove this row.")
-        panel = Panel(self.id, self.query, self._frequencies, self._weights)
-        return panel, (self._values[:, 2] - self._values[:, 0]) / 2
+        # A row that cannot be scored names no variant, so that it is absent from every cohort.
+        query, lost = self.query, self._unscorable
+        placements = [Placement(each.build, np.where(lost, NO_SITE, each.sites)) for each in query.placements]
+        query = Query(query.ids.mask(lost, ""), query.effect, query.other, placements, query.effect_is_ref)
+        panel = Panel(self.id, query, self._frequencies, self._weights)
+        return panel, np.where(lost, 0, self._values[:, 2] - self._values[:, 0]) / 2
 
     def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
         """Rows that say again, for the same allele of the same variant, what an earlier row said."""

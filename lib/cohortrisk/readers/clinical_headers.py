@@ -1,6 +1,7 @@
 """What a clinical table's headers seem to name: a variable, a person, a visit, or another column's unit."""
 
 import re
+from itertools import chain
 
 from cohortrisk.errors import InputError, listed
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
@@ -34,6 +35,13 @@ HEADERS = {
 _NOT_AT_BASELINE = r"\b(final|last|follow ?up|end|onset|incident)\b"
 _ANOTHER_MEASURE = r"\b(diagnosis|change|ratio|urine|ogtt|2h|random|casual|non ?fasting|post ?prandial)\b"
 _FASTING = r"\b(fasting|fasted|fpg|fbg|fbs|lbxglu)\b"
+_FASTING_STATE = r"^((is |was )?(non ?|not )?fast(ing|ed)( status| state| sample| flag)?|glucose fasting status)$"
+_HOURS = r"(hours|hrs?|h)"
+_FASTING_TIME = (
+    rf"^(fast(ing|ed)?( time| duration)? {_HOURS}|{_HOURS} (of )?(fast(ing|ed)|since (last )?(meal|eating)))$"
+)
+_KIND_OF_SAMPLE = r"^(glucose |sample |test |blood )*(type|kind|timing|status|state)$"
+_BEFORE_THE_STUDY = r"\b(baseline|known|prevalent|existing|preexisting)\b"
 _PERSON_ID = r"^(seqn|pid|mrn|usubjid|(patient|participant|subject|subj|person|study|rand|pat|pt) ?(number|no|id))$"
 _ANY_ID = r"^\w+ id$|^record ?(number|no|id)$"
 _VISIT = r"\b(visit|period|exam|wave|round|time ?point|instance|visitnum)\b"
@@ -72,6 +80,40 @@ def says_fasting(header: str) -> bool:
     return _says(header, _FASTING)
 
 
+def says_not_fasting(header: str) -> bool:
+    return _says(header, r"\b(non ?|not )fast")
+
+
+def says_hours(header: str) -> bool:
+    return _says(header, _FASTING_TIME)
+
+
+def says_at_baseline(header: str) -> bool:
+    return _says(header, _BEFORE_THE_STUDY)
+
+
+def fasting_column(table: Table, spoken_for: set[str | None]) -> str | None:
+    """The column that says whether each row was fasting: by yes and no, by a word such as random, or in hours."""
+    free = [header for header in table.frame.columns if header not in spoken_for]
+    states = (header for header in free if _says(header, _FASTING_STATE))
+    kinds = (
+        header
+        for header in free
+        if _says(header, _KIND_OF_SAMPLE) and table.text(table.require(header)).str.contains("(?i)fast(?:ing|ed)").any()
+    )
+    return next(chain(states, kinds, filter(says_hours, free)), None)
+
+
+def gives_unit_of(header: str, name: str, measure: str) -> bool:
+    """Whether ``header`` names the unit of the variable ``name``, whose own header is ``measure``."""
+    is_measure = isinstance(VARIABLES[name], Measure)
+    return (
+        is_measure
+        and _says(header, _UNIT)
+        and (_subject(header) in _subjects(measure) or (name in HEADERS and resembles(header, name)))
+    )
+
+
 def _holds_units_of(table: Table, header: str, variable: Measure) -> bool:
     return any(variable.unit_named(value) for value in table.text(header).unique()[:100])
 
@@ -94,7 +136,7 @@ def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | N
     for header in table.frame.columns:
         if header in spoken_for or "u" not in header.lower() or not _says(header, _UNIT):
             continue
-        subject = re.sub(r"units?$|\bunits?\b|\buom\b|\bof\b| ", "", words_of(header))
+        subject = _subject(header)
         owners = [name for name in variables if subject and subject in _subjects(measures[name])]
         owners = owners or [
             name
@@ -126,6 +168,11 @@ def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | N
             if is_free and _holds_only_units_of(table, header, measures[name], variables[name]):
                 found[name] = header
     return found
+
+
+def _subject(header: str) -> str:
+    """What a column of units is named after."""
+    return re.sub(r"units?$|\bunits?\b|\buom\b|\bof\b| ", "", words_of(header))
 
 
 def _subjects(header: str) -> tuple[str, str]:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,33 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.errors import InputError, listed
-from cohortrisk.readers.clinical_headers import unit_columns
+from cohortrisk.readers.clinical_headers import (
+    fasting_column,
+    gives_unit_of,
+    says_hours,
+    says_not_fasting,
+    unit_columns,
+)
 from cohortrisk.readers.labels import canonical_value
 from cohortrisk.readers.sample_list import SAMPLE_ID_COLUMNS
 from cohortrisk.readers.table import NO_VALUE, Table, column_key, table_batches
-from cohortrisk.schemas.clinical_variables import GLUCOSE, VARIABLES, Coded, Measure
+from cohortrisk.schemas.clinical_variables import GLUCOSE, VARIABLES, Coded, Measure, Range
 from cohortrisk.schemas.mapping import ClinicalMapping, Column
 from cohortrisk.schemas.variables import SAMPLE_ID
 
 # Beyond this share of a column, impossible values are not strays: part of it is in another unit.
 MOST_STRAYS = 0.01
-_FEW_PAIRS = 3
+_FEW_ROWS = 3
 # Conversion must not move a value across a limit such as 126 mg/dL by the noise of floating point.
 _DECIMALS = 9
 _TRUTH = {"true": "yes", "false": "no", "y": "yes", "n": "no"}
-_FASTING_COLUMNS = ("fasting", "fasted", "is_fasting", "fasting_status", "fasting_state", "glucose_fasting_status")
+# The American Diabetes Association's definition of fasting.
+_FASTING_HOURS = 8
 # With no answer, a glucose is what its header or the mapping says it is.
 _FASTING_ANSWERS = dict.fromkeys(("yes", "1", "fasting", "fasted", *NO_VALUE), True)
 _FASTING_ANSWERS |= dict.fromkeys(("no", "0", "nonfasting", "notfasting", "nonfasted", "random", "fed"), False)
+_FASTING_ANSWERS |= dict.fromkeys(("casual", "postprandial"), False)
+_NOT_FASTING_ANSWERS = {"yes": False, "1": False, "no": True, "0": True}
 
 
 def in_stored_unit(variable: Measure, values: Any, unit: str) -> Any:
@@ -42,6 +52,10 @@ def units_that_fit(variable: Measure, median: float) -> list[str]:
     low, high = variable.usual
     fitting = [unit for unit in variable.units if low <= in_stored_unit(variable, median, unit) <= high]
     return list({variable.units[unit]: unit for unit in reversed(fitting)}.values())
+
+
+def _within(values: np.ndarray, ends: Range | None) -> np.ndarray:
+    return (values >= ends[0]) & (values <= ends[1]) if ends else np.zeros(len(values), bool)
 
 
 def _code(value: str) -> str:
@@ -96,8 +110,7 @@ class Layout:
         }
         # The stored values are converted, so the units that they came in no longer describe them.
         kept = {name: header for name, header in others if header not in units.values()}
-        fasting = table.find(*_FASTING_COLUMNS)
-        return Layout(id_column, variables, kept, None if fasting in spoken_for - renamed.keys() else fasting)
+        return Layout(id_column, variables, kept, fasting_column(table, spoken_for - renamed.keys()))
 
 
 def named_columns(mapping: ClinicalMapping) -> list[str]:
@@ -119,6 +132,7 @@ class ClinicalTable:
     blanked: Counter[str] = field(default_factory=Counter)
     _values: Counter[str] = field(default_factory=Counter)
     _strays: Counter[str] = field(default_factory=Counter)
+    _rare: Counter[str] = field(default_factory=Counter)
     _pairs: int = 0
     _inverted: int = 0
     _first_inverted: str = ""
@@ -169,6 +183,12 @@ class ClinicalTable:
                 raise InputError(
                     f"{self.path}: {strays:,} of the {self._values[column]:,} values of {column} are impossible, too "
                     "many to be strays. Bring the column to one unit, or list its codes under missing in the mapping."
+                )
+        for column, rare in self._rare.items():
+            if rare > max(MOST_STRAYS * self._values[column], _FEW_ROWS):
+                raise InputError(
+                    f"{self.path}: {rare:,} of the {self._values[column]:,} values of {column} look like another "
+                    f"unit, so the column seems to mix units. Give each row's unit in a column {column}_unit."
                 )
 
     def _ids(self, table: Table, layout: Layout, done: int) -> pd.Series:
@@ -222,16 +242,18 @@ class ClinicalTable:
         # A code such as -9 may be most of a column, and says nothing of its unit.
         if (positive := raw[raw > 0]).size and not self._values[column]:
             self._check_unit(variable, column, unit, float(np.median(positive)))
-        if unit in variable.foreign:
-            least, most = variable.foreign[unit]
-            table.refuse(
-                (raw >= least) & (raw <= most),
-                lambda row: (
-                    f"{column} is {raw[row]:g}, which looks like {' or '.join(units_that_fit(variable, raw[row]))} and "
-                    f"not {unit}, so the column seems to mix units. Give each row's unit in a column "
-                    f"{column}_unit, convert the value, or list it under missing in the mapping."
-                ),
-            )
+        table.refuse(
+            _within(raw, variable.foreign.get(unit)),
+            lambda row: (
+                f"{column} is {raw[row]:g}, which looks like {' or '.join(units_that_fit(variable, raw[row]))} and "
+                f"not {unit}, so the column seems to mix units. Give each row's unit in a column "
+                f"{column}_unit, convert the value, or list it under missing in the mapping."
+            ),
+        )
+        self._rare[column] += int(_within(raw, variable.rare.get(unit)).sum())
+        if (doubtful := _within(raw, variable.doubtful.get(unit))).any():
+            self.blanked[f"values of {column} that may not be in {unit}"] += int(doubtful.sum())
+            raw = np.where(doubtful, np.nan, raw)
         (low, high), values = variable.possible, in_stored_unit(variable, raw, unit)
         impossible = (values < low) | (values > high)
         if not self.blank_implausible:
@@ -274,16 +296,20 @@ class ClinicalTable:
 
     def _refuse_swapped_pressures(self) -> None:
         # By chance, a small table has more than its share of strays.
-        few = max(MOST_STRAYS * self._pairs, min(_FEW_PAIRS, self._pairs // 20), int(self.blank_implausible))
+        few = max(MOST_STRAYS * self._pairs, min(_FEW_ROWS, self._pairs // 20), int(self.blank_implausible))
         if self._inverted > few:
             raise InputError(
                 f"{self._first_inverted}, as in {self._inverted:,} of {self._pairs:,} rows, so the pressures seem "
                 "to be swapped. Correct them."
             )
 
-    def _fasting_only(self, table: Table, column: str, glucose: np.ndarray) -> np.ndarray:
+    def _is_fed(self, table: Table, column: str, glucose: np.ndarray) -> np.ndarray:
+        if says_hours(column):
+            hours = table.numbers(column)
+            return (hours >= 0) & (hours < _FASTING_HOURS)
         codes, values = pd.factorize(table.text(column))
-        answers = [_FASTING_ANSWERS.get(re.sub(r"[ _-]", "", _code(value))) for value in values]
+        meanings = _FASTING_ANSWERS | (_NOT_FASTING_ANSWERS if says_not_fasting(column) else {})
+        answers = [meanings.get(re.sub(r"[ _-]", "", _code(value))) for value in values]
         table.refuse(
             np.array([answer is None for answer in answers], bool)[codes] & ~np.isnan(glucose),
             lambda row: (
@@ -291,7 +317,10 @@ class ClinicalTable:
                 "Write yes or no, or list the column under drop in a mapping (--mapping)."
             ),
         )
-        is_fed = np.array([answer is False for answer in answers], bool)[codes] & ~np.isnan(glucose)
+        return np.array([answer is False for answer in answers], bool)[codes]
+
+    def _fasting_only(self, table: Table, column: str, glucose: np.ndarray) -> np.ndarray:
+        is_fed = self._is_fed(table, column, glucose) & ~np.isnan(glucose)
         if is_fed.any():
             self.blanked[f"glucose values that were not fasting, by {column},"] += int(is_fed.sum())
         return np.where(is_fed, np.nan, glucose)
@@ -317,3 +346,21 @@ class ClinicalTable:
             else:
                 levels.append(level)
         return np.array(levels, np.float64)[codes]
+
+
+def refuse_columns_apart(tables: Sequence[ClinicalTable]) -> None:
+    """Each table is converted by itself, so a column of units or of fasting cannot speak for another table's values."""
+    layouts = [Layout.of(table.first_rows(), table.mapping) for table in tables]
+    for (table, layout), (other, theirs) in permutations(zip(tables, layouts, strict=True), 2):
+        for name in theirs.variables.keys() - layout.variables.keys():
+            given = theirs.variables[name]
+            headers = (
+                [] if given.unit_column else [h for h in layout.others.values() if gives_unit_of(h, name, given.column)]
+            )
+            if name == GLUCOSE.name and layout.fasting_column and not (theirs.fasting_column or given.fasting):
+                headers.append(layout.fasting_column)
+            if headers:
+                raise InputError(
+                    f"{table.path}: {headers[0]} seems to describe {given.column} of {other.path}. Put the two in one "
+                    f"table, or list {headers[0]} under drop in a mapping (--mapping)."
+                )

@@ -21,7 +21,7 @@ from cohortrisk.errors import InputError
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
 # A comment, or the fence around text from Markdown. A spreadsheet's error value, such as #N/A, is a cell.
-COMMENT = re.compile(r"^(?:#(?!N/A|NAME\?|[A-Z/0]+!)|```).*", re.MULTILINE)
+COMMENT = re.compile(r"^(?: *#(?!N/A|NAME\?|[A-Z/0]+!)|```).*", re.MULTILINE)
 _MOST_LINES_IN_A_ROW = 200
 # Larger strings come as fresh pages from the system, which costs several times as much as reading into them.
 _PIECE_SIZE = 1 << 17

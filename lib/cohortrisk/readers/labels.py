@@ -116,8 +116,8 @@ _HEADLESS = {".fam": _read_fam, ".psam": _read_fam, ".pheno": _read_phenotypes, 
 class PeopleTable:
     """A table with one row for each person: the file at ``path``, or a ``frame`` that came from there.
 
-    One that ``is_plink`` is a .fam or .psam, or has PLINK's ``FID`` and ``IID``. There, -9 is no value, unless the
-    columns ``are_scores``.
+    One that ``is_plink`` is a .fam or .psam, has ``FID`` and ``IID``, or starts with ``IID``. There, -9 is no value,
+    unless the columns ``are_scores``.
     """
 
     def __init__(
@@ -147,7 +147,7 @@ class PeopleTable:
         table.require_rows()
         self.ids = table.sample_ids(self.id_column)
         family = table.find("fid") if column_key(self.id_column) == "iid" else None
-        self.is_plink = self._is_sample_file or family is not None or "#IID" in table.header
+        self.is_plink = self._is_sample_file or family is not None or table.header[0] in ("#IID", "IID")
         self._family = table.text(family) if family else None
         is_distinct = _are_distinct(self.ids)
         if self._family is not None and not is_distinct:
@@ -247,7 +247,7 @@ class PeopleTable:
         elif not cases and not controls and self._has_plink_coding(set(values)):
             cases, controls = {"2"}, {"1"}
         elif not (cases and controls):
-            rest = present - cases - controls
+            rest = present - cases - controls - ({"0"} if self._has_plink_coding(set(values)) else set())
             if not (cases or controls) or len(rest) > 1:
                 hint = " (for PLINK's coding, --positive 2 --negative 1)" if {"1", "2"} <= present else ""
                 raise InputError(

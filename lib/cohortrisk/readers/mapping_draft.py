@@ -15,6 +15,7 @@ from cohortrisk.readers.clinical_headers import (
     is_visit,
     names_people,
     resembles,
+    says_at_baseline,
     says_fasting,
     unit_columns,
     words_of,
@@ -129,6 +130,7 @@ def draft_mapping(paths: Sequence[Path]) -> Draft:
         alike = (
             [canonical[name]] if name in canonical else [h for h in columns if h not in taken and resembles(h, name)]
         )
+        alike.sort(key=lambda header: not says_at_baseline(header))
         entries = {h: entry for h in alike if (entry := entry_of(columns[h], variable, h))}  # type: ignore[arg-type]
         if not entries:
             continue
@@ -140,7 +142,7 @@ def draft_mapping(paths: Sequence[Path]) -> Draft:
             if not (unknown := [code for code in codes if variable.level_named(code) is None and code not in NO_VALUE]):
                 continue
             unmapped.append(f"its {header!r} has {listed(unknown)}, which is not among {', '.join(variable.levels)}")
-        elif name in FEATURES and name not in canonical:
+        elif name not in canonical and (name in FEATURES or (variable is KNOWN_DIABETES and says_at_baseline(header))):
             unmapped.append(f"its {header!r} looks like {name}")
         if name not in canonical:
             field, question = _question(name, header)

@@ -17,6 +17,7 @@ from cohortrisk.readers.variants import as_text
 
 SAMPLE_ID_COLUMNS = ("sample_id", "iid", "eid", "sample", "person_id", "participant_id", "subject_id", "id")
 _HEADER_SEARCH_LINES = 20
+_SEX_CODES = ["0", "1", "2", "-9", "NA", "M", "F"]
 _MONTH = r"(?:\d\d?|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _DATE = rf"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]{_MONTH}[-/. ](?:19|20)\d\d|\d\d?[-/]{_MONTH}[-/]\d\d)"
 _ID_AND_DATE = rf'^(.+?)"?[\s,;]+"?{_DATE}(?:[T\s,;"].*)?$'
@@ -40,8 +41,20 @@ def _from_table(path: Path) -> pd.Series:
     return ids
 
 
+def _refuse_rows_of_ids(path: Path, rows: pd.Series, cohort: pd.Series) -> None:
+    """In PLINK's files, a third cell is a father, who has a sex two cells on, or a value that repeats."""
+    cells = rows[rows.str.contains(r"\s\S+\s")].str.extract(r"^(\S+)\s+(\S+)\s+(\S+)(?:\s+\S+\s+(\S+))?")
+    cells = cells[(cells[0] != cells[1]) & ~cells[3].isin(_SEX_CODES)]
+    if cells[2].is_unique and len(named := cells[2][is_among(cells[2], cohort)]):
+        raise InputError(
+            f"{path}: has several ids on a line, with the cohort's {named.iloc[0]!r} third. Put one on each line, "
+            "or add a header that names the right column sample_id."
+        )
+
+
 def _from_two_columns(path: Path, rows: pd.Series, cohort: pd.Series) -> list[pd.Series]:
     """They are PLINK's FID and IID, unless the cohort shows that the first could be the ids and the second not."""
+    _refuse_rows_of_ids(path, rows, cohort)
     cells = pc.utf8_split_whitespace(pa.array(rows.str.replace('"', "").str.strip() + " "))
     first, second = (as_text(pc.list_element(cells, number).to_pandas()) for number in (0, 1))
     joined = first + "_" + second

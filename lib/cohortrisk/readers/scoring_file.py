@@ -47,8 +47,8 @@ class ScoringFile:
         # Every spelling of a blank has one of these characters.
         return text.mask(text.isin(_BLANKS), "") if short and any_holds(text, "nN.") else text
 
-    def _flag(self, name: str) -> np.ndarray:
-        if self.table.find(name) is None:
+    def _flag(self, *names: str) -> np.ndarray:
+        if (name := self.table.find(*names)) is None:
             return np.zeros(self.rows, bool)
         text = self._text(name).str.lower()
         true = text.isin(["true", "t", "1", "yes"]).to_numpy()
@@ -101,7 +101,8 @@ class ScoringFile:
     @cached_property
     def _effect_types(self) -> dict[str, np.ndarray]:
         """Which rows are dominant, recessive and non-additive, by whichever column or name says so."""
-        marked = {kind: self._flag(f"is_{kind}") for kind in ("additive", "dominant", "recessive", "nonadditive")}
+        kinds = ("additive", "dominant", "recessive", "nonadditive")
+        marked = {kind: self._flag(f"is_{kind}", kind) for kind in kinds}
         stated = {self._score.effect_type: np.ones(self.rows, bool)} if self._score.effect_type else {}
         if column := self.table.find(*layouts.EFFECT_TYPE):
             codes, names = pd.factorize(self._text(column))
@@ -111,7 +112,7 @@ class ScoringFile:
                     problem = f"{column} is {name!r}. Write additive, dominant or recessive."
                     raise self.table.error(int(np.argmax(codes == code)), problem)
                 stated[kind] = stated.get(kind, False) | (codes == code)
-        if stated.keys() & {"dominant", "recessive"}:
+        if stated.keys() & {"dominant", "recessive"} or self.table.find("dominant", "recessive"):
             self.reading.append("effect types")
         return {kind: rows | stated.get(kind, False) for kind, rows in marked.items()}
 
@@ -174,7 +175,9 @@ class ScoringFile:
         keys = text_codes(self.ids)
         if self.placements:
             keys = np.where(self.placements[0][1] == NO_SITE, keys, self.placements[0][1])
-        fewest = max(_REPEATED_SHARE * self.rows, _FEWEST_REPEATS)
+        strata = {name: text_codes(self.table.text(name)) for name in map(self.table.find, layouts.STRATA) if name}
+        many = max(_REPEATED_SHARE * self.rows, _FEWEST_REPEATS)
+        fewest = 1 if strata else many
         if "pgs_id" in self.metadata or len(keys) != self.rows or (np.diff(np.sort(keys)) == 0).sum() < fewest:
             return
         alleles = {"effect": text_codes(self.effect_alleles()), "other": text_codes(self.other_alleles())}
@@ -182,10 +185,10 @@ class ScoringFile:
         repeats = (
             terms.duplicated() & ~terms.assign(weight=self.weights).duplicated() & (keys != BLANK) & ~self.unscorable
         )
-        if repeats.sum() >= fewest:
+        if repeats.sum() >= many or (repeats & ~terms.assign(**strata).duplicated()).any():
             raise self.table.error(
                 int(repeats.argmax()),
-                f"gives an earlier row's variant and allele another weight, as {repeats.sum():,} rows do, so the "
+                f"gives an earlier row's variant and allele another weight ({repeats.sum():,} such in all), so the "
                 "file seems to hold several scores or tests. Name each row's score in a column accession, or split it.",
             )
 
@@ -240,13 +243,15 @@ class ScoringFile:
         return self._first_stated(EFFECT)
 
     def other_alleles(self) -> pd.Series:
-        """As stated; or else the one that is not the effect allele, of REF and ALT or of the two in the id."""
+        """As stated; or else the one that is not the effect allele, of A1 and A2, REF and ALT, or the two in the id."""
         other = self._first_stated(layouts.OTHER, ("hm_inferotherallele",))
         pairs = [(self._spelled.first, self._spelled.second)] if self._spelled else []
-        if self.table.find("ref") and self.table.find("alt"):
-            pairs.insert(0, (self._first_stated(("ref",)), self._first_stated(("alt",))))
+        for names in (("ref", "alt"), ("a1", "a2")):
+            if all(map(self.table.find, names)) and self.table.find(names[0]) != self.table.find(*EFFECT):
+                pairs.insert(0, (self._first_stated(names[:1]), self._first_stated(names[1:])))
         for first, second in pairs:
             effect = text_codes(self.effect_alleles())
+            other = other.mask(text_codes(other) == effect, "")
             for one, another in ((first, second), (second, first)):
                 other = other.mask((byte_lengths(other) == 0) & (text_codes(one) == effect), another)
         # plink2 lists a record's other alleles with commas.
@@ -295,6 +300,7 @@ class ScoringFile:
                 delimiter=table.delimiter,
             )
         position = table.numbers(column, whole=True)
-        outside = (position < 0) | (position > LARGEST_POSITION)
+        # Lifting over writes -1 for a variant that it could not place.
+        outside = (position < -1) | (position > LARGEST_POSITION)
         table.refuse(outside, lambda row: f"{column} is {position[row]:.0f}, which is not on a chromosome.")
         return np.nan_to_num(position, nan=-1).astype(np.int64)

@@ -33,7 +33,8 @@ def explain(error: ValidationError, place: Callable[[Sequence[Any]], str]) -> st
     return " ".join(problems[:5])
 
 
-def read_spec(path: Path, schema: Any, what: str) -> Any:
+def read_spec(path: Path, schema: Any, what: str, *, numbers_as_text: bool = False) -> Any:
+    """``numbers_as_text`` is for a file that quotes cells. YAML would make 8 of ``010``, and 90 of ``1:30``."""
     import yaml
 
     files.require_file(path, what)
@@ -41,6 +42,11 @@ def read_spec(path: Path, schema: Any, what: str) -> Any:
         raise InputError(f"{path}: is over {LARGEST_FILE >> 20} MB, the limit for {what}.")
     try:
         loader = yaml.SafeLoader(path.read_bytes())
+        if numbers_as_text:
+            tags = [f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp")]
+            loader.yaml_constructors = loader.yaml_constructors | dict.fromkeys(
+                tags, yaml.SafeLoader.construct_yaml_str
+            )
         root = loader.get_single_node()
         lines = _lines(path, root)
         content = loader.construct_document(root) if root else {}

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array, csr_array
 from cohortrisk.errors import InputError, listed
 from cohortrisk.readers import delimited
 from cohortrisk.readers.cell_file import CellFile, compressed_rows, decoded, gene_table, open_hdf5, readable
+from cohortrisk.readers.table import first_row
 from cohortrisk.readers.variants import as_text
 
 
@@ -73,7 +74,9 @@ class MatrixMarket(CellFile):
         found = next((path for path in paths if path.is_file()), None)
         if found is None:
             raise InputError(f"{self.path}: has no {paths[0].name} beside it. Copy that from Cell Ranger's output.")
-        rows = [delimited.split(line, "\t") for line in delimited.lines(found) if line.strip()]
+        # A name may have a space in it.
+        delimiter = first_row(found)[1].replace(delimited.WHITESPACE, "\t")
+        rows = [delimited.split(line, delimiter) for line in delimited.lines(found) if line.strip()]
         expected = self.shape[names[0] != "barcodes"]
         if len(rows) != expected:
             raise InputError(

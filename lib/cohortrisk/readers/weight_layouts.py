@@ -26,7 +26,7 @@ MOST_SCORES = 500
 
 EFFECT = ("effect_allele", "a1", "ea", "coded_allele", "risk_allele", "tested_allele", "refa")
 OTHER = ("other_allele", "reference_allele", "a2", "oa", "nea", "noncoded_allele", "non_effect_allele", "a0", "omitted")
-ID = ("rsid", "snp", "variant_id", "rs_id", "marker", "id", "markername", "snpid", "snp_id")
+ID = ("rsid", "snp", "variant_id", "rs_id", "marker", "id", "markername", "snpid", "snp_id", "row_names")
 CHROM = ("chr_name", "chr", "chrom", "chromosome")
 POSITION = ("chr_position", "pos", "position", "bp", "base_pair_location")
 POSITION_IN_BUILD = {
@@ -36,29 +36,35 @@ FREQUENCY = ("allelefrequency_effect", "effect_allele_frequency", "eaf", "coded_
 ANCESTRY_PREFIX = "allelefrequency_effect_"
 DOSAGE_WEIGHTS = ("dosage_0_weight", "dosage_1_weight", "dosage_2_weight")
 EFFECT_TYPE = ("effect_type", "genetic_model", "inheritance")
+# Such a column may only say where each variant was found, so it tells scores apart only if it tells repeats apart.
+STRATA = ("ancestry", "population", "pop", "sex", "study", "cohort", "method", "group")
 LOG_WEIGHTS = ("beta", "log_or", "a1effect", "bj", "bc", "b")
 RATIOS = ("or", "odds_ratio", "hr", "hazard_ratio")
 
 _WEIGHTS = ("weight", "beta", "coef", "log_or", "effect_size", "a1effect")
 # Weights that a method has shrunk, which users put beside the GWAS's own beta.
 _METHOD = r"(ldpred|lassosum|prs_?cs|sbayes)\w*"
-_VARIANT_OF_METHOD = rf"(auto|inf|grid|prs|post|joint|shrunk|final|best)\w*|{_METHOD}"
+_VARIANT_OF_METHOD = rf"(auto|inf|grid|prs|post|joint|shrunk|final|best|adj|est)\w*|{_METHOD}"
 _SHRUNK = re.compile(
     rf"(?!.*_(se|sd|var|p|pval|pip)$)"
-    rf"((beta|weight)s?_({_VARIANT_OF_METHOD})|({_VARIANT_OF_METHOD})_(beta|weight)\w*|(best|final)_grid\w*|{_METHOD})"
+    rf"((beta|weight)s?_?({_VARIANT_OF_METHOD})|({_VARIANT_OF_METHOD})_?(beta|weight)\w*"
+    rf"|(best|final)_grid\w*|auto|{_METHOD})"
 )
 _ONE_OF_SEVERAL = re.compile(r"effect_weight_(?!(?:se|sd|type|lower|upper)$).+|pgs\d{6}.*")
-_SCORE_NAMES = ("accession", "pgs_id", "score", "score_name", "score_id", "trait", "phenotype", "pheno")
+_SCORE_WORDS = ("pgs", "prs", "score", "trait", "phenotype", "pheno", "disease", "outcome", "model")
+_SCORE_NAMES = ("accession", *(word + ending for word in _SCORE_WORDS for ending in ("_id", "_name", "")))
+_GENETIC_MODEL = r"(?i)add|(log.?)?additive|multiplicative|allelic"
 # These may name a score or a method too, so they give the effect type only where their values say so.
 _PERHAPS_EFFECT_TYPE = ("model", "mode", "moi", "coding", "effect_model", "inheritance_model", "mode_of_inheritance")
 _READ = {
-    *_PERHAPS_EFFECT_TYPE,
+    *(*_PERHAPS_EFFECT_TYPE, *STRATA, "dominant", "recessive"),
     *(*EFFECT, *OTHER, *ID, *CHROM, *POSITION, *POSITION_IN_BUILD, *FREQUENCY, *DOSAGE_WEIGHTS, *EFFECT_TYPE),
     *(*_WEIGHTS, *LOG_WEIGHTS, *RATIOS, *_SCORE_NAMES, "effect_weight", "weight_type", "test", "name", "freq"),
     *("ref", "alt", "variant_type", "inclusion_criteria", "hm_rsid", "hm_chr", "hm_pos", "hm_inferotherallele"),
 }
 _EXTENSIONS = {".gz", ".zst", ".txt", ".tsv", ".csv", ".xlsx", ".xls", ".ods", ".parquet", ".score", ".weights"}
 _METADATA_NAMES = {"original_genome_build": "genome_build", "number_of_variants": "variants_number"}
+_SAME_IN_EVERY_PART = ("pgs_id", "genome_build", "hmpos_build", "weight_type", *EFFECT_TYPE)
 _TESTS = {"ADD": "additive", "DOM": "dominant", "REC": "recessive"}
 # Beside one of these terms, the coefficient of ADD is not the effect of a copy.
 _JOINT_TESTS = r"DOMDEV|HOM|HET|HETONLY|(ADD|DOM|REC)X.+"
@@ -137,6 +143,11 @@ def _read(path: Path, options: ModelOptions) -> tuple[Table, list[str]]:
                 f"{','.join(_PRS_CS)}, and - for a column to leave out."
             )
         is_header = not any(re.fullmatch(_NUMBER, cell) for cell in cells)
+        # A column of ratios keeps its name, which says that it is one.
+        names = [
+            cell if name == "effect_weight" and column_key(cell) in RATIOS else name
+            for name, cell in zip(names, cells, strict=True)
+        ]
         return read_headless(path, names, skip=int(is_header), keep=keep), []
     layout = _headless_layout(path, cells)
     if not layout or any(map(_HEADER_WORD.search, islice(delimited.lines(path), HEADER_SEARCH_LINES))):
@@ -163,7 +174,34 @@ def _with_standard_names(table: Table) -> Table:
         is_stated = table.find(*EFFECT_TYPE) or EFFECT_TYPE[0] in renamed.values()
         if not is_stated and table.text(name).str.fullmatch(r"(?i)dom(inant)?|rec(essive)?").any():
             renamed[name] = EFFECT_TYPE[0]
-    return replace(table, frame=table.frame.rename(columns=renamed))
+    table, metadata = replace(table, frame=table.frame.rename(columns=renamed)), _metadata(table.preamble)
+    if (stated := next(filter(None, map(metadata.get, EFFECT_TYPE)), None)) and not table.find(*EFFECT_TYPE):
+        return replace(table, frame=table.frame.assign(**{EFFECT_TYPE[0]: stated}))
+    return table
+
+
+def _refuse_rival_effect_alleles(table: Table) -> None:
+    """Beside a risk allele that differs from it, A1 may or may not be the allele that the weight is for."""
+    first, *others = filter(None, map(table.find, EFFECT))
+    if column_key(first) == EFFECT[0]:
+        return
+    for other in others:
+        text = table.text(other).str.upper()
+        if (differs := (text != table.text(first).str.upper()) & (text != "")).any():
+            problem = f"{first} and {other} differ. Rename the one that the weights are for to effect_allele."
+            raise table.error(int(differs.argmax()), problem)
+
+
+def _refuse_unlike_parts(table: Table) -> None:
+    """Each of the files that were joined has its own lines such as ``#pgs_id=``, and only the first are read."""
+    stated = _metadata(table.preamble)
+    for number, line in enumerate(delimited.lines(table.path), 1):
+        for key, value in _metadata([line]).items() if "=" in line else ():
+            if key in _SAME_IN_EVERY_PART and number > len(table.preamble) and value != stated.get(key):
+                raise InputError(
+                    f"{table.path}, line {number}: says {key}={value}, which the top of the file does not, so it "
+                    "seems to be several scoring files joined. Give each as a --model of its own."
+                )
 
 
 def _without_repeated_headers(table: Table) -> Table:
@@ -172,6 +210,8 @@ def _without_repeated_headers(table: Table) -> Table:
     repeats = (table.text(column) == column).to_numpy(copy=True)
     if not repeats.any():
         return table
+    if table.delimiter:
+        _refuse_unlike_parts(table)
     for name in table.frame:
         repeats &= (table.text(name) == name).to_numpy()
     return replace(table, frame=table.frame[~repeats])
@@ -230,9 +270,8 @@ def _by_score_name(rows: ScoreRows) -> list[ScoreRows]:
     for column in filter(None, map(table.find, _SCORE_NAMES)):
         text = table.text(column)
         # A score that is a number is a statistic of the row, such as its imputation quality.
-        if (text == text[0]).all() or (
-            column_key(column) == "score" and text[:1000].str.fullmatch(_NUMBER + "|").all()
-        ):
+        is_statistic = column_key(column) in _SCORE_WORDS[:3] and text[:1000].str.fullmatch(_NUMBER + "|").all()
+        if (text == text[0]).all() or is_statistic or text[:1000].str.fullmatch(_GENETIC_MODEL).any():
             continue
         table.refuse(text == "", lambda _: f"has no {column}, by which the file's scores are told apart.")  # noqa: B023
         if labels is None or (labels + "_" + text).nunique() > labels.nunique():
@@ -288,6 +327,7 @@ def read_scores_in(path: Path, options: ModelOptions) -> list[ScoreRows]:
     table, notes = _read(path, options)
     table, metadata = _with_standard_names(_without_repeated_headers(table)), _metadata(table.preamble)
     table.require_rows()
+    _refuse_rival_effect_alleles(table)
     rows = ScoreRows(table, metadata, notes=notes + _check_declared_length(table, metadata))
     # pgsc_calc writes the rows of each effect type to a file of their own, and says which only in its name.
     if named := re.search(r"_(dominant|recessive)_\d+\.scorefile", path.name):

@@ -10,13 +10,14 @@ from cohortrisk.readers.table import column_key
 from cohortrisk.readers.weight_layouts import LOG_WEIGHTS, ScoreRows
 
 _RATIO = r"(?i)(?<![a-z])(or|hr|rr|(odds|hazards?|risk).?ratio|relative.?risk)s?(?![a-z])"
-_LOGARITHM = r"(?i)log|(?<![a-z])ln|beta"
+_EXPONENTIAL = r"(?i)(?<![a-z])exp\W*(b|beta|coef)(?![a-z])"
+_LOGARITHM = r"(?i)log(?!istic|.?additive)|(?<![a-z])ln|beta"
 # Ratios lie around 1. Their logarithms lie around 0, even where every effect allele is the risk allele.
 _LEAST_MEDIAN_RATIO = 0.5
 
 
 def _names_a_ratio(text: str) -> bool:
-    return bool(re.search(_RATIO, text)) and not re.search(_LOGARITHM, text)
+    return bool(re.search(_EXPONENTIAL, text) or (re.search(_RATIO, text) and not re.search(_LOGARITHM, text)))
 
 
 def _declared(score: ScoreRows, weight_types: pd.Series | None) -> tuple[np.ndarray, str]:
@@ -48,12 +49,14 @@ def rows_to_log(
     rows = declared if declared.any() else ~no_rows
     values = np.concatenate([each[rows & ~np.isnan(each)] for each in weights])
     least_median = -np.inf if _names_a_ratio(score.weight_column or "") else _LEAST_MEDIAN_RATIO
+    # A whole negative number, such as -9, may be a code for no value, and so does not show a logarithm.
+    values = values[(values >= 0) | (values % 1 != 0)]
     if not len(values) or values.min() < 0 or np.median(values) <= least_median:
         return no_rows, [f"{path.name}: the weights do not look like ratios, and are used as written."]
     if choice is None:
         raise InputError(
             f"{path}: its weights are declared as {declaration!r} and look like odds or hazard ratios "
-            f"(all positive, median {np.median(values):.3g}), which add up only as logarithms. Pass "
+            f"(median {np.median(values):.3g}), which add up only as logarithms. Pass "
             "--ratio-weights log; or, if they are logarithms already, --ratio-weights as-written."
         )
     return rows, [f"{path.name}: the weights are ratios, and their natural logarithms were used."]

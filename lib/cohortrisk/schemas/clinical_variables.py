@@ -8,6 +8,7 @@ DAYS_IN_A_YEAR = 365.25
 _OTHER_SPELLINGS = {"percent": "%", "in": "inches", "inch": "inches", "month": "months", "day": "days"}
 _OTHER_SPELLINGS |= dict.fromkeys(("y", "yr", "yrs", "year"), "years")
 _OTHER_SPELLINGS |= {"mg%": "mg/dl", "mg/100ml": "mg/dl", "mm": "mmol/l", "um": "umol/l"}
+_OTHER_SPELLINGS |= {"cells/ul": "/ul", "cells/mm3": "/mm3", "1000cells/ul": "1000/ul", "103/mm3": "1000/ul"}
 
 
 def unit_key(unit: str) -> str:
@@ -23,7 +24,8 @@ class Measure:
 
     No person has a value outside ``possible``. No table has a median outside ``usual``, which is what shows a wrong
     unit where the ranges of two units overlap. ``foreign`` has, for a unit, the numbers that are common in another and
-    all but unknown in that one: a single such number shows that a column mixes units.
+    all but unknown in that one: a single such number shows that a column mixes units. Numbers that are ``rare`` show it
+    only if there are many. Those that are ``doubtful`` are extreme in either unit, at opposite ends, so none is kept.
     """
 
     name: str
@@ -33,6 +35,8 @@ class Measure:
     usual: Range
     offsets: dict[str, float] = field(default_factory=dict)
     foreign: dict[str, Range] = field(default_factory=dict)
+    rare: dict[str, Range] = field(default_factory=dict)
+    doubtful: dict[str, Range] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
@@ -66,7 +70,9 @@ def _yes_or_no(name: str, title: str) -> Coded:
 # The factors for glucose, triglycerides and creatinine are those of NHANES's laboratory files.
 def _glucose(name: str, title: str) -> Measure:
     foreign: dict[str, Range] = {"mg/dL": (2, 20), "mmol/L": (56, 600)}
-    return Measure(name, title, {"mg/dL": 1, "mmol/L": 1 / 0.05551}, (10, 1000), (35, 600), foreign=foreign)
+    doubtful: dict[str, Range] = {"mg/dL": (20, 35), "mmol/L": (35, 56)}
+    units = {"mg/dL": 1, "mmol/L": 1 / 0.05551}
+    return Measure(name, title, units, (10, 1000), (35, 600), foreign=foreign, doubtful=doubtful)
 
 
 # The IFCC-NGSP master equation.
@@ -87,6 +93,7 @@ TRIGLYCERIDES = Measure(
     (0.5, 10_000),
     (15, 2000),
     foreign={"mg/dL": (0.5, 4), "mmol/L": (80, 600)},
+    rare={"mg/dL": (4, 8)},
 )
 # Numbers are not taken for sex unasked: cohorts use 0, 1 and 2 for either.
 SEX = Coded("sex", "Sex", ("F", "M"), _words("female woman", "male man"))
@@ -110,10 +117,25 @@ _FEATURES: tuple[Measure | Coded, ...] = (
         "alcohol", "Alcohol", ("none", "light", "moderate", "heavy"), _words("0 no never false", "1 yes true", "2", "3")
     ),
     Measure("wbc_per_ul", "White cells", _CELLS, (200, 500_000), (1000, 100_000)),
-    Measure("alt_u_l", "ALT", {"U/L": 1, "IU/L": 1, "ukat/L": 60}, (0.1, 10_000), (3, 600)),
+    Measure(
+        "alt_u_l",
+        "ALT",
+        {"U/L": 1, "IU/L": 1, "ukat/L": 60},
+        (0.1, 10_000),
+        (3, 600),
+        rare={"U/L": (0.1, 1.9), "IU/L": (0.1, 1.9)},
+    ),
     Measure("creatinine_mg_dl", "Creatinine", {"mg/dL": 1, "umol/L": 1 / 88.4}, (0.1, 25), (0.2, 15)),
     _yes_or_no("family_history", "Family history"),
-    Measure("waist_cm", "Waist", {"cm": 1, "inches": 2.54, "m": 100}, (30, 250), (52, 165), foreign={"cm": (24, 34)}),
+    Measure(
+        "waist_cm",
+        "Waist",
+        {"cm": 1, "inches": 2.54, "m": 100},
+        (30, 250),
+        (52, 165),
+        foreign={"cm": (24, 34)},
+        rare={"cm": (34, 42)},
+    ),
 )
 FEATURES = {variable.name: variable for variable in _FEATURES}
 

@@ -22,7 +22,7 @@ from cohortrisk.errors import InputError, listed
 from cohortrisk.jobs.context import StepContext
 from cohortrisk.jobs.parts import Part
 from cohortrisk.jobs.run_folder import CancelMarker
-from cohortrisk.readers.clinical_table import ClinicalTable
+from cohortrisk.readers.clinical_table import ClinicalTable, refuse_columns_apart
 from cohortrisk.readers.labels import joined_simulated, refuse_lost_zeros, says_simulated
 from cohortrisk.readers.table import NO_VALUE, column_key
 from cohortrisk.readers.variants import as_text
@@ -92,6 +92,8 @@ class JoinedTables:
     """Everyone in any of the tables, in the order first met. Tables may add people, columns or both."""
 
     def __init__(self, tables: Sequence[ClinicalTable], context: StepContext) -> None:
+        if len(tables) > 1:
+            refuse_columns_apart(tables)
         parts = [
             Part(context.work / "tables" / f"{number}.parquet", [partial(_with_cancel, table)], save=_convert)
             for number, table in enumerate(tables)

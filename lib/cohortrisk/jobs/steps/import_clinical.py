@@ -53,7 +53,7 @@ def _tables(spec: ImportClinical, paths: list[Path], draft_at: Path | None) -> l
     if stores := list(filter(is_store, paths)):
         raise InputError(f"{stores[0]}: a store is imported by itself, with no mapping. Name only it, or only tables.")
     if spec.mapping:
-        mapping = read_spec(files.locate(spec.mapping), ClinicalMapping, "the mapping")
+        mapping = read_spec(files.locate(spec.mapping), ClinicalMapping, "the mapping", numbers_as_text=True)
     else:
         mapping = _without_a_mapping(paths, draft_at)
     if mapping.number_rows is not None and len(paths) > 1:
