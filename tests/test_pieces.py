@@ -205,6 +205,96 @@ def test_a_variants_only_vcf_is_told_of_the_option(tmp_path, cohort, weights):
     assert "absent-as-reference" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("people", [[[0], [1], [2]], [[0, 1]]])
+def test_a_file_that_is_refused_alone_gets_no_score_among_others(tmp_path, panel, people):
+    # Whoever has two haplotypes called is forgiven the other tags, and these are all that the files lack.
+    is_tag = panel.variants["id"].isin(builtin_table("t1d-grs2", "haplotypes")["id"]).to_numpy()
+    sparse = []
+    for number, some in enumerate(panel.take(people=each) for each in people):
+        some.copies[is_tag] = 2.0 * (some.variants["id"] == "rs9273369").to_numpy()[is_tag, None]
+        sparse.append(some.take(np.flatnonzero(~is_tag | some.copies.any(axis=1))).vcf(tmp_path / f"{number}.vcf"))
+    with pytest.raises(InputError, match="pass --absent-as-reference"):
+        score(sparse, "t1d-grs2")
+    plate = panel.take(people=slice(3, 60)).bed(tmp_path / "plate.bed")
+    together, alone = score([plate, *sparse], "t1d-grs2"), scores_of(plate, "t1d-grs2")
+    close(together["t1d-grs2"], [*alone, *[np.nan] * np.size(people)])
+    assert "pass --absent-as-reference" in " ".join(together.attrs["run"]["notes"])
+
+
+def with_frequencies(path, rows):
+    columns = "chr_name chr_position effect_allele other_allele effect_weight allelefrequency_effect"
+    return write_weights(path, rows, columns)
+
+
+def test_what_an_array_or_a_gvcf_lacks_is_not_assumed_to_be_reference(tmp_path):
+    model = with_frequencies(tmp_path / "w.txt", [(1, 5, "T", "C", 10, 0.5), (1, 9, "A", "G", 1, 0.4)])
+    (tmp_path / "genome.fa").write_text(">1\nCCCCCCCCGCCC\n")
+    sites = pd.DataFrame([("1", 5, ".", "C", "T")], columns=["chrom", "position", "id", "ref", "alt"])
+    arrays = [Cohort([name], sites, np.ones((1, 1))).bed(tmp_path / f"{name}.bed") for name in "ab"]
+    gvcf = write_vcf(tmp_path / "c.g.vcf", "c", [(1, 2, ".", "C", "<NON_REF>", "0/0", "GT", "END=7")], [END])
+    vcfs = [write_vcf(tmp_path / f"{name}.vcf", name, [(1, 5, ".", "C", "T", "0/1")]) for name in "de"]
+    options = {"absent_as_reference": True, "fasta": tmp_path / "genome.fa", "min_coverage": 0.5}
+    close(scores_of([*arrays, gvcf, *vcfs], model, **options), [10.8, 10.8, 0.8, 10, 10])
+    for source, expected in ((arrays[0], [10]), (vcfs[0], [10.8, 10])):
+        import_genotypes(source, tmp_path / "store", append=True)
+        close(scores_of(tmp_path / "store", model, out=tmp_path / "run", **options), expected)
+
+
+def test_an_assumed_ref_on_x_is_refused_where_haploid_calls_count_once(tmp_path):
+    men = [
+        write_vcf(tmp_path / f"{name}.vcf", name, [("X", at, ".", "G", "A", "1")]) for name, at in (("a", 5), ("b", 9))
+    ]
+    options = {"absent_as_reference": True, "haploid_copies": 1}
+    close(scores_of(men, write_weights(tmp_path / "alt.txt", [("X", 5, "A", "G", 1)]), **options), [1, 0])
+    of_ref = write_weights(tmp_path / "ref.txt", [("X", 5, "G", "A", 1)])
+    close(scores_of(men[0], of_ref, **options), [0])
+    with pytest.raises(InputError, match="one copy or two"):
+        score(men, of_ref, **options)
+
+
+def test_the_genome_is_for_the_sources_that_need_it(tmp_path):
+    model = tmp_path / "w.txt"
+    model.write_text(
+        "#genome_build=GRCh37\n#HmPOS_build=GRCh38\n"
+        "chr_name\tchr_position\teffect_allele\tother_allele\teffect_weight\thm_chr\thm_pos\n22\t3\tG\tA\t1\t22\t9\n"
+    )
+    # At its position in GRCh37, this genome has the other allele. The index makes it as long as GRCh38.
+    (fasta := tmp_path / "genome.fa").write_text(">22\nCCACCCCCGCCC\n")
+    (tmp_path / "genome.fa.fai").write_text("22\t50818468\t4\t12\t13\n")
+    block = [(22, 1, ".", "C", "<NON_REF>", "0/0", "GT", "END=12")]
+    babies = [write_vcf(tmp_path / f"{name}.g.vcf", name, block, [END, GRCH38]) for name in "cd"]
+    for header in ([GRCH37], []):
+        plate = write_vcf(tmp_path / "plate.vcf", "ab", [(22, 3, ".", "G", "A", "0/1 1/1")], header)
+        close(scores_of([plate, *babies], model, fasta=fasta), [1, 0, 2, 2])
+    old = write_vcf(tmp_path / "e.g.vcf", "e", block, [END, GRCH37])
+    with pytest.raises(InputError, match="is GRCh38, but some inputs that need it are GRCh37"):
+        score([old, *babies], model, fasta=fasta)
+
+
+def test_a_store_that_grows_by_one_persons_files_is_scored_as_a_new_one_is(tmp_path):
+    genomes, store = without_deletions(Genomes.random(5, people=5)), tmp_path / "store"
+    model, expected, _ = genomes.weights(tmp_path / "w.txt", 5)
+    paths, fasta = one_file_each(genomes, tmp_path), genomes.fasta(tmp_path / "genome.fa")
+    for some in (paths[:2], paths[2:]):
+        import_genotypes(some, store, append=True)
+        grown = score(store, model, fasta=fasta, out=tmp_path / "run")
+    close(grown["w"], expected)
+    assert "Scored 3 new people, and kept the scores of the other 2." in grown.attrs["run"]["notes"]
+
+
+def test_a_new_file_that_shows_ref_completes_the_earlier_scores(tmp_path):
+    model = with_frequencies(tmp_path / "w.txt", [(1, 5, "T", "C", 10, 0.5), (1, 9, "A", "G", 1, 0.4)])
+    first, block = (1, 5, ".", "C", "T,<NON_REF>", "0/1"), (1, 6, ".", "C", "<NON_REF>", "0/0", "GT", "END=12")
+    weeks = [
+        write_vcf(tmp_path / "a.vcf", "a", [(1, 5, ".", "C", "T", "0/1"), (1, 9, ".", "G", "A", "0/1")]),
+        write_vcf(tmp_path / "b.g.vcf", "b", [first, block], [END]),
+        write_vcf(tmp_path / "c.g.vcf", "c", [first, (1, 9, ".", "G", "A,<NON_REF>", "1/1")]),
+    ]
+    for path, expected in zip(weeks, ([11], [11, 10.8], [11, 10, 12]), strict=True):
+        import_genotypes(path, tmp_path / "store", append=True)
+        close(scores_of(tmp_path / "store", model, out=tmp_path / "run"), expected)
+
+
 @pytest.mark.parametrize("rows", [3, 300])
 def test_one_id_for_two_people_is_refused_and_genotyping_error_is_not(tmp_path, rows):
     cohort, random = Cohort.random(60, 300), np.random.default_rng(0)

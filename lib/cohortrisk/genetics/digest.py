@@ -6,7 +6,14 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from cohortrisk.genetics.locating import NOWHERE
-from cohortrisk.genetics.matching import NAMES_BOTH, SAYS_REFERENCE, SAYS_UNNAMED_REFERENCE, STRANDS, Answers
+from cohortrisk.genetics.matching import (
+    ASSUMED_ROW,
+    NAMES_BOTH,
+    SAYS_REFERENCE,
+    SAYS_UNNAMED_REFERENCE,
+    STRANDS,
+    Answers,
+)
 from cohortrisk.genetics.query import Outcome, Query
 from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.readers.text_columns import byte_lengths, contains
@@ -16,12 +23,13 @@ EFFECT_IS_REF, EFFECT_IS_ALT = 1, 2
 
 # The source with the best answer speaks for a row: its ``outcome``, how it found the row, and its ``record`` of the
 # variant, or -1. ``unnamed`` is the best outcome among the sources that only say "reference", ``said`` has the bits
-# of what the sources show the effect allele to be, and ``pooled`` says that some source counts several ALTs.
+# of what the sources show the effect allele to be. ``pooled`` says that some source counts several ALTs, and
+# ``assumed`` that one is taken to be REF without a record.
 _ROW = np.dtype(
     [
         ("record", np.int32),
         *((name, np.int8) for name in ("rank", "outcome", "placement", "unnamed", "said")),
-        *((name, bool) for name in ("effect_is_alt", "flipped", "by_id", "pooled")),
+        *((name, bool) for name in ("effect_is_alt", "flipped", "by_id", "pooled", "assumed")),
     ]
 )
 _BEST_FIRST = (
@@ -48,8 +56,11 @@ class SourceFacts:
     # These are the first source whose strand is in doubt, and its SNPs that agree with each strand.
     unsure: str = ""
     evidence: list[int] = field(default_factory=lambda: [0, 0])
-    # This counts the sets of people that have too few of the rows.
+    # This counts the sets of people that have too little of the query.
     thin: int = 0
+    # These are the builds of the sources that could show which allele is REF, and of those that need to be told.
+    builds: list[str] = field(default_factory=list)
+    unnamed_builds: list[str] = field(default_factory=list)
 
     def merged(self, other: "SourceFacts") -> "SourceFacts":
         return replace(
@@ -59,6 +70,8 @@ class SourceFacts:
             chromosomes=sorted({*self.chromosomes, *other.chromosomes}),
             may_omit_reference=self.may_omit_reference or other.may_omit_reference,
             thin=self.thin + other.thin,
+            builds=sorted({*self.builds, *other.builds}),
+            unnamed_builds=sorted({*self.unnamed_builds, *other.unnamed_builds}),
         )
 
 
@@ -74,7 +87,7 @@ class Digest:
     def merged(self, other: "Digest") -> "Digest":
         rows = np.where(other.rows["rank"] < self.rows["rank"], other.rows, self.rows)
         rows["unnamed"] = np.minimum(self.rows["unnamed"], other.rows["unnamed"])
-        for name in ("said", "pooled"):
+        for name in ("said", "pooled", "assumed"):
             rows[name] = self.rows[name] | other.rows[name]
         return Digest(rows, self.facts.merged(other.facts))
 
@@ -92,20 +105,21 @@ class Digest:
         return Digest(arrays[f"{name}-rows"], SourceFacts(**json.loads(arrays[f"{name}-facts"].item())))
 
 
-def _facts(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> SourceFacts:
+def _builds(query: Query, index: VariantIndex, answers: Answers, marked: np.ndarray) -> list[str]:
+    """Give the builds that the marked sources state, or else that their positions fit."""
+    found = {(index.sources[source].build, answers.placements[source]) for source in np.flatnonzero(marked)}
+    return sorted({build for stated, number in found if (build := stated or query.placement(number).build)})
+
+
+def _facts(query: Query, index: VariantIndex, answers: Answers, unnamed: np.ndarray, thin: int) -> SourceFacts:
     telling = answers.evidence.any(axis=1)
-    own = len(query) - len(query.proxy_for)
-    answered = np.zeros((index.subcohort.max() + 1, own), bool)
-    if len(answered) == len(index.sources):
-        answered = answers.row[:, :own] != -1
-    else:
-        for subcohort, rows in zip(index.subcohort, answers.row, strict=True):
-            answered[subcohort] |= rows[:own] != -1
     facts = SourceFacts(
         strands=[STRANDS[code] for code in np.unique(answers.strands[telling] if telling.any() else answers.strands)],
         chromosomes=index.chromosomes.tolist(),
         may_omit_reference=bool((index.knows_ref & ~index.lists_only_variants).any()),
-        thin=int((answered.sum(axis=1) < min_coverage * own).sum()),
+        thin=thin,
+        builds=_builds(query, index, answers, index.knows_ref | index.lists_only_variants),
+        unnamed_builds=_builds(query, index, answers, np.count_nonzero(unnamed, axis=1) > 0),
     )
     for source in np.flatnonzero((answers.outcome == Outcome.AMBIGUOUS_STRAND).any(axis=1))[:1]:
         evidence = answers.evidence[index.source_of_file == source].sum(axis=0).tolist()
@@ -113,7 +127,7 @@ def _facts(query: Query, index: VariantIndex, answers: Answers, min_coverage: fl
     return facts
 
 
-def digest(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> Digest:
+def digest(query: Query, index: VariantIndex, answers: Answers, thin: int) -> Digest:
     """Among equally good answers, that of the source with the most people speaks for a row."""
     ranks = np.zeros(len(Outcome), np.int8)
     ranks[list(_BEST_FIRST)] = _KINDS * np.arange(1, len(_BEST_FIRST) + 1)
@@ -143,5 +157,5 @@ def digest(query: Query, index: VariantIndex, answers: Answers, min_coverage: fl
     rows["said"] |= EFFECT_IS_ALT * (shows & answers.effect_is_alt).any(axis=0)
     counts_ref = (answers.row >= 0) & ~answers.effect_is_alt
     counts_ref[counts_ref] = index.alt_index[answers.row[counts_ref]] == POOLED
-    rows["pooled"] = counts_ref.any(axis=0)
-    return Digest(rows, _facts(query, index, answers, min_coverage))
+    rows["pooled"], rows["assumed"] = counts_ref.any(axis=0), (answers.row == ASSUMED_ROW).any(axis=0)
+    return Digest(rows, _facts(query, index, answers, unnamed, thin))

@@ -55,13 +55,34 @@ def _take_proxies(query: Query, answers: Answers) -> None:
             values[:, family] = np.where(takes, values[chosen][:, None], values[:, family])
 
 
-def ask(query: Query, index: VariantIndex, options: MatchOptions) -> Asked:
-    """Have the sources of an index answer. What stops one of them refuses this query alone."""
+def _thin(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> np.ndarray:
+    """Mark the subcohorts whose sources have too little of the query to be scored by themselves."""
+    has = (answers.row != -1) | (query.curated & (answers.outcome == Outcome.AMBIGUOUS_STRAND))
+    if index.subcohort.max() + 1 < len(index.sources):
+        each, has = has, np.zeros((index.subcohort.max() + 1, len(query)), bool)
+        for subcohort, rows in zip(index.subcohort, each, strict=True):
+            has[subcohort] |= rows
+    first = len(query) - len(query.proxy_for)
+    for proxy, own in enumerate(query.proxy_for, first):
+        has[:, own] |= has[:, proxy]
+    return np.round(np.average(has[:, :first], axis=1, weights=query.weights), 9) < min_coverage
+
+
+def ask(query: Query, index: VariantIndex, options: MatchOptions, *, alone: bool = False) -> Asked:
+    """Have the sources of an index answer. What stops one of them refuses this query alone.
+
+    ``alone`` says that they all hold one set of people, and that the cohort has no others.
+    """
     try:
         answers = answer(query, index, options)
     except InputError as error:
         return Asked(query, Digest.of_refusal(query, str(error)), None)
-    summed_up = digest(query, index, answers, options.min_coverage)
+    thin = _thin(query, index, answers, 0 if alone else options.min_coverage)
+    if query.weights is not None:
+        # A person is forgiven some missing tags, and so could get a score from a file that is refused by itself.
+        silenced = thin[index.subcohort, None] & (answers.row != -1)
+        answers.row[silenced], answers.outcome[silenced] = -1, Outcome.ABSENT
+    summed_up = digest(query, index, answers, int(thin.sum()))
     counts_ref = (answers.row >= 0) & ~answers.effect_is_alt
     counts_ref |= (answers.row >= 0) & (answers.kind == SAYS_UNNAMED_REFERENCE)
     answers.row[counts_ref] = index.links.pooled(answers.row[counts_ref])
@@ -99,15 +120,17 @@ class _Settled:
     used: np.ndarray
 
     @staticmethod
-    def of(asked: Asked, genome: Genome | None, *, one_build: bool) -> "_Settled":
-        query, rows = asked.query, asked.digest.rows.copy()
+    def of(asked: Asked, genome: Genome | None) -> "_Settled":
+        query, rows, facts = asked.query, asked.digest.rows.copy(), asked.digest.facts
         sites = np.full(len(query), NO_SITE)
         for number, placement in enumerate(query.placements):
             np.copyto(sites, placement.sites, where=rows["placement"] == number)
         is_ref, unnamed = query.effect_is_ref.copy(), np.flatnonzero(rows["unnamed"] != Outcome.ABSENT)
-        if genome:
-            is_ref[unnamed] = effect_is_reference(query, genome, unnamed, sites[unnamed])
-        for said, value in ((EFFECT_IS_REF, 1), (EFFECT_IS_ALT, 0)) if one_build else ():
+        if genome and len(facts.unnamed_builds) < 2:
+            # The source that speaks for a row may be of another build than those that only say "reference".
+            theirs = next((each.sites for each in query.placements if each.build in facts.unnamed_builds), sites)
+            is_ref[unnamed] = effect_is_reference(query, genome, unnamed, theirs[unnamed])
+        for said, value in ((EFFECT_IS_REF, 1), (EFFECT_IS_ALT, 0)) if len(facts.builds) < 2 else ():
             is_ref[(is_ref == UNKNOWN) & (rows["said"] == said)] = value
         named = (rows["outcome"] == Outcome.UNKNOWN_REFERENCE_ALLELE) & (is_ref != UNKNOWN)
         rows["outcome"][named], rows["effect_is_alt"][named] = rows["unnamed"][named], is_ref[named] == 0
@@ -171,23 +194,27 @@ class _Settled:
             np.append(SWAPPED * ~is_alt, hows[unnamed]),
         ]
 
-    def matches(self, joined_rows: np.ndarray, min_coverage: float) -> Matches:
+    def matches(self, joined_rows: np.ndarray, options: MatchOptions) -> Matches | InputError:
         query, rows, facts = self.asked.query, self.rows, self.asked.digest.facts
         row = np.full(len(query), -1, np.int32)
         row[self.used] = joined_rows
         placed = rows["placement"][self.used] if len(self.used) else rows["placement"]
         placement = query.placement(int(np.bincount(placed + 1).argmax()) - 1)
-        notes = []
-        if facts.thin and len(self.used) >= min_coverage * len(query):
-            hint = " If they are VCFs of variant sites only, pass --absent-as-reference."
-            notes.append(
-                f"{facts.thin:,} of the inputs have under {min_coverage:.0%} of its rows, which count as missing calls "
-                f"for their people.{hint if facts.may_omit_reference else ''}"
-            )
+        notes, least = [], f"{options.min_coverage:.0%}"
+        hint = " If they are VCFs of variant sites only, pass --absent-as-reference." * facts.may_omit_reference
+        if facts.thin and query.weights is not None:
+            if not len(self.used):
+                return InputError(
+                    f"no input has {least} of its weight (--min-coverage). Score one to see what it lacks.{hint}"
+                )
+            notes.append(f"some inputs have under {least} of its weight, so their people get no result.{hint}")
+        elif facts.thin and len(self.used) >= options.min_coverage * len(query):
+            notes.append(f"some inputs have under {least} of its rows. The rest are missing calls there.{hint}")
         if unnamed := np.count_nonzero((rows["unnamed"] != Outcome.ABSENT) & (self.is_ref == UNKNOWN) & (row >= 0)):
+            remedy = "The genome does not show" if options.fasta else "Pass --fasta to say"
             notes.append(
                 f"{unnamed:,} rows are only called 'reference' in some inputs, and count as missing calls there. "
-                "Pass --fasta to say which allele that is."
+                f"{remedy} which allele that is."
             )
         return Matches(
             *(row, rows["outcome"].copy(), rows["effect_is_alt"].copy(), rows["flipped"] & (row >= 0)),
@@ -196,6 +223,7 @@ class _Settled:
             may_omit_reference=facts.may_omit_reference,
             source=facts.unsure,
             notes=notes,
+            unnamed=int(unnamed),
         )
 
 
@@ -237,7 +265,7 @@ def join(
         if one.digest.facts.refusal:
             known[one.query.token] = InputError(one.digest.facts.refusal)
         else:
-            settled.append(_Settled.of(one, genome, one_build=len(builds) < 2))
+            settled.append(_Settled.of(one, genome))
             firsts.append(total)
         total += len(one.query)
     codes = [each.identities(first, gathered=gathered) for each, first in zip(settled, firsts, strict=True)]
@@ -263,7 +291,7 @@ def join(
     renumbered, records = np.argsort(order).astype(np.int32), _records(index, cells, reads)
     records["row"] = renumbered[records["row"]]
     for each, start, stop in zip(settled, bounds, bounds[1:], strict=False):
-        known[each.asked.query.token] = each.matches(renumbered[numbers[start:stop]], options.min_coverage)
+        known[each.asked.query.token] = each.matches(renumbered[numbers[start:stop]], options)
     table = table.take(order).reset_index(drop=True).assign(span=np.int32(0), record=0)
     source = Source(build=min(builds) if len(builds) == 1 else None)
     return VariantIndex(table, [source], known=known), records.take(np.argsort(records["row"], stable=True))

@@ -162,7 +162,7 @@ def _answer_by_reference(
             names, present = index.chromosomes, np.zeros((len(sources), len(index.chromosomes) + 1), bool)
             present[index.source, np.searchsorted(names, chromosome_of(index.sites))] = True
             wanted = np.where(np.isin(chromosome_of(sites), names), np.searchsorted(names, chromosome_of(sites)), -1)
-            assumed = lacks & (said == UNCOVERED) & ~search.has_record & present[:, wanted]
+            assumed = lacks & (said == UNCOVERED) & ~search.has_record & present[:, wanted] & index.assumed[:, None]
         answers.row[covered] = rows[covered] - index.alt_index[rows[covered]]
         answers.row[assumed] = ASSUMED_ROW
         answers.outcome[covered], answers.outcome[assumed] = Outcome.MATCHED, Outcome.ASSUMED_REFERENCE

@@ -39,6 +39,7 @@ class Query:
     ``effect_is_ref`` is 1, 0 or ``UNKNOWN``. A ``curated`` query's positions are known to be right in every build.
     With ``shared``, only those rows are used, so that scores compare with a reference's. The last rows are proxies,
     each for the row that ``proxy_for`` gives. ``is_the_cohorts`` says that the rows were taken from the sources.
+    ``weights`` are those by which coverage is judged, for all rows but the proxies, where it is not judged by rows.
     """
 
     ids: pd.Series
@@ -50,6 +51,7 @@ class Query:
     shared: np.ndarray | None = None
     proxy_for: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     is_the_cohorts: bool = False
+    weights: np.ndarray | None = None
     # A copy that differs only in ``shared`` keeps this, and so finds the answers that were joined for the original.
     token: object = field(default_factory=object)
 
@@ -132,6 +134,8 @@ class Matches:
     may_omit_reference: bool
     source: str = ""
     notes: list[str] = field(default_factory=list)
+    # This counts the rows that are used, but are missing calls in the sources that only call them "reference".
+    unnamed: int = 0
 
     @property
     def used(self) -> np.ndarray:

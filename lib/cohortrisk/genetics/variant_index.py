@@ -17,6 +17,7 @@ class Source(NamedTuple):
     """A file, or files that hold the same people at different sites. It answers for itself.
 
     Sources with the same ``subcohort`` share people. One that says too little of its build or strand follows those.
+    With ``is_array``, a site that it lacks was not typed, whatever is assumed of other sources.
     """
 
     name: str = ""
@@ -24,13 +25,14 @@ class Source(NamedTuple):
     people: int = 0
     knows_ref: bool = False
     subcohort: int = 0
+    is_array: bool = False
 
 
 @dataclass
 class VariantIndex:
     """``first`` is REF and ``second`` is ALT. Where there are several files, the table's column ``file`` numbers them.
 
-    With ``assumes_reference``, a site that has no record is taken to be REF.
+    With ``assumes_reference``, a site that has no record is taken to be REF in the sources that ``assumed`` marks.
     """
 
     table: pd.DataFrame
@@ -52,10 +54,18 @@ class VariantIndex:
         self.subcohort = pd.factorize(np.array([source.subcohort for source in self.sources]))[0]
 
     @cached_property
+    def has_blocks(self) -> np.ndarray:
+        return np.bincount(self.source[self.table["span"].to_numpy() > 0], minlength=len(self.sources)) > 0
+
+    @cached_property
+    def assumed(self) -> np.ndarray:
+        """A gVCF says where it is REF, so a gap between its blocks was not sequenced."""
+        return self.assumes_reference & ~self.has_blocks & ~np.array([source.is_array for source in self.sources])
+
+    @cached_property
     def lists_only_variants(self) -> np.ndarray:
         """For each source, whether it leaves out the sites at which it is REF, or covers those with blocks."""
-        found = np.full(len(self.sources), self.assumes_reference)
-        found[self.source[self.table["span"].to_numpy() > 0]] = True
+        found = self.assumed | self.has_blocks
         found[self.source[self.is_symbolic]] = True
         return found
 

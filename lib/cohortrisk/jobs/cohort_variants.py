@@ -11,7 +11,7 @@ import pyarrow as pa
 from cohortrisk.errors import InputError
 from cohortrisk.genetics.joining import GATHERED, Asked, ask, join, own_records
 from cohortrisk.genetics.own_variants import own_variants
-from cohortrisk.genetics.query import Query
+from cohortrisk.genetics.query import Matches, Query
 from cohortrisk.genetics.reference_sites import Genome
 from cohortrisk.genetics.variant_index import VariantIndex
 from cohortrisk.jobs.context import StepContext
@@ -19,6 +19,7 @@ from cohortrisk.jobs.gathering import gather, is_one_persons
 from cohortrisk.jobs.identities import check_identities, shared_records
 from cohortrisk.jobs.scan import list_variants
 from cohortrisk.jobs.sources import index_sources, leaders_of
+from cohortrisk.readers.variants import may_be_haploid
 from cohortrisk.schemas.options import MatchOptions
 from cohortrisk.store.joined import JoinedGenotypes, Subcohort
 from cohortrisk.store.layout import Layout, members_of
@@ -93,6 +94,18 @@ def _check_overlaps(
         )
 
 
+def _refuse_assumed_ploidy(joined: VariantIndex, asked: Sequence[Asked]) -> None:
+    """Where a haploid call counts once, a site without a record does not say how many copies of REF there are."""
+    for query, digest, _ in asked:
+        if isinstance(found := joined.known[query.token], Matches):
+            sites = joined.sites[found.row[found.used & ~found.effect_is_alt & digest.rows["assumed"]]]
+            if may_be_haploid(sites).any():
+                joined.known[query.token] = InputError(
+                    "it counts REF on X, Y or MT at a site without a record, which could be one copy or two. "
+                    "Leave out --haploid-copies 1, or give gVCFs."
+                )
+
+
 def find_variants(
     cohort: JoinedGenotypes,
     options: MatchOptions,
@@ -109,16 +122,22 @@ def find_variants(
 
     With ``own``, a joined table also has every listed variant. ``build`` is for the sources that state none.
     """
-    singles = [each for each in cohort.subcohorts if is_one_persons(cohort, each)]
+    assumes = options.absent_as_reference
+
+    def is_single(subcohort: Subcohort) -> bool:
+        # Workers would make the assumption of every file that they read.
+        return is_one_persons(cohort, subcohort) and not (assumes and cohort.is_array[subcohort.files[0]])
+
+    singles = list(filter(is_single, cohort.subcohorts))
     singles = singles if len(singles) > 1 and not own else []
     gathered = gather(cohort, singles, asks, options, build, context, folder / "gathered") if singles else None
-    others = [each for each in cohort.subcohorts if not (singles and is_one_persons(cohort, each))]
+    others = [each for each in cohort.subcohorts if not (singles and is_single(each))]
     leaders, leader_of = leaders_of(cohort, others)
     placed = {each.people.start: members_of(cohort, each, leader_of) for each in others}
     placed |= {start: [member] for start, member in gathered.members.items()} if gathered else {}
     layout = Layout(cohort.options, [placed[start] for start in sorted(placed)])
 
-    index, numbers, assumes = None, np.zeros(0, np.int64), options.absent_as_reference
+    index, numbers = None, np.zeros(0, np.int64)
     if leaders:
         # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
         pa.default_memory_pool().release_unused()
@@ -135,15 +154,22 @@ def find_variants(
     context.stage("matching")
     if index:
         queries = [*([own_variants(index)] if own else []), *asks]
+        alone = len(leaders) == 1 and not gathered
         with context.threads() as pool:
-            asked = list(pool.map(lambda query: ask(query, index, options), queries))
+            asked = list(pool.map(lambda query: ask(query, index, options, alone=alone), queries))
     if gathered:
         pairs = zip(
             asked if index else map(Asked, asks, gathered.digests, [None] * len(asks)), gathered.digests, strict=True
         )
         asked = [each._replace(digest=each.digest.merged(more)) if index else each for each, more in pairs]
+    if build and (unserved := {b for each in asked for b in each.digest.facts.unnamed_builds} - {build}):
+        raise InputError(
+            f"{options.fasta}: is {build}, but some inputs that need it are {min(unserved)}. Score each build apart."
+        )
     builds = cohort.stated_builds or ([build] if build else [])
     joined, records = join(asked, index, builds, options, genome, gathered=bool(gathered))
+    if assumes and cohort.haploid_copies == 1:
+        _refuse_assumed_ploidy(joined, asked)
     only_variants = bool(index and index.lists_only_variants.any())
     found = CohortVariants(
         joined, _numbered(records, numbers), layout, only_variants, gathered.stand_ins if gathered else 0

@@ -54,17 +54,18 @@ def _save_queries(folder: Path, queries: Sequence[Query]) -> None:
         columns |= {str(place): placement.sites for place, placement in enumerate(query.placements)}
         with files.atomic(folder / f"query-{number}.arrow") as handle:
             save_table(handle, pd.DataFrame({name: getattr(each, "array", each) for name, each in columns.items()}))
-    facts = [[[each.build for each in query.placements], query.curated, query.proxy_for.tolist()] for query in queries]
-    files.write_text(folder / "queries.json", json.dumps(facts))
+    facts = [[[each.build for each in q.placements], q.curated, q.proxy_for, q.weights] for q in queries]
+    files.write_text(folder / "queries.json", json.dumps(facts, default=np.ndarray.tolist))
 
 
 def _load_queries(folder: Path) -> list[Query]:
     queries = []
-    for number, (builds, curated, proxy_for) in enumerate(files.read_json(folder / "queries.json")):
+    for number, (builds, curated, proxy_for, weights) in enumerate(files.read_json(folder / "queries.json")):
         table = load_table(folder / f"query-{number}.arrow")
         placements = [Placement(build, table[str(place)].to_numpy()) for place, build in enumerate(builds)]
         alleles = table["ids"], table["effect"], table["other"], placements, table["effect_is_ref"].to_numpy()
-        queries.append(Query(*alleles, curated, proxy_for=np.array(proxy_for, np.int64)))
+        weights = None if weights is None else np.array(weights)
+        queries.append(Query(*alleles, curated, proxy_for=np.array(proxy_for, np.int64), weights=weights))
     return queries
 
 

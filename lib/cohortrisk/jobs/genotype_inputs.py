@@ -134,7 +134,7 @@ class GenotypeInputs:
             from cohortrisk.readers.fasta import Genome
 
             self._genome = Genome(files.locate(self.spec.fasta))
-            if self._genome.build and (others := self.cohort.stated_builds - {self._genome.build}):
+            if self._genome.build and (others := self.cohort.stated_builds) and self._genome.build not in others:
                 raise InputError(
                     f"{self.spec.fasta}: is {self._genome.build}, but the genotypes are {min(others)}. Give theirs."
                 )
@@ -176,9 +176,13 @@ class GenotypeInputs:
         self.index.haploid_copies, self.scanned = self.cohort.haploid_copies, True
 
     def leave_out(self, people: int) -> None:
-        """Read nothing more of the first so many people, who must be whole subcohorts."""
+        """Read nothing more of the first so many people, who share no file with the rest but a gathered one."""
         starts = np.cumsum([0, *map(people_of, self.layout.subcohorts)])
-        self.layout = replace(self.layout, subcohorts=self.layout.subcohorts[starts.tolist().index(people) :])
+        place = np.searchsorted(starts, people, "right") - 1
+        first, *rest = self.layout.subcohorts[place:]
+        if done := people - starts[place]:
+            first = [member._replace(columns=np.arange(done, member.people)) for member in first]
+        self.layout = replace(self.layout, subcohorts=[first, *rest])
         self.samples = self.samples.iloc[people:].reset_index(drop=True)
 
     @property

@@ -82,7 +82,8 @@ def list_variants(
 
     def is_settled(subcohort: Subcohort) -> bool:
         found = pd.concat([tables[number] for number in subcohort.files])
-        return all(query.settled_by(found, lists_only_variants=lists_only_variants) for query in queries or ())
+        omits = lists_only_variants and not any(cohort.is_array[number] for number in subcohort.files)
+        return all(query.settled_by(found, lists_only_variants=omits) for query in queries or ())
 
     tables = scan(numbers)
     again = [n for each in subcohorts if searched.intersection(each.files) and not is_settled(each) for n in each.files]

@@ -93,18 +93,21 @@ def index_sources(
 ) -> tuple[VariantIndex, np.ndarray]:
     """Give one index of these subcohorts' tables, and the cohort's number for each of its files.
 
-    ``build`` is for the sources that state none.
+    ``build`` is for the sources that state none. Among several, it is for those that leave out their REF sites.
     """
     sources, numbers, source_of_file = list[Source](), list[int](), list[int]()
     for place, subcohort in enumerate(subcohorts):
         stacks = stacks_of(cohort, subcohort, tables, assumes_reference=assumes_reference)
         for stack in stacks:
             is_whole_cohort = len(cohort.subcohorts) == len(stacks) == 1
-            name, own_build = "" if is_whole_cohort else cohort.files[stack[0]].name, build_of(cohort, stack) or build
+            name = "" if is_whole_cohort else cohort.files[stack[0]].name
+            is_array = any(cohort.is_array[file] for file in stack)
+            omits = (assumes_reference and not is_array) or any(tables[file]["span"].any() for file in stack)
+            own_build = build_of(cohort, stack) or (build if is_whole_cohort or omits else None)
             people, knows_ref = len(cohort.headers[stack[0]].ids), all(cohort.files[file].knows_ref for file in stack)
             numbers += stack
             source_of_file += [len(sources)] * len(stack)
-            sources.append(Source(name, own_build, people, knows_ref, place))
+            sources.append(Source(name, own_build, people, knows_ref, place, is_array))
     table = tables[numbers[0]]
     if len(numbers) > 1:
         table = pd.concat([tables[number] for number in numbers], ignore_index=True)

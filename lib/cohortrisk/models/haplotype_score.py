@@ -1,6 +1,6 @@
 """Type 1 diabetes scores with a term for the pair of DQ haplotypes, plus linear parts: GRS1 and GRS2."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class HaplotypeScore(PanelModel):
             pair = self.haplotypes.index(first), self.haplotypes.index(second)
             self.pair_values[pair] = self.pair_values[pair[::-1]] = beta
         self.values = self.variants["beta"].to_numpy()[:, None] * COPIES
+        self.query = replace(self.query, weights=variant_weights(self.values, self.frequencies))
         self.parts = {part: (self.variants["part"] == part).to_numpy() for part in self.card["linear_parts"]}
 
     def pair_terms(self, used: np.ndarray) -> np.ndarray:

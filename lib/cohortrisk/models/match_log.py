@@ -95,6 +95,7 @@ class MatchLog:
             "positions_from": self.matches.placement.build,
             "strand": self.matches.strand,
             "variant_set": variant_set.hexdigest()[:20],
+            "rows_of_unknown_reference": self.matches.unnamed,
         }
 
     def name_of(self, row: int) -> str:

@@ -69,8 +69,9 @@ class Panel:
         ids, effect, other = (as_text(saved[name]) for name in ("ids", "effect", "other"))
         placements = [Placement(each["build"], np.array(each["sites"], np.int64)) for each in saved["placements"]]
         effect_is_ref, proxy_for = np.array(saved["effect_is_ref"], np.int8), np.array(saved["proxy_for"], np.int64)
-        query = Query(ids, effect, other, placements, effect_is_ref, saved["curated"], proxy_for=proxy_for)
         frequencies, weights = (np.array(saved[name], np.float64) for name in ("frequencies", "weights"))
+        rows = ids, effect, other, placements, effect_is_ref
+        query = Query(*rows, saved["curated"], proxy_for=proxy_for, weights=weights)
         return Panel(id_, query, frequencies, weights)
 
     def bind(self, index: VariantIndex, options: MatchOptions) -> "FoundPanel":

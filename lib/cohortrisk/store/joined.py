@@ -101,6 +101,9 @@ class JoinedGenotypes:
             )
         )
         self.builds = self._builds()
+        # Beside a file that knows REF, one that does not is no list of variant sites, but the sites that were typed.
+        any_knows_ref = any(file.knows_ref for file in self.files)
+        self.is_array = [any_knows_ref and not file.knows_ref for file in self.files]
         self.haploid_copies, *others = {file.haploid_copies() for file in self.files}
         if others:
             raise InputError(

@@ -150,7 +150,8 @@ class Scoring:
         """Take the earlier people's scores as they are, unless the people who have come since could change them."""
         inputs = self.genotypes
         is_independent = not self.groups and not (self.sums and self.sums.depends_on_others)
-        if inputs and is_independent and earlier.still_hold(inputs.cohort, self._described):
+        assumes = self.spec.absent_as_reference
+        if inputs and is_independent and earlier.still_hold(inputs.cohort, self._described, assumes_reference=assumes):
             inputs.leave_out(earlier.record["people"])
             self._earlier = earlier
 
