@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv-lowest
 
+# Hundreds of tests start the command, which would otherwise compile the package each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-slow test-wheel test-lowest lint schemas benchmark
 
 install: .venv/installed
@@ -44,7 +47,7 @@ lint: install
 	$(BIN)/lint-imports
 
 schemas: install
-	$(BIN)/python -m cohortrisk.schemas.export schemas
+	$(BIN)/python -m cohortrisk.cli.json_schemas schemas
 	$(BIN)/python -m cohortrisk.cli.manual docs/commands.md
 
 benchmark: install

@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from cohortrisk.core.model_loading import load_model
+from cohortrisk.genotypes.options import ModelOptions
 from cohortrisk.hla.ambiguity import resolve
-from cohortrisk.models.registry import load_model
-from cohortrisk.schemas.hla import LOCI
-from cohortrisk.schemas.options import ModelOptions
-from cohortrisk.store.hla import HlaGroup
+from cohortrisk.hla.spec import LOCI
+from cohortrisk.hla.store import HlaGroup
 from measure import COHORTRISK, Timing, in_turn, report, run
 
-MODEL = Path(__file__).parent.parent / "lib/cohortrisk/models/builtin/t1d-hla-oor"
+MODEL = Path(__file__).parent.parent / "lib/cohortrisk/hla/builtin/t1d-hla-oor"
 # The same scores by comparing everyone with each exemplar in turn. Its names have been made numbers beforehand.
 COMPARISON = """
 import numpy as np

@@ -1,1 +1,1 @@
-../lib/cohortrisk/jobs/swedish_newborns.yaml
+../lib/cohortrisk/engine/swedish_newborns.yaml

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.page import sections_of
+from cohortrisk.report.page import reporter_of
 
 NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?%?"
 FIGURE = re.compile(rf"(<)?({NUMBER})(?:\N{{EN DASH}}({NUMBER})|( or more))?")
@@ -23,7 +23,7 @@ LABELS |= {"allele", "allele_1", "allele_2", "against", "marker", "part", "metri
 def tables_of(record, minimum):
     """By the titles of their section and exhibit. Figures are made, but not laid out, which takes most of the time."""
     with mock.patch.object(Figure, "savefig"):
-        sections = sections_of(record, Disclosure(minimum))
+        sections = reporter_of(record).sections(record, Disclosure(minimum))
     return {(s.title, e.title): e.table for s in sections for e in s.exhibits if e.table is not None}
 
 

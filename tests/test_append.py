@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import cohortrisk
-from cohortrisk import InputError, files, import_genotypes, open_cohort, score
+from cohortrisk import InputError, import_genotypes, open_cohort, score
+from cohortrisk.core import files
 from helpers import ROOT, Cohort, cli, close, write_weights
 
 

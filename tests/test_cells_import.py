@@ -14,7 +14,7 @@ import scipy.sparse
 import cohortrisk
 from cell_helpers import as_a_peer, changed, dense, logged, make_cells, saved, stored
 from cohortrisk import InputError
-from cohortrisk.readers import anndata_file
+from cohortrisk.cells.formats import anndata_file
 from helpers import cli, close, shared
 
 

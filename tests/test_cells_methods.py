@@ -15,16 +15,16 @@ from sklearn.linear_model import LogisticRegression
 
 from cell_helpers import as_a_peer, changed, logged, make_cells, scanpy_genes
 from cohortrisk import InputError
-from cohortrisk.cells import expression, trees
-from cohortrisk.cells.forest import LEAF, is_sound, mdi, total_votes
+from cohortrisk.cells import expression
 from cohortrisk.cells.genes import match_genes
-from cohortrisk.cells.pls import fit_pls, ridge_logistic
+from cohortrisk.cells.models.forest import LEAF, is_sound, mdi, total_votes
+from cohortrisk.cells.simulation import SimulatedCells
+from cohortrisk.cells.spec import Scale, SimulateCells, TrainCellPlsda
+from cohortrisk.cells.training import trees, validation
+from cohortrisk.cells.training.confounders import association, suspects
+from cohortrisk.cells.training.pls import fit_pls, ridge_logistic
 from cohortrisk.evaluation.confusion import classification_metrics
 from cohortrisk.evaluation.discrimination import auc_of
-from cohortrisk.schemas.cells import Scale, SimulateCells, TrainCellPlsda
-from cohortrisk.simulate.cells import SimulatedCells
-from cohortrisk.training import cell_validation as validation
-from cohortrisk.training.cell_confounders import association, suspects
 from helpers import close, shared
 
 COUNTS, PER_10K = Scale(kind="counts"), Scale(kind="logged", total=1e4)

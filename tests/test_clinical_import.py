@@ -10,8 +10,8 @@ import yaml
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.jobs.clinical import sources as clinical_sources
-from cohortrisk.readers import table as table_reader
+from cohortrisk.clinical.formats import sources as clinical_sources
+from cohortrisk.io import table as table_reader
 from helpers import ROOT, cli, close, shared
 
 PEOPLE = pd.DataFrame(
@@ -71,7 +71,7 @@ def test_a_markdown_fence_is_not_a_person(imported):
 def test_batches_and_chunks_change_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(table_reader, "_CELLS_IN_A_BATCH", 7)
     monkeypatch.setattr(clinical_sources, "_CELLS_AT_ONCE", 8)
-    monkeypatch.setattr("cohortrisk.store.groups.PEOPLE_PER_CHUNK", 3)
+    monkeypatch.setattr("cohortrisk.io.store.groups.PEOPLE_PER_CHUNK", 3)
     PEOPLE.to_parquet(tmp_path / "t.parquet")
     assert len(list(table_reader.table_batches(tmp_path / "t.parquet", expect=()))) == 4
     dataset = cohortrisk.import_clinical(tmp_path / "t.parquet", tmp_path / "store")

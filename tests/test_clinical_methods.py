@@ -17,13 +17,14 @@ from statsmodels.duration.survfunc import SurvfuncRight
 from cohortrisk.clinical import networks
 from cohortrisk.clinical.characteristics import characteristics
 from cohortrisk.clinical.follow_up import FollowUp
-from cohortrisk.training import graph_forest, loop
-from cohortrisk.training.calibration_line import Target, calibration_line
-from cohortrisk.training.clinical_networks import Effort, Network, Settings, fit_network, load_state
-from cohortrisk.training.clinical_parts import TEST, TRAINING, UNUSED, VALIDATION, deal_parts
-from cohortrisk.training.clinical_preparation import fit_preparation
-from cohortrisk.training.imbalance import Examples, balance
-from cohortrisk.training.split_comparison import metrics_of, over_splits
+from cohortrisk.clinical.training import graph_forest
+from cohortrisk.clinical.training.calibration_line import Target, calibration_line
+from cohortrisk.clinical.training.imbalance import Examples, balance
+from cohortrisk.clinical.training.networks import Effort, Network, Settings, fit_network, load_state
+from cohortrisk.clinical.training.preparation import fit_preparation
+from cohortrisk.clinical.training.subsets import TEST, TRAINING, UNUSED, VALIDATION, deal_parts
+from cohortrisk.learning import loop
+from cohortrisk.learning.split_comparison import metrics_of, over_splits
 from helpers import close
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.models.haplotype_score import HaplotypeScore
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from helpers import Cohort, cli, close, shared, write_weights
 
 DQ8, MODEL = "rs9275490", HaplotypeScore("t1d-grs2")

@@ -11,9 +11,10 @@ import pytest
 import xarray as xr
 
 import cohortrisk
-from cohortrisk import files, import_genotypes, open_cohort
-from cohortrisk.schemas.options import ReadOptions
-from cohortrisk.store.genotypes import batches_in
+from cohortrisk import import_genotypes, open_cohort
+from cohortrisk.core import files
+from cohortrisk.genotypes.options import ReadOptions
+from cohortrisk.genotypes.store.batch import batches_in
 from helpers import ROOT, Cohort, close
 from whole_store import SMALL_CHUNKS, leftovers
 

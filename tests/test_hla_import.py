@@ -8,7 +8,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError, import_hla
-from cohortrisk.readers.hla_names import parse_call
+from cohortrisk.hla.names import parse_call
 from helpers import cli, shared
 
 PEOPLE = {

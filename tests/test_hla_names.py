@@ -6,8 +6,8 @@ import pytest
 
 import cohortrisk
 from cohortrisk import import_hla
-from cohortrisk.readers.hla_names import GENES, parse_call
-from cohortrisk.readers.hla_ranges import AlleleError, require_possible
+from cohortrisk.hla.allele_ranges import AlleleError, require_possible
+from cohortrisk.hla.names import GENES, parse_call
 from helpers import cli, shared
 from test_hla_import import imported, typed
 

@@ -10,11 +10,11 @@ import pytest
 import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.hla.alleles import DP, DR_DQ, known_haplotypes, members_of
-from cohortrisk.schemas.hla import LOCI
+from cohortrisk.hla.spec import LOCI
 from helpers import ROOT, cli, cli_json, close, shared
 
 MODEL = "t1d-hla-oor"
-FOLDER = ROOT / "lib/cohortrisk/models/builtin" / MODEL
+FOLDER = ROOT / "lib/cohortrisk/hla/builtin" / MODEL
 SETTINGS = json.loads((FOLDER / "model.json").read_text())["settings"]
 COLUMNS = [f"{locus}_{copy}" for locus in LOCI for copy in (1, 2)]
 USUAL_DP = "01:03:01 01:03:01 04:01:01 04:01:01"

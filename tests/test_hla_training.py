@@ -15,10 +15,10 @@ from sklearn.metrics import roc_auc_score
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.training.folds import assign_folds, split
-from cohortrisk.training.hla_association import trend_tests
-from cohortrisk.training.hla_oor import filter_exemplars
-from cohortrisk.training.lasso import lasso_path
+from cohortrisk.hla.association import trend_tests
+from cohortrisk.hla.training import filter_exemplars
+from cohortrisk.learning.folds import assign_folds, split
+from cohortrisk.learning.lasso import lasso_path
 from helpers import ROOT, cli, close, tool
 from report_checks import assert_figures_hold
 

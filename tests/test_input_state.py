@@ -12,12 +12,13 @@ import pandas as pd
 import pytest
 
 import cohortrisk
-from cohortrisk import CohortriskError, InputError, files, score
-from cohortrisk.jobs.input_files import input_files
-from cohortrisk.jobs.input_state import InputState
-from cohortrisk.schemas.job import STEP_KINDS
-from cohortrisk.schemas.options import IsModel, IsPath
-from cohortrisk.schemas.scoring import Score
+from cohortrisk import CohortriskError, InputError, score
+from cohortrisk.core import files
+from cohortrisk.core.options import IsModel, IsPath
+from cohortrisk.core.registry import step_kinds
+from cohortrisk.engine.input_state import InputState
+from cohortrisk.io.input_files import input_files
+from cohortrisk.scoring.spec import Score
 from helpers import Cohort, close, write_weights
 from slow_job import PARTS, SlowJob
 
@@ -193,15 +194,15 @@ def test_the_sidecars_of_a_bgen_and_of_a_matrix_are_inputs(tmp_path):
         (tmp_path / name).write_bytes(gzip.compress(b""))
     steps = (
         Score(inputs=str(tmp_path / "c.bgen"), models="t1d-grs1", out="run"),
-        STEP_KINDS["import cells"](sources=str(tmp_path / "a_matrix.mtx"), out="store"),
+        step_kinds()["import cells"](sources=str(tmp_path / "a_matrix.mtx"), out="store"),
     )
     whole = {file.path.name for step in steps for file in input_files(step) if not file.bulky}
     assert {"c.sample", "a_barcodes.tsv.gz", "variants.tsv"} <= whole and not {"c.bgen", "a_matrix.mtx"} & whole
 
 
-@pytest.mark.parametrize("command", [name for name in STEP_KINDS if name != "report"])
+@pytest.mark.parametrize("command", [name for name in step_kinds() if name != "report"])
 def test_every_path_field_of_every_step_is_in_its_fingerprint(command, tmp_path):
-    kind, path = STEP_KINDS[command], tmp_path / "input.vcf"
+    kind, path = step_kinds()[command], tmp_path / "input.vcf"
     for field, declared in kind.model_fields.items():
         if field != "out" and {IsPath, IsModel} & {each for each in declared.metadata if isinstance(each, type)}:
             value = [str(path)] if "list" in str(declared.annotation) else str(path)

@@ -16,15 +16,16 @@ import yaml
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.cluster import kubernetes, lifecycle, slurm
-from cohortrisk.cluster.slurm_scaling import jobs_wanted
-from cohortrisk.jobs.parts import build_graph
-from cohortrisk.jobs.run_folder import RunFolder
-from cohortrisk.jobs.scoring.estimate import ModelSize, estimate_from_sizes
-from cohortrisk.jobs.scoring.plan import score_parts
-from cohortrisk.jobs.shape import BASE_MEMORY, Shape
-from cohortrisk.readers.blocks import Encoding
-from cohortrisk.schemas.export import json_schemas
+from cohortrisk.cli.json_schemas import json_schemas
+from cohortrisk.core.step import BASE_MEMORY
+from cohortrisk.engine.cluster import kubernetes, lifecycle, slurm
+from cohortrisk.engine.cluster.slurm_scaling import jobs_wanted
+from cohortrisk.engine.graph import build_graph
+from cohortrisk.engine.run_folder import RunFolder
+from cohortrisk.genotypes.calls.blocks import Encoding
+from cohortrisk.genotypes.sources.shape import Shape
+from cohortrisk.scoring.estimate import ModelSize, estimate_from_sizes
+from cohortrisk.scoring.plan import score_parts
 from helpers import COMMAND, ROOT, Cohort, cli, close, tool, write_weights
 
 
@@ -195,7 +196,7 @@ def test_the_json_schemas_are_current_and_accept_the_shipped_files():
         "job": "jobs/*.yaml",
         "profile": "cluster/*.yaml",
         "mapping": "jobs/mappings/*.yaml",
-        "model": "lib/cohortrisk/models/builtin/t2d-*/model.json",
+        "model": "lib/cohortrisk/clinical/builtin/t2d-*/model.json",
     }
     for name, text in json_schemas().items():
         assert json.loads((ROOT / "schemas" / name).read_text()) == json.loads(text), "run `make schemas`"

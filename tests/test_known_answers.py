@@ -85,7 +85,7 @@ def test_dq_calls_agree_with_typed_alleles():
 
 
 def test_built_in_tables_are_the_published_ones():
-    from cohortrisk.models.panel import builtin_table
+    from cohortrisk.genotypes.models.panel import builtin_table
 
     for name in ("grs1", "grs2"):
         published = pd.read_csv(shared(f"tables/{name}_variants.tsv"), sep="\t")

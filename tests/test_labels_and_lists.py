@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.schemas.options import SampleOptions
-from cohortrisk.store.people import chosen_people
+from cohortrisk.core.options import SampleOptions
+from cohortrisk.io.store.people import chosen_people
 from helpers import Cohort
 
 RANDOM = np.random.default_rng(0)

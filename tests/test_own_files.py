@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import cohortrisk
-from cohortrisk import InputError, files, score
+from cohortrisk import InputError, score
+from cohortrisk.core import files
 from helpers import ROOT, Cohort, cli, close, write_weights
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError, import_genotypes, score
-from cohortrisk.models.panel import builtin_table
+from cohortrisk.genotypes.models.panel import builtin_table
 from helpers import END, Cohort, cli, close, match_log, tool, write_vcf, write_weights
 from pieces import DEPTHS, FORMATS, Genomes
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import cohortrisk
-from cohortrisk.cluster.connect import connect
+from cohortrisk.engine.cluster.connect import connect
 from helpers import COMMAND, ROOT, Cohort, cli, cli_json, close, tool, wait_for, write_weights
 from slow_job import PARTS
 
@@ -262,7 +262,7 @@ def test_a_file_system_without_locks_gets_a_remedy(cohort, weights, tmp_path, mo
 def test_a_read_only_install_with_no_home_keeps_compiled_code_in_a_private_folder(tmp_path):
     script = """
         mount --bind "$1" "$1" && mount -o remount,bind,ro "$1" && mount -t tmpfs -o ro none home &&
-        exec "$0" -c 'from cohortrisk.readers import packing'
+        exec "$0" -c 'from cohortrisk.genotypes.calls import packing'
     """
     (tmp_path / "home").mkdir()
     settings = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}

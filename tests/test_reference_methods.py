@@ -11,14 +11,14 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
 from cohortrisk.evaluation.assumed_accuracy import LikelihoodRatios
-from cohortrisk.genetics.standardised import WINDOW_BASES, Thinner, pack_by_variant, standardised
-from cohortrisk.jobs.reference import components as reference_components
-from cohortrisk.readers.blocks import to_fixed_point
-from cohortrisk.reference import sketch
+from cohortrisk.genotypes.calls.blocks import to_fixed_point
 from cohortrisk.reference.components import Components, projection_shrinkage
 from cohortrisk.reference.distributions import Adjustment, Distribution
-from cohortrisk.reference.relatives import relatives_in
+from cohortrisk.reference.standardised import WINDOW_BASES, Thinner, pack_by_variant, standardised
 from cohortrisk.reference.summaries import fit_ancestry, large_groups
+from cohortrisk.reference_build import components as reference_components
+from cohortrisk.reference_build import sketch
+from cohortrisk.reference_build.relatives import relatives_in
 from helpers import close
 from populations import Populations
 

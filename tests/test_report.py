@@ -14,11 +14,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import cohortrisk
-from cohortrisk.jobs.commands import analyse
+from cohortrisk.engine.commands import analyse
+from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.ranges import Range
-from cohortrisk.schemas.analysis import Evaluate, Screen
+from cohortrisk.screening.spec import Screen
 from helpers import cli, close, tool
 from report_checks import assert_figures_hold, tables_of
 

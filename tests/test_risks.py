@@ -8,10 +8,10 @@ from scipy import special
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.models.haplotype_score import HaplotypeScore
-from cohortrisk.models.part_accuracy import DISEASE_LINES
-from cohortrisk.reference.groups import is_european
-from cohortrisk.simulate.genotypes import DiseaseModel
+from cohortrisk.evaluation.assumed_accuracy import is_european
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
+from cohortrisk.genotypes.models.part_accuracy import DISEASE_LINES
+from cohortrisk.genotypes.simulation import DiseaseModel
 from helpers import Cohort, close, write_weights
 
 MODEL = HaplotypeScore("t1d-grs2")

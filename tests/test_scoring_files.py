@@ -12,7 +12,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError, score
-from cohortrisk.models.panel import builtin_table
+from cohortrisk.genotypes.models.panel import builtin_table
 from helpers import SHARED, Cohort, cli, close, shared, tool, write_weights
 
 CLEAN = "rsID,effect_allele,other_allele,effect_weight\nrs1,A,G,0.125\nrs2,C,T,-1.5\nrs3,G,T,2e-3\n"
@@ -208,7 +208,7 @@ def test_a_download_outlasts_a_passing_failure_and_its_licence_is_recorded(tmp_p
             self.end_headers()
             self.wfile.write(hashlib.md5(content).hexdigest().encode() if self.path.endswith(".md5") else content)
 
-    monkeypatch.setattr("cohortrisk.models.catalog._PAUSE_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("cohortrisk.genotypes.weights.catalog._PAUSE_SECONDS", (0, 0, 0))
     vcf = cohort.vcf(tmp_path / "c.vcf")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         monkeypatch.setenv("COHORTRISK_CATALOG_URL", f"http://127.0.0.1:{server.server_port}")
@@ -240,7 +240,7 @@ def test_a_catalog_id_is_fetched_checked_and_cached(tmp_path, cohort, monkeypatc
         published.write_bytes(content)
         cli(*command, "PGS000123", "--build", "GRCh38")
         server.shutdown()
-    monkeypatch.setattr("cohortrisk.models.catalog._PAUSE_SECONDS", ())
+    monkeypatch.setattr("cohortrisk.genotypes.weights.catalog._PAUSE_SECONDS", ())
     close(score(tmp_path / "c.vcf", "PGS000123", build="GRCh38")["PGS000123"], cohort.slow_scores(cohort.weights()))
     next(tmp_path.glob("cache/pgs/*.gz")).write_bytes(gzip.compress(text[:-40]))
     with pytest.raises(InputError, match="cannot download"):

@@ -9,9 +9,9 @@ from scipy import stats
 
 import cohortrisk
 from cohortrisk import InputError, screen
-from cohortrisk.evaluation.cuts import Sample
-from cohortrisk.evaluation.screening import Programme, Tally
-from cohortrisk.schemas.analysis import Screen
+from cohortrisk.screening.cuts import Sample
+from cohortrisk.screening.equations import Programme, Tally
+from cohortrisk.screening.spec import Screen
 from helpers import cli, cli_json, close
 
 

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 import cohortrisk
-from cohortrisk import files
-from cohortrisk.cluster.connect import connect
+from cohortrisk.core import files
+from cohortrisk.engine.cluster.connect import connect
 from helpers import COMMAND, ROOT, Cohort, cli, cli_json, close, follow_guide, tool, wait_for, write_weights
 from whole_store import GONE, traces
 

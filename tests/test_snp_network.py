@@ -16,16 +16,16 @@ from sklearn.model_selection import cross_val_score
 
 import cohortrisk
 from cohortrisk import InputError
-from cohortrisk.genetics.missing_draws import Frequencies
-from cohortrisk.jobs.training.panel import load_panel
-from cohortrisk.models.haplotype_score import HaplotypeScore
-from cohortrisk.models.snp_network import BANDS
-from cohortrisk.schemas.options import ModelOptions
-from cohortrisk.schemas.snp_network import TrainSnpNet
-from cohortrisk.training import loop
-from cohortrisk.training.snp_grid import grid
-from cohortrisk.training.snp_net import thinning_ranks
-from cohortrisk.training.stacked_network import StackedNetwork
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
+from cohortrisk.genotypes.models.training_panel import load_panel
+from cohortrisk.genotypes.options import ModelOptions
+from cohortrisk.genotypes.snp_net.fits import thinning_ranks
+from cohortrisk.genotypes.snp_net.grid import grid
+from cohortrisk.genotypes.snp_net.missing_draws import Frequencies
+from cohortrisk.genotypes.snp_net.model import BANDS
+from cohortrisk.genotypes.snp_net.spec import TrainSnpNet
+from cohortrisk.genotypes.snp_net.stacked_network import StackedNetwork
+from cohortrisk.learning import loop
 from helpers import ROOT, Cohort, cli, close, wait_for, write_weights
 from report_checks import assert_figures_hold
 
@@ -184,7 +184,7 @@ def test_undersampling_is_nested_and_holds_in_each_fold():
 
 @pytest.mark.parametrize("optimiser", ["sgd", "adam"])
 def test_each_member_of_a_stack_learns_as_in_a_plain_loop_and_keeps_its_best(optimiser, monkeypatch):
-    monkeypatch.setattr("cohortrisk.training.stacked_network.DROPOUT", (0, 0, 0))
+    monkeypatch.setattr("cohortrisk.genotypes.snp_net.stacked_network.DROPOUT", (0, 0, 0))
     random = np.random.default_rng(0)
     inputs = random.normal(size=(90, 4)).astype(np.float32)
     is_case = inputs[:, 0] > random.normal(size=90)

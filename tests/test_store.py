@@ -13,7 +13,7 @@ import zarr
 
 import cohortrisk
 from cohortrisk import InputError, import_genotypes, open_cohort, score
-from cohortrisk.schemas.variables import VARIANT_VARIABLES
+from cohortrisk.genotypes.store.variables import VARIANT_VARIABLES
 from helpers import DS, ROOT, Cohort, cli, close, tool, write_vcf
 from test_formats import certain, write_bgen
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cohortrisk import InputError
-from cohortrisk.readers import delimited
-from cohortrisk.readers.table import read_table
+from cohortrisk.io import delimited
+from cohortrisk.io.table import read_table
 
 
 def read(tmp_path, content, expect=("id",)):

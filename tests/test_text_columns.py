@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numcodecs import VLenUTF8
 
-from cohortrisk.genetics.alleles import SortedKeys
-from cohortrisk.readers import text_columns
-from cohortrisk.readers.text_codes import text_codes
-from cohortrisk.schemas.variables import SAMPLE_ID
-from cohortrisk.store import chunks
+from cohortrisk.genotypes.matching.alleles import SortedKeys
+from cohortrisk.io import text_columns
+from cohortrisk.io.store import chunks
+from cohortrisk.io.store.variables import SAMPLE_ID
+from cohortrisk.io.text_codes import text_codes
 
 CELLS = st.text("aB_x,/ \t\xa0\u2003é", max_size=5)
 

@@ -58,8 +58,8 @@ def test_text_in_any_number_of_pieces_equals_bcf(people, count, hard_calls, tmp_
 
     expected = imported("a.bcf")
     for size in (1 << 30, 50_000):
-        monkeypatch.setattr("cohortrisk.readers.vcf._TEXT_IN_A_PIECE", size)
-        monkeypatch.setattr("cohortrisk.readers.vcf_sites._BYTES_AT_ONCE", size // 10)
+        monkeypatch.setattr("cohortrisk.genotypes.formats.vcf._TEXT_IN_A_PIECE", size)
+        monkeypatch.setattr("cohortrisk.genotypes.formats.vcf_sites._BYTES_AT_ONCE", size // 10)
         xr.testing.assert_identical(imported("a.vcf"), expected)
         xr.testing.assert_identical(imported("windows.vcf"), expected)
         # bcftools writes six digits, and the BCF keeps all.
@@ -69,8 +69,8 @@ def test_text_in_any_number_of_pieces_equals_bcf(people, count, hard_calls, tmp_
 def test_a_piece_may_end_at_any_byte(tmp_path, monkeypatch):
     rows = [(1, n, f"rs{n}", "A", "G", "0/1 1/1") for n in range(1, 6)]
     path = write_vcf(tmp_path / "a.vcf", "ab", rows)
-    monkeypatch.setattr("cohortrisk.readers.vcf._TEXT_IN_A_PIECE", 2)
-    monkeypatch.setattr("cohortrisk.readers.vcf_lines._BLOCK_BITS", 0)
+    monkeypatch.setattr("cohortrisk.genotypes.formats.vcf._TEXT_IN_A_PIECE", 2)
+    monkeypatch.setattr("cohortrisk.genotypes.formats.vcf_lines._BLOCK_BITS", 0)
     found = cohortrisk.import_genotypes(path, tmp_path / "store")
     assert list(found.variant_id.values) == [row[2] for row in rows]
 

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from cohortrisk.compiled_cache import provide_cache
-from cohortrisk.errors import CohortriskError, InputError
-from cohortrisk.garbage import collecting_rarely
+from cohortrisk.core.compiled_cache import provide_cache
+from cohortrisk.core.errors import CohortriskError, InputError
+from cohortrisk.core.garbage import collecting_rarely
 from cohortrisk.version import __version__
 
 provide_cache()

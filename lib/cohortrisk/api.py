@@ -13,34 +13,44 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cohortrisk import files
-from cohortrisk.errors import InputError
-from cohortrisk.garbage import collecting_rarely
-from cohortrisk.jobs import submit as submission
-from cohortrisk.jobs.commands import analyse, make_spec, report_on, run_command
-from cohortrisk.jobs.context import Listener, Record, read_record
-from cohortrisk.jobs.demo import run_demo
-from cohortrisk.jobs.job_file import load_job
-from cohortrisk.jobs.planning import plan_job
-from cohortrisk.jobs.run_folder import RunFolder
-from cohortrisk.models.registry import builtin_names, is_model_folder, load_model, models_named
-from cohortrisk.readers.scores import recorded_facts
-from cohortrisk.readers.table import column_key, read_table
-from cohortrisk.report.export import write_tables
-from cohortrisk.schemas.analysis import Evaluate, Report, Screen
-from cohortrisk.schemas.clinical import Outcomes
-from cohortrisk.schemas.genotypes import Purge
-from cohortrisk.schemas.hla import Similarity
-from cohortrisk.schemas.impute import Impute
-from cohortrisk.schemas.job import Job, kinds_of
-from cohortrisk.schemas.options import ModelOptions
-from cohortrisk.schemas.profile import LocalProfile
-from cohortrisk.schemas.reference import BuildReference
-from cohortrisk.schemas.scoring import Score
-from cohortrisk.schemas.steps import Step
-from cohortrisk.store.groups import GENOTYPES, groups_in, open_group
-from cohortrisk.store.root import check_store, is_store
-from cohortrisk.store.summary import describe_store, verify_store
+from cohortrisk.clinical.spec import Outcomes
+from cohortrisk.cohort.spec import Impute, Purge
+from cohortrisk.cohort.summary import describe_store, verify_store
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.garbage import collecting_rarely
+from cohortrisk.core.model_loading import (
+    is_model_folder,
+    load_model,
+    model_names,
+    models_named,
+    named_model,
+)
+from cohortrisk.core.registry import kinds_of
+from cohortrisk.core.run_files import Record, read_record
+from cohortrisk.core.step_spec import StepSpec
+from cohortrisk.core.validation import make_spec
+from cohortrisk.engine import submit as submission
+from cohortrisk.engine.cluster.profile import LocalProfile
+from cohortrisk.engine.commands import analyse, run_command
+from cohortrisk.engine.demo import run_demo
+from cohortrisk.engine.executor import Listener
+from cohortrisk.engine.job import Job
+from cohortrisk.engine.job_file import load_job
+from cohortrisk.engine.planning import plan_job
+from cohortrisk.engine.run_folder import RunFolder
+from cohortrisk.evaluation.spec import Evaluate
+from cohortrisk.genotypes.options import ModelOptions
+from cohortrisk.hla.spec import Similarity
+from cohortrisk.io.export import write_tables
+from cohortrisk.io.scores import recorded_facts
+from cohortrisk.io.store.groups import groups_in, open_group
+from cohortrisk.io.store.root import GENOTYPES, check_store, is_store
+from cohortrisk.io.table import column_key, read_table
+from cohortrisk.reference_build.spec import BuildReference
+from cohortrisk.report.spec import Report
+from cohortrisk.scoring.spec import Score
+from cohortrisk.screening.spec import Screen
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -83,14 +93,14 @@ def score(inputs: OneOrMore, models: OneOrMore, *, out: Where | None = None, **o
 def open_cohort(store: Where, group: str | None = None) -> Any:
     """One group of a store, lazily: ``genotypes``, ``hla`` or ``clinical`` as an xarray dataset, or ``cells`` as
     AnnData. By default it is the first of those that the store has."""
-    from cohortrisk.jobs.genotype_dataset import genotype_dataset
+    from cohortrisk.genotypes.sources.dataset import genotype_dataset
 
     path = files.locate(store)
     group = group or [*groups_in(path), GENOTYPES][0]
     return genotype_dataset(path) if group == GENOTYPES else open_group(path, group).dataset()
 
 
-def _kind(run: str, name: str) -> type[Step]:
+def _kind(run: str, name: str) -> type[StepSpec]:
     if name not in kinds_of(run):
         raise InputError(f"{name!r}: cannot {run} that. Name one of {', '.join(kinds_of(run))}.")
     return kinds_of(run)[name]
@@ -132,7 +142,7 @@ def train(recipe: str, inputs: OneOrMore, *, label: str, out: Where, **options: 
 
 
 @collecting_rarely()
-def _written_dataset(kind: type[Step], name: str, values: dict[str, Any]) -> "xr.Dataset":
+def _written_dataset(kind: type[StepSpec], name: str, values: dict[str, Any]) -> "xr.Dataset":
     import xarray as xr
 
     _run(kind, values)
@@ -159,7 +169,7 @@ def outcomes(inputs: OneOrMore, *, label: str, out: Where, **options: Any) -> pd
 
 def build_reference(inputs: OneOrMore, models: OneOrMore, *, out: Where, **options: Any) -> pd.DataFrame:
     """Write a reference folder, and give a row for each model and group. ``attrs["reference"]`` is its card."""
-    from cohortrisk.reference.frequencies import Reference
+    from cohortrisk.reference.folder import Reference
 
     record = _run(BuildReference, {"inputs": inputs, "models": models, "out": out, **options})
     table = Reference.load(files.locate(out)).distributions()
@@ -196,7 +206,7 @@ def _analyse(kind: type[Evaluate | Screen], values: dict[str, Any]) -> Record:
 
 def evaluate(scores: Where | pd.DataFrame, *, labels: Where | pd.DataFrame, label: str, **options: Any) -> pd.DataFrame:
     """One row for each model. ``attrs["results"]`` has all that ``evaluate --json`` prints."""
-    from cohortrisk.jobs.steps.evaluate import summary_table
+    from cohortrisk.evaluation.step import summary_table
 
     if isinstance(labels, pd.DataFrame):
         # A frame reaches the step as a file, which keeps the categories' numbers but not their type.
@@ -212,7 +222,7 @@ def evaluate(scores: Where | pd.DataFrame, *, labels: Where | pd.DataFrame, labe
 
 def screen(scores: Where | pd.DataFrame | None = None, *, population: int, risks: Any, **options: Any) -> pd.DataFrame:
     """One row for each risk, and stratum. ``attrs["assumptions"]`` says what the figures rest on."""
-    from cohortrisk.jobs.steps.screen import yield_table
+    from cohortrisk.screening.step import yield_table
 
     record = _analyse(Screen, {"scores": scores, "population": population, "risks": risks, **options})
     table = yield_table(record)
@@ -229,14 +239,14 @@ def write_report(run: Where, *, out: Where | None = None, **options: Any) -> Pat
 @collecting_rarely()
 def demo(out: Where = "demo") -> pd.DataFrame:
     """Run the Swedish newborn job on simulated people, and give its yield."""
-    from cohortrisk.jobs.steps.screen import yield_table
+    from cohortrisk.screening.step import yield_table
 
     return yield_table(run_demo(out))
 
 
 def list_models() -> pd.DataFrame:
     """The built-in models."""
-    cards = {name: load_model(name, ModelOptions()).describe() for name in builtin_names()}
+    cards = {name: load_model(name).describe() for name in model_names()}
     return pd.DataFrame(
         [{"model": name, "inputs": card["rows"], "title": card["title"]} for name, card in cards.items()]
     )
@@ -245,7 +255,7 @@ def list_models() -> pd.DataFrame:
 def inspect(target: Where, *, verify: bool = False) -> dict[str, Any]:
     """Facts about a store, model, reference or run. ``verify`` reads every chunk of a store."""
     path = files.locate(target)
-    if str(target) in builtin_names() or not path.is_dir() or is_model_folder(path):
+    if named_model(str(target)) or not path.is_dir() or is_model_folder(path):
         # Nothing is scored, so ratios need no decision here.
         models = models_named(str(target), ModelOptions(ratio_weights="as-written"))
         cards = {model.id: {"model": model.id, **model.describe()} for model in models}
@@ -255,7 +265,7 @@ def inspect(target: Where, *, verify: bool = False) -> dict[str, Any]:
             verify_store(path)
         return describe_store(path)
     if (path / "reference.json").is_file():
-        from cohortrisk.reference.frequencies import Reference
+        from cohortrisk.reference.folder import Reference
 
         return Reference.load(path).card
     if record := read_record(path):
@@ -333,7 +343,7 @@ def cluster_start(
     folder: Where, *, profile: Where | None = None, foreground: bool = False, **settings: Any
 ) -> dict[str, Any]:
     """Start a cluster that outlives this process. ``settings``, such as ``workers``, override the profile's."""
-    from cohortrisk.cluster import lifecycle
+    from cohortrisk.engine.cluster import lifecycle
 
     base = lifecycle.read_profile(files.locate(profile)) if profile else LocalProfile()
     changes = {name: value for name, value in settings.items() if value is not None}
@@ -342,12 +352,27 @@ def cluster_start(
 
 
 def cluster_status(folder: Where) -> dict[str, Any]:
-    from cohortrisk.cluster import lifecycle
+    from cohortrisk.engine.cluster import lifecycle
 
     return lifecycle.status(files.locate(folder))
 
 
 def cluster_stop(folder: Where) -> None:
-    from cohortrisk.cluster import lifecycle
+    from cohortrisk.engine.cluster import lifecycle
 
     lifecycle.stop(files.locate(folder))
+
+
+def report_on(step: Report) -> Path:
+    """Write a report, by default in its run's folder, and give the page.
+
+    A report loses nothing by being drawn again, so an earlier one is replaced unless it hid more than this one would.
+    """
+    out = files.locate(step.out or files.locate(step.sources[0]) / "report")
+    changes: dict[str, Any] = {"out": str(out)}
+    if (earlier := read_record(out)) and earlier["step"] == step.run:
+        changes["overwrite"] = step.overwrite or earlier["options"]["min_count"] <= step.min_count
+        if step.title == Report.model_fields["title"].default:
+            changes["title"] = earlier["options"]["title"]
+    run_command(step.model_copy(update=changes))
+    return out / "report.html"

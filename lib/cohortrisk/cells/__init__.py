@@ -1,1 +1,1 @@
-"""The arithmetic of single cells: arrays and tables in and out."""
+"""Everything about single cells, from their files to their classifiers."""

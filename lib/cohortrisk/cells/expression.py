@@ -11,7 +11,7 @@ import pandas as pd
 from numba import njit
 from scipy.sparse import csr_array
 
-from cohortrisk.schemas.cells import Scale
+from cohortrisk.cells.spec import Scale
 
 # CSR data, indices and indptr, of the types in which they are stored.
 Block = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from cohortrisk.errors import InputError, listed
-from cohortrisk.readers.table import NO_VALUE, column_key
-from cohortrisk.schemas.cells import CellFilters, Condition, Scale
+from cohortrisk.cells.spec import CellFilters, Condition, Scale
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.io.table import NO_VALUE, column_key
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _DONOR_WORDS = ("donor", "individual", "patient", "subject", "participant", "person", "animal", "mouse")

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_array
 
-from cohortrisk.schemas.cells import Scale
+from cohortrisk.cells.spec import Scale
 
 LOG_BASES = (math.e, 2.0, 10.0)
 # log2 of a million is 20, and few units are larger. Among counts, some gene is nearly always above this.

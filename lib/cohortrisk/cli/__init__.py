@@ -4,8 +4,8 @@ import io
 import os
 import sys
 
-from cohortrisk.errors import CohortriskError, InputError
-from cohortrisk.garbage import collect_rarely
+from cohortrisk.core.errors import CohortriskError, InputError
+from cohortrisk.core.garbage import collect_rarely
 
 
 def main() -> None:

@@ -6,15 +6,18 @@ import typer
 
 from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, with_options_of
-from cohortrisk.report import wording, yield_wording
-from cohortrisk.schemas.analysis import Evaluate, Report, Screen
+from cohortrisk.evaluation.spec import Evaluate
+from cohortrisk.report import wording
+from cohortrisk.report.spec import Report
+from cohortrisk.screening import wording as yield_wording
+from cohortrisk.screening.spec import Screen
 
 app = typer.Typer()
 
 
 def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> dict[str, Any] | None:
     """The record to print as text; None if it has been printed as JSON."""
-    from cohortrisk.jobs.commands import analyse
+    from cohortrisk.engine.commands import analyse
 
     record = analyse(spec, cluster=cluster)
     note(record["notes"])
@@ -61,7 +64,7 @@ def screen(spec: Screen, cluster: Cluster = None, json: Json = False) -> None:
 @with_options_of(Report, arguments=["sources"], required=["sources"])
 def report(spec: Report) -> None:
     """Write a run's results as one HTML page, in RUN/report unless told."""
-    from cohortrisk.jobs.commands import report_on
+    from cohortrisk.api import report_on
 
     print(f"The report is {report_on(spec)}.")
 
@@ -69,7 +72,7 @@ def report(spec: Report) -> None:
 @app.command()
 def demo(out: Annotated[str, typer.Option(help="The folder to write.")] = "demo") -> None:
     """Simulate a study and 115,000 newborns, score them on a cluster, and print the screening yield."""
-    from cohortrisk.jobs.demo import run_demo
+    from cohortrisk.engine.demo import run_demo
 
     with progress_bar() as listener:
         record = run_demo(out, listener)

@@ -48,8 +48,8 @@ def join(
     lifetime: Annotated[str | None, typer.Option(help="Retire after this long, such as 55m.")] = None,
 ) -> None:
     """Run workers on this machine for a cluster, until it stops."""
-    from cohortrisk import files
-    from cohortrisk.cluster import lifecycle
+    from cohortrisk.core import files
+    from cohortrisk.engine.cluster import lifecycle
 
     lifecycle.join(files.locate(folder), workers=workers, threads=threads, host=host, lifetime=lifetime)
 

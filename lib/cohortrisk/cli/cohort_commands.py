@@ -7,11 +7,10 @@ import typer
 from cohortrisk.cli.display import print_facts, print_json, print_table
 from cohortrisk.cli.options import Cluster, Json, Threads, with_options_of
 from cohortrisk.cli.step_commands import run_and_summarise, run_step
-from cohortrisk.schemas.clinical import Outcomes
-from cohortrisk.schemas.genotypes import Purge
-from cohortrisk.schemas.hla import Similarity
-from cohortrisk.schemas.impute import Impute
-from cohortrisk.schemas.scoring import Score
+from cohortrisk.clinical.spec import Outcomes
+from cohortrisk.cohort.spec import Impute, Purge
+from cohortrisk.hla.spec import Similarity
+from cohortrisk.scoring.spec import Score
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from cohortrisk.schemas.status import RunStatus
+from cohortrisk.engine.status import RunStatus
 
 SIMULATED = "SIMULATED DATA: these figures describe no real people."
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from cohortrisk.schemas.options import OneOrMore, Spec
-from cohortrisk.schemas.steps import TAGS
+from cohortrisk.core.options import OneOrMore, Spec
+from cohortrisk.core.step_spec import TAGS
 
 Cluster = Annotated[str | None, typer.Option(help="A cluster's folder, a profile to start one from, or an address.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Cores to use without a cluster.  [default: all]")]
@@ -58,7 +58,7 @@ def with_options_of(
         parameters += [other.replace(kind=inspect.Parameter.KEYWORD_ONLY) for other in others]
 
         def run(**values: Any) -> None:
-            from cohortrisk.jobs.commands import make_spec
+            from cohortrisk.core.validation import make_spec
 
             command(make_spec(kind, {name: values.pop(name) for name in fields}, spell), **values)
 

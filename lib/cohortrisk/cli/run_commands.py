@@ -7,7 +7,7 @@ import typer
 
 from cohortrisk.cli.display import in_units, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, Threads
-from cohortrisk.schemas.status import ENDED
+from cohortrisk.engine.status import ENDED
 
 app = typer.Typer()
 
@@ -65,7 +65,7 @@ def status(
 ) -> None:
     """Show how far a run has got, and whether it is still alive."""
     from cohortrisk import api
-    from cohortrisk.jobs.submit import run_status
+    from cohortrisk.engine.submit import run_status
 
     if watch:
         with progress_bar() as listener:

@@ -6,8 +6,8 @@ import typer
 
 from cohortrisk.cli.display import SIMULATED, note, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Threads, with_options_of
-from cohortrisk.schemas.job import kinds_of
-from cohortrisk.schemas.steps import Step
+from cohortrisk.core.registry import kinds_of
+from cohortrisk.core.step_spec import StepSpec
 
 app = typer.Typer()
 _GROUPS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -17,8 +17,8 @@ _GROUPS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def run_step(step: Step, cluster: str | None = None, threads: int | None = None) -> dict[str, Any]:
-    from cohortrisk.jobs.commands import run_command
+def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = None) -> dict[str, Any]:
+    from cohortrisk.engine.commands import run_command
 
     with progress_bar() as listener:
         record = run_command(step, cluster=cluster, threads=threads, listener=listener)
@@ -28,11 +28,11 @@ def run_step(step: Step, cluster: str | None = None, threads: int | None = None)
     return record
 
 
-def run_and_summarise(spec: Step, cluster: Cluster = None, threads: Threads = None) -> None:
-    from cohortrisk.jobs.planning import step_module
+def run_and_summarise(spec: StepSpec, cluster: Cluster = None, threads: Threads = None) -> None:
+    from cohortrisk.core.step import step_of
 
     record = run_step(spec, cluster, threads)
-    print(printable(step_module(spec).summary(spec, record)))
+    print(printable(step_of(spec).summary(spec, record)))
 
 
 for run, (purpose, layout) in _GROUPS.items():

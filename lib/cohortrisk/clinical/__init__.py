@@ -1,1 +1,1 @@
-"""The arithmetic of clinical variables: rules, outcomes, features and networks."""
+"""Everything about clinical values, from their tables to their models."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cohortrisk.schemas.clinical_variables import FEATURES, Coded
+from cohortrisk.clinical.variables import FEATURES, Coded
 
 
 def _measured(classes: list[np.ndarray]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cohortrisk.schemas.clinical_variables import FEATURES, SEX, TRIGLYCERIDES, Coded
+from cohortrisk.clinical.variables import FEATURES, SEX, TRIGLYCERIDES, Coded
 
 _ARRAYS = ("fill", "low", "high")
 

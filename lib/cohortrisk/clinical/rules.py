@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cohortrisk.schemas.clinical_variables import GLUCOSE, HBA1C, KNOWN_DIABETES, LAST_GLUCOSE, LAST_HBA1C
+from cohortrisk.clinical.variables import GLUCOSE, HBA1C, KNOWN_DIABETES, LAST_GLUCOSE, LAST_HBA1C
 
 # Gives a variable's values by its name, NaN throughout if the cohort lacks it.
 Lookup = Callable[[str], np.ndarray]

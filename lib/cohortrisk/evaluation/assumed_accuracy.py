@@ -1,5 +1,6 @@
 """A score's accuracy where there are no labels to measure it by, and the risks that follow from it."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ from cohortrisk.evaluation.normal import DEVIATES, deviate_at, share_below
 ROC_DEVIATES = np.linspace(-4, 2, 25)
 # Gauss-Hermite quadrature, for a mean over a normal distribution.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+# As 1000 Genomes, gnomAD and biobanks name them.
+_EUROPEAN = {"eur", "europe", "european", "europeans", "white", "caucasian", "nfe", "fin", "ceu", "gbr", "ibs", "tsi"}
 
 
 def separation_of(auc: float) -> float:
@@ -92,3 +95,9 @@ class LikelihoodRatios:
             / _WEIGHTS.sum()
         )
         return expit(logit(prevalence) + logit(in_population) - logit(self.prevalence))
+
+
+def is_european(group: str) -> bool:
+    """Whether a group's name says so, as "EUR" and "White British" do, and "non-European" does not."""
+    words = re.findall("[a-z]+", re.sub("non.(finnish|hispanic)", "", group.lower()))
+    return not _EUROPEAN.isdisjoint(words) and {"non", "not", "mixed", "and"}.isdisjoint(words)

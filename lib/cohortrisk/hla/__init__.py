@@ -1,1 +1,1 @@
-"""The arithmetic of HLA types: names, known haplotypes, ambiguity and similarity."""
+"""Everything about HLA types, from their files to their model."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cohortrisk.readers.hla_names import ABSENT, DRB345, UNTYPED
+from cohortrisk.hla.names import ABSENT, DRB345, UNTYPED
 
 DR_DQ, DP = ("DRB1", DRB345, "DQA1", "DQB1"), ("DPA1", "DPB1")
 RESOLUTIONS = ["none", "1 field", "allele lists", "groups", "2 fields", "3 fields", "4 fields"]

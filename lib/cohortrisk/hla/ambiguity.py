@@ -12,9 +12,9 @@ from itertools import product
 import numpy as np
 
 from cohortrisk.hla.alleles import DP, DR_DQ, agree, fields_of, known_haplotypes, members_of
+from cohortrisk.hla.names import ABSENT, UNTYPED
 from cohortrisk.hla.profiles import distinct_columns
-from cohortrisk.readers.hla_names import ABSENT, UNTYPED
-from cohortrisk.readers.hla_types import Locus
+from cohortrisk.hla.typings import Locus
 
 # How well a known haplotype stands in for one that has a relative of its allele, or an unrelated one.
 _SAME_FAMILY, _UNRELATED = 0.02, 1e-4

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from cohortrisk.hla.alleles import agree, fields_of, later_members, members_of
-from cohortrisk.readers.hla_names import USED_GENES
-from cohortrisk.readers.hla_types import Locus
+from cohortrisk.hla.names import USED_GENES
+from cohortrisk.hla.typings import Locus
 
 # With this DRB1 family, the allele that names a group, and the member that nearly all such haplotypes carry.
 _TELLING = (("DRB1*11", "DQA1*05:01", "DQA1*05:05"), ("DRB1*07", "DQB1*02:01", "DQB1*02:02"))

@@ -7,9 +7,9 @@ everyone had two copies, and so report alleles of genes that are not there.
 import numpy as np
 
 from cohortrisk.hla.alleles import fields_of
+from cohortrisk.hla.names import ABSENT, SECOND_DRB_GENES, UNTYPED
 from cohortrisk.hla.profiles import distinct_columns
-from cohortrisk.readers.hla_names import ABSENT, SECOND_DRB_GENES, UNTYPED
-from cohortrisk.readers.hla_types import Locus
+from cohortrisk.hla.typings import Locus
 
 _CARRIED_WITH = {
     **dict.fromkeys(("03", "11", "12", "13", "14"), "DRB3"),

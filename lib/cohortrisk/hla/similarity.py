@@ -8,9 +8,9 @@ import numpy as np
 
 from cohortrisk.hla.alleles import RESOLUTIONS, agree, cut_to, resolution_of
 from cohortrisk.hla.ambiguity import Genotypes
+from cohortrisk.hla.names import DRB345, UNTYPED
 from cohortrisk.hla.profiles import distinct_columns
-from cohortrisk.readers.hla_names import DRB345, UNTYPED
-from cohortrisk.readers.hla_types import Locus
+from cohortrisk.hla.typings import Locus
 
 
 @lru_cache(maxsize=48)

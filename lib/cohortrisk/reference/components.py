@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cohortrisk.genetics.query import Matches, Outcome
-from cohortrisk.genetics.standardised import standard_values
-from cohortrisk.genetics.terms import TERM
-from cohortrisk.models.protocol import DECIMALS, LACKING_CHANNEL, SUM_TOLERANCE
+from cohortrisk.core.outcomes import DECIMALS, SUM_TOLERANCE
+from cohortrisk.genotypes.kernel.terms import LACKING_CHANNEL, TERM
+from cohortrisk.genotypes.matching.query import Matches, Outcome
+from cohortrisk.reference.standardised import standard_values
 
 # With fewer, as on a panel of risk SNPs, components follow chance and the score itself more than ancestry.
 FEWEST_VARIANTS = 200

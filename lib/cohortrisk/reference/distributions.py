@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cohortrisk.core.outcomes import DECIMALS
 from cohortrisk.evaluation.normal import deviate_at, share_below
-from cohortrisk.models.protocol import DECIMALS
 
 # A quantile is one person's score. So a knot is the mean of at least this many people.
 PEOPLE_IN_A_KNOT = 10

@@ -1,6 +1,5 @@
 """Where each group of a reference lies among the components, and which group a person is most like."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +15,6 @@ PLACED, NO_SIMILAR_GROUP, OUTLIER, TOO_FEW_VARIANTS = OUTCOMES = [
 _CHANCE_OF_BEING_FARTHER = 1e-6
 # Children of first cousins are 6% above their group's residual, and must still be placed in it.
 _RESIDUAL_MARGIN, _RESIDUAL_SDS = 0.15, 5
-# As 1000 Genomes, gnomAD and biobanks name them.
-_EUROPEAN = {"eur", "europe", "european", "europeans", "white", "caucasian", "nfe", "fin", "ceu", "gbr", "ibs", "tsi"}
-
-
-def is_european(group: str) -> bool:
-    """Whether a group's name says so, as "EUR" and "White British" do, and "non-European" does not."""
-    words = re.findall("[a-z]+", re.sub("non.(finnish|hispanic)", "", group.lower()))
-    return not _EUROPEAN.isdisjoint(words) and {"non", "not", "mixed", "and"}.isdisjoint(words)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cohortrisk.models.protocol import DECIMALS
-from cohortrisk.readers.scores import GROUP_COLUMN
+from cohortrisk.core.outcomes import DECIMALS
+from cohortrisk.io.scores import GROUP_COLUMN
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.groups import EVERYONE, NO_SIMILAR_GROUP, OUTCOMES, PLACED, TOO_FEW_VARIANTS, Ancestry
 from cohortrisk.reference.summaries import Norms

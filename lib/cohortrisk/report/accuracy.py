@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.calibration import tidy_risks
 from cohortrisk.evaluation.rates import net_benefit, threshold_metrics
 from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.sections import TOO_FEW, Exhibit, Record, Section, add_scores_figure
+from cohortrisk.report.sections import TOO_FEW, Exhibit, Section, add_scores_figure
 
 
 def _stated_prevalence(exact: Record) -> float | None:
@@ -149,3 +150,7 @@ def accuracy_section(record: Record, disclosure: Disclosure, title: str = "Accur
     if len(results) > len(drawn):
         section.remarks.append(f"Figures show the {len(drawn)} models of highest AUC.")
     return section
+
+
+def sections(record: Record, disclosure: Disclosure) -> list[Section]:
+    return [accuracy_section(record, disclosure)]

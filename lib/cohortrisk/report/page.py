@@ -3,36 +3,25 @@
 import base64
 import re
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from cohortrisk import files
+from cohortrisk.core import files
+from cohortrisk.core.registry import registered
+from cohortrisk.core.run_files import Record
+from cohortrisk.io.export import marked, write_tables
 from cohortrisk.report import sections
-from cohortrisk.report.accuracy import accuracy_section
-from cohortrisk.report.ancestry import ancestry_sections
 from cohortrisk.report.disclosure import Disclosure
-from cohortrisk.report.export import marked, write_tables
-from cohortrisk.report.screening import screening_section
-from cohortrisk.report.sections import Record
 
-_SECTIONS = {
-    "screen": screening_section,
-    "evaluate": accuracy_section,
-    "train": None,
-    "score": sections.scoring_section,
-}
-REPORTED_STEPS = tuple(_SECTIONS)
+REPORTED_STEPS = ("screen", "evaluate", "train", "score")
 _FIGURE_CELL = re.compile(r"([-+<]?\d\S*)(?: (\(.* to .*\)))?")
 
 
-def sections_of(record: Record, disclosure: Disclosure) -> list[sections.Section]:
-    if build := _SECTIONS[record["step"]]:
-        return [build(record, disclosure), *ancestry_sections(record, disclosure)]
-    recipe = import_module(f"cohortrisk.report.recipes.{record['recipe'].replace('-', '_')}")
-    built: list[sections.Section] = recipe.sections(record, disclosure)
-    return built
+def reporter_of(record: Record) -> Any:
+    """Give the module whose ``sections(record, disclosure)`` report this step, or this recipe."""
+    return registered("reports", record.get("recipe", record["step"]))
 
 
 def _unbroken(cell: object) -> list[str]:
@@ -46,12 +35,14 @@ def write_report(folder: Path, records: dict[str, Record], *, title: str, min_co
     # Simulated people need no protection, unless the step drew on real ones too.
     protected = {name: not record.get("only_simulated", record["simulated"]) for name, record in records.items()}
     built: dict[str, list[sections.Section]] = {}
-    for kind in _SECTIONS:
+    for kind in REPORTED_STEPS:
         names = [name for name, record in records.items() if record["step"] == kind]
         built[kind] = [
             replace(section, name=name) if len(names) > 1 else section
             for name in names
-            for section in sections_of(records[name], Disclosure(min_count if protected[name] else 1))
+            for section in reporter_of(records[name]).sections(
+                records[name], Disclosure(min_count if protected[name] else 1)
+            )
         ]
     body = [*(section for kind in built.values() for section in kind), sections.provenance_section(records)]
     leading = built["screen"] + built["evaluate"] + built["train"] or built["score"]

@@ -1,4 +1,4 @@
-"""What a report is made of, and its sections on scoring and provenance."""
+"""What a report is made of, and its section on provenance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.run_files import Record
 from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 
-Record = dict[str, Any]
 TOO_FEW = "There are too few people to show this without revealing small counts."
 _WIDEST_BIN_RANGE = 0.02
 _INPUT_KINDS = {"scores": "scores", "cohort": "a population's scores", "labels": "labels", "reference": "a reference"}
@@ -61,36 +61,6 @@ def add_scores_figure(
         for group, counts in groups.items()
     ]
     section.add_figure(title, list(map(pd.DataFrame, tables)), figures.shares_above)
-
-
-def scoring_section(record: Record, disclosure: Disclosure) -> Section:
-    """``record["densities"]`` has the histogram of each model's scores."""
-    section, people = Section("Match coverage"), disclosure.show(disclosure.rounded(record["people"]))
-    section.answer = [f"{people} people were scored with {len(record['models'])} model(s)."]
-    rows = []
-    for model, facts in record["models"].items():
-        unused = {outcome: count for outcome, count in facts["row_outcomes"].items() if outcome != "matched"}
-        without = record["people"] - facts["people_outcomes"].get("scored", 0)
-        rows.append(
-            {
-                "model": model,
-                "rows used": f"{facts['rows_used']:,} of {facts['rows']:,}",
-                "weight covered": wording.percent(facts["weight_covered"]),
-                "other rows": ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in unused.items())
-                or "none",
-                "strand": facts.get("strand", wording.NOTHING),
-                "people": people,
-                "no result": disclosure.show(disclosure.rounded(without)),
-            }
-        )
-        section.remarks += [f"{model}: {facts[key]}" for key in ("coding", "limits") if key in facts]
-    section.add_table("Match coverage", rows)
-    for model, (edges, counts) in list(record.get("densities", {}).items())[: figures.MOST_LINES]:
-        if disclosure.allows(sum(counts)):
-            add_scores_figure(section, f"Scores of {model}", edges, {"everyone": counts}, disclosure)
-    if record["refused"]:
-        section.remarks.append(f"{len(record['refused'])} model(s) could not be scored; the run's log says why.")
-    return section
 
 
 def _inputs_of(options: Record) -> str:

@@ -1,0 +1,205 @@
+"""What the classifiers of cells share: checking new cells, matching their genes, and the table of donors."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from cohortrisk.cells import expression, filters
+from cohortrisk.cells.genes import gene_names, is_mitochondrial, match_genes
+from cohortrisk.cells.spec import CellFilters, Scale
+from cohortrisk.cells.store import CellsGroup
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.model_folder import ModelFolder
+from cohortrisk.core.outcomes import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError, lacks_too_much
+from cohortrisk.io.table import as_categories
+from cohortrisk.io.text_columns import as_text
+from cohortrisk.learning.block_model import BlockModel, People, ScoreOptions
+
+CUT = 0.5
+_WHOLE_LIBRARY = 0.95
+# log2 is 1.44 times the natural log. A few cells can differ from the rest by more than that.
+_LIKE_SCALES, _LIKE_SCALES_IN_FEW, _FEW_CELLS = 1.35, 2.5, 20
+# The usual totals are powers of ten, and the share of a cell's counts that a set of genes holds varies much less.
+_LIKE_TOTALS = 4
+
+
+def donor_table(donors: pd.Series, scores: np.ndarray, **averaged: np.ndarray) -> pd.DataFrame:
+    """A row for each donor. A cell with no result has a score of NaN."""
+    above = np.where(np.isnan(scores), np.nan, scores > CUT)
+    codes, names = as_categories(donors)
+    cells = pd.DataFrame({"score": scores, "above": above, **averaged})[codes >= 0].groupby(codes[codes >= 0])
+    table = cells.agg(
+        cells=("score", "size"),
+        scored=("score", "count"),
+        mean_score=("score", "mean"),
+        median_score=("score", "median"),
+        share_above_half=("above", "mean"),
+        **{name: (name, "mean") for name in averaged},
+    )
+    table.insert(0, "donor", names)
+    return table.sort_values("donor", ignore_index=True)
+
+
+class CellModel(BlockModel):
+    """``library`` has all the genes of the training cells, which make up a library size; ``genes`` are the model's."""
+
+    group = "cells"
+    measure: ClassVar[str]
+    reasons: ClassVar[dict[str, str]] = {
+        "other_cells": "they are not of the kind that the model is for",
+        "low_quality": "they fail the model's quality filters",
+        "no_expression": "they have no counts in the genes of the training cells",
+    }
+
+    def __init__(self, folder: ModelFolder) -> None:
+        super().__init__(folder)
+        self.scale, self.filters = Scale(**self.settings["scale"]), CellFilters(**self.settings["filters"])
+        self.library = pd.DataFrame({name: as_text(self.settings[f"gene_{name}s"]) for name in ("symbol", "id")})
+        self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._notes: list[str] = []
+
+    @cached_property
+    def genes(self) -> pd.DataFrame:
+        return self.library.iloc[self.weights["genes"]].reset_index(drop=True)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {
+            "rows": len(self.genes),
+            "species": self.settings["species"],
+            "cell_filters": self.settings["filters"],
+            "expression": str(self.scale),
+        }
+
+    @abstractmethod
+    def predict(self, matrix: csr_array, absent: np.ndarray) -> dict[str, np.ndarray]:
+        """From log expression of the model's genes, of which the cohort lacks those ``absent``."""
+
+    def _matched(self, group: CellsGroup) -> tuple[np.ndarray, np.ndarray]:
+        if (key := group.fingerprint()) not in self._matches:
+            self._matches[key] = match_genes(self.library, group.genes)
+        return self._matches[key]
+
+    def _refuse(self, problem: str) -> ModelRefusedError:
+        return ModelRefusedError(f"{self.id}: {problem}")
+
+    def _check_scale(self, group: CellsGroup) -> None:
+        ours, theirs = self.scale, group.scale
+        problem = f"takes {ours}, and {group.store} holds {theirs}."
+        if ours.total and theirs.kind == "logged" and not theirs.total:
+            raise self._refuse(f"{problem} Import counts, or say how these were scaled with --logged-total.")
+        if ours.total and theirs.kind != "logged" and self.weights["library_shares"].sum() < _WHOLE_LIBRARY:
+            raise self._refuse(f"{problem} It knows too few genes to normalise counts. Import logged values.")
+        if ours.total:
+            return
+        if theirs.kind != "logged":
+            raise self._refuse(f"{problem} Train on counts, or normalise and log these as the training cells were.")
+        quality = group.quality()
+        ratio = np.median(quality[:, 1] / quality[:, 0]) / self.settings["typical_value"]
+        if max(ratio, 1 / ratio) > (_LIKE_SCALES if group.people >= _FEW_CELLS else _LIKE_SCALES_IN_FEW):
+            raise self._refuse(f"{problem} These are {ratio:.2g} times as large, so they were made another way.")
+        self._notes.append(
+            "The logged values are used as they are. They must be normalised as the training cells were."
+        )
+
+    def _check_total(self, group: CellsGroup, rows: np.ndarray) -> None:
+        """With genes dropped, values cannot show that a stated total is too large. The training cells' shares can."""
+        scale, counted = group.scale, np.zeros(group.manifest["genes"])
+        if not (self.scale.total and scale.kind == "logged" and scale.total):
+            return
+        counted[rows[rows >= 0]] = 1
+        fit = ~np.any(self._outcomes(group, None), axis=0)
+        cells = max(group.blocks, key=lambda cells: fit[cells.start : cells.stop].sum())
+        values, genes, starts = group.block(cells)
+        totals = expression.library_sizes((np.expm1(values * np.log(scale.base)), genes, starts), counted)
+        share = totals[fit[cells.start : cells.stop]].mean() / scale.total
+        expected = self.weights["library_shares"][rows >= 0].sum()
+        if not expected / _LIKE_TOTALS <= share <= expected * _LIKE_TOTALS:
+            raise self._refuse(
+                f"{group.store} is said to hold {scale}. The genes that it shares with the training cells would then "
+                f"have {share:.1%} of a cell's counts, where they had {expected:.1%} in training. Import counts, or "
+                "import it again with the right --logged-total."
+            )
+
+    def _outcomes(self, group: CellsGroup, rows: range | None) -> list[np.ndarray]:
+        """The cells of another kind, and those of low quality."""
+        annotations = group.annotation_table(filters.columns_of(self.filters.where), rows)
+        wanted = filters.meeting(annotations, self.filters.where, group.store, strict=False)
+        return [~wanted, ~filters.of_good_quality(group.quality(rows), self.filters)]
+
+    def _check_cells(self, group: CellsGroup) -> None:
+        problem = f"is for cells with {filters.describe_filters(self.filters)}."
+        for column in filters.columns_of(self.filters.where):
+            if not filters.find_column(group.annotation_names, column):
+                raise self._refuse(
+                    f"{problem} {group.store} has no annotation {column!r}. Import it with --annotations or --annotate."
+                )
+        try:
+            filters.check_quality_filters(self.filters, group.scale, is_mitochondrial(group.genes), group.store)
+            unfit = np.any(self._outcomes(group, None), axis=0)
+        except InputError as error:
+            raise self._refuse(f"{problem} {error}") from None
+        if unfit.all():
+            held = group.annotation_table(filters.columns_of(self.filters.where))
+            values = "".join(f" Its {name} is {listed(held[name].dropna().unique())}." for name in held)
+            raise self._refuse(f"{problem} {group.store} has none.{values} Score such cells, or train another model.")
+
+    def check(self, group: Any, options: ScoreOptions) -> pd.DataFrame:
+        self._notes, species = [], self.settings["species"]
+        if species and group.species and species != group.species:
+            raise self._refuse(
+                f"is a model of {species} cells, and {group.store} holds {group.species} cells. Train one for those."
+            )
+        self._check_scale(group)
+        self._check_cells(group)
+        rows, outcomes = self._matched(group)
+        own, shares = self.weights["genes"], self.weights["weight_shares"]
+        log = pd.DataFrame({"input": gene_names(self.genes), "weight_share": shares, "outcome": outcomes[own]})
+        log["used"] = rows[own] >= 0
+        lacking = {"the model's weight": shares[~log["used"]].sum()}
+        if group.scale.kind != "logged":
+            lacking["the counts that make up a library size"] = 1 - self.weights["library_shares"][rows >= 0].sum()
+        for what, share in lacking.items():
+            if lacks_too_much(share, options.min_coverage) or not log["used"].any():
+                lost = log[~log["used"]].sort_values("weight_share", ascending=False)["input"]
+                raise self._refuse(
+                    f"the genes of {group.store} cover {max(1 - share, 0):.1%} of {what}, and --min-coverage is "
+                    f"{options.min_coverage:.0%}. {f'It lacks {listed(lost)}, and has ' if len(lost) else 'It has '}"
+                    f"{listed(gene_names(group.genes))}. Import all genes, by symbol or Ensembl id as in training."
+                )
+        self._check_total(group, rows)
+        if not self._donor_column(group):
+            self._notes.append("There is no table of donors, as no annotation names them. Import with --donor.")
+        return log
+
+    def score(self, people: People, options: ScoreOptions) -> dict[str, Any]:
+        group: CellsGroup = people.group
+        block, rows = group.block(people.rows), self._matched(group)[0]
+        own = rows[self.weights["genes"]]
+        columns, counted = np.full(group.manifest["genes"], -1), np.zeros(group.manifest["genes"])
+        columns[own[own >= 0]], counted[rows[rows >= 0]] = np.flatnonzero(own >= 0), 1
+        # Genes that the training cells lacked are left out of the library size, and those absent here are made up for.
+        covered = max(self.weights["library_shares"][rows >= 0].sum(), SUM_TOLERANCE)
+        totals = expression.library_sizes(block, counted) / covered
+        outcome = np.select([*self._outcomes(group, people.rows), totals == 0], [1, 2, 3], 0)
+        cells = np.flatnonzero(outcome == 0)
+        matrix = expression.log_expression(block, cells, columns, len(own), totals, group.scale, self.scale)
+        results = {}
+        for name, values in self.predict(matrix, own < 0).items():
+            results[name] = np.full(len(outcome), np.nan)
+            results[name][cells] = values.round(DECIMALS)
+        return results | {"outcome": pd.Categorical.from_codes(outcome, [SCORED, *self.reasons])}
+
+    def notes(self, scores: pd.DataFrame) -> list[str]:
+        return self._notes
+
+    def _donor_column(self, group: CellsGroup) -> str | None:
+        return group.donor or filters.find_column(group.annotation_names, self.settings["donor"] or "")
+
+    def further_tables(self, group: Any, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        if not (column := self._donor_column(group)):
+            return {}
+        return {"donors": donor_table(group.annotation(column).iloc[scores.index], scores[""].to_numpy())}

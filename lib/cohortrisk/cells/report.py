@@ -1,0 +1,162 @@
+"""The report of a classifier of cells. It names no cell and no donor."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.run_files import Record
+from cohortrisk.evaluation.confusion import classification_metrics
+from cohortrisk.report import figures, ranges, wording
+from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.sections import Exhibit, Section
+
+_SPLITS = {"donor": "whole donors held out", "cell": "split by cell"}
+_COUNTS = ("tp", "fp", "fn", "tn")
+
+
+def _answer(metrics: Record, disclosure: Disclosure) -> list[str]:
+    auc = wording.with_interval(wording.fixed, metrics["auc"], metrics["auc_low"], metrics["auc_high"])
+    if metrics["split"] == "cell":
+        return [
+            f"Split by cell, the AUC is {auc}.",
+            "The same donors were trained on and tested, so it will not hold for new ones.",
+        ]
+    cases, controls = (disclosure.show(disclosure.rounded(metrics[f"{kind}_donors"])) for kind in ("case", "control"))
+    answer = [f"On donors that the model has not seen ({cases} cases, {controls} controls), the AUC is {auc}."]
+    if metrics["p"]:
+        answer.append(f"Permuting the donors' labels gives p = {wording.p_value(metrics['p'])}.")
+    by_cell = wording.fixed(metrics["by_cell"]["auc"])
+    return [*answer, f"Split by cell, as in the paper, it is {by_cell}, which partly measures the donor."]
+
+
+def _mean_curve(folds: list[Record], disclosure: Disclosure) -> pd.DataFrame | None:
+    """The folds' ROC curves averaged vertically, so that its area is the mean of their AUCs."""
+    rates, curves = np.linspace(0, 1, 101), []
+    for fold in folds:
+        if not disclosure.allows(fold["cases"], fold["controls"]):
+            return None
+        found, false = (
+            np.pad(disclosure.share(fold[above][::-1], fold[whole]), [(0, 0), (1, 1)], constant_values=[(0, 0), (0, 1)])
+            for whole, above in (("cases", "tp"), ("controls", "fp"))
+        )
+        # The lowest curve has the most false positives, and the highest the fewest.
+        curves.append([np.interp(rates, false[1], found[0]), np.interp(rates, false[0], found[1])])
+    sensitivity = np.pad(np.mean(curves, axis=0), [(0, 0), (1, 0)])
+    return pd.DataFrame({"false_positive_rate": [0, *rates]} | ranges.columns("sensitivity", sensitivity))
+
+
+def _components(table: pd.DataFrame) -> bytes:
+    with figures.drawing_of("PLS component 1", "PLS component 2") as drawing:
+        for name, colour, marker in (("controls", figures.COLOURS[1], "o"), ("cases", figures.COLOURS[0], "^")):
+            cells = table[table["class"] == name]
+            style: dict[str, Any] = {"color": colour, "markersize": 3, "markeredgewidth": 0, "alpha": 0.6}
+            drawing.axes.plot(cells["component_1"], cells["component_2"], marker, label=name, **style)
+    return drawing.svg
+
+
+def _accuracy(record: Record, disclosure: Disclosure) -> Section:
+    metrics, details = record["metrics"], record["details"]
+    section = Section("Accuracy", _answer(metrics, disclosure))
+    rows, confusion, curves = [], [], []
+    for split, results in details["splits"].items():
+        name, counts = _SPLITS[split], {key: disclosure.rounded(results[key]) for key in _COUNTS}
+        rates = {
+            key.replace("f1", "F1"): wording.fixed(ranges.rate(ranges.extremes(values)))
+            for key, values in classification_metrics(*disclosure.corners(*map(results.get, _COUNTS))).items()
+        }
+        auc = wording.with_interval(wording.fixed, results["auc"], results["auc_low"], results["auc_high"])
+        each = ", ".join(wording.fixed(fold["auc"], 2) for fold in results["folds"])
+        rows.append({"validation": name, "AUC": auc, **rates, "AUC in each fold": each})
+        for truth, keys in (("case", ("tp", "fn")), ("control", ("fp", "tn"))):
+            called = dict(
+                zip(("called a case", "called a control"), (disclosure.show(counts[k]) for k in keys), strict=True)
+            )
+            confusion.append({"validation": name, "the cell is a": truth, **called})
+        if (curve := _mean_curve(results["folds"], disclosure)) is not None:
+            curves.append(curve.assign(model=name))
+    section.add_table("Metrics, for held-out cells at a score above 0.5", rows)
+    section.add_figure("ROC, averaged over the folds", curves, figures.roc)
+    cells = pd.DataFrame(details["plotted"]["components"], columns=["component_1", "component_2"])
+    cells["class"] = np.where(details["plotted"]["is_case"], "cases", "controls")
+    # In the store's order, a row could be matched with its cell.
+    cells = cells.sort_values(["component_1", "component_2"], ignore_index=True)
+    if len(cells) >= disclosure.minimum:
+        section.exhibits.append(
+            Exhibit("Two components, for the first fold's held-out cells", cells, _components(cells))
+        )
+    section.add_table("Confusion matrix, of held-out cells", confusion)
+    pooled = wording.fixed(details["splits"][metrics["split"]]["pooled_auc"])
+    section.remarks.append(
+        f"The AUC is the mean over {metrics['folds']} folds, in each of which genes were chosen afresh. Pooling the "
+        f"folds' scores, which is biased low with few donors, gives {pooled}."
+    )
+    if metrics["p"]:
+        section.remarks.append(
+            f"The p value comes from refitting to {metrics['labellings']:,} labellings of the donors, on a sample of "
+            f"their cells. It cannot be below {wording.p_value(1 / metrics['labellings'])}."
+        )
+    if "components" in metrics:
+        aucs = ", ".join(f"{wording.fixed(auc)} with {n}" for n, auc in enumerate(details["inner_aucs"], 1))
+        section.remarks.append(
+            f"The model has {metrics['components']} component(s), which explain "
+            f"{wording.percent(sum(details['explained']))} of the label's variance in training."
+            + f" Inner cross-validation gave an AUC of {aucs}."
+            * bool(aucs)
+        )
+    return section
+
+
+def _confounding(record: Record) -> Section:
+    found, units = record["metrics"]["confounders"], f"{record['metrics']['split']}s"
+    section = Section("What else predicts the label")
+    if warned := [row["annotation"] for row in found if row["predicts"]]:
+        section.answer = [
+            f"Warning: the label can be predicted from {', '.join(warned)}, and the model may have learned that."
+        ]
+    rows = [
+        {
+            "annotation": row["annotation"],
+            f"AUC among {units}": wording.fixed(row["auc"], 2),
+            "with permuted labels": wording.fixed(row["by_chance"], 2),
+            "p": wording.p_value(row["p"]),
+            "verdict": "predicts the label" if row["predicts"] else "not shown to",
+        }
+        for row in found
+    ]
+    section.add_table("Sex, age, batch and study", rows)
+    section.remarks.append(
+        "Holding out donors does not remove a difference that all the cases share. An annotation with a value of its "
+        "own for each donor cannot be judged."
+        if found
+        else "No annotation of sex, age, batch or study varies among these cells, so none could be checked."
+    )
+    return section
+
+
+def _genes(record: Record) -> Section:
+    metrics, measure, overlap = record["metrics"], record["details"]["measure"], record["metrics"]["ranking_overlap"]
+    rows = [
+        {
+            "rank": str(gene["rank"]),
+            "gene": gene["gene"],
+            measure: f"{gene[measure.lower()]:.3g}",
+            "folds that chose it": f"{gene['folds_chosen']} of {metrics['folds']}",
+            "folds with it in the top 50": f"{gene['folds_in_top_50']} of {metrics['folds']}",
+            f"rank by {overlap['other']}": wording.count(gene[f"rank_by_{overlap['other'].lower()}"]),
+        }
+        for gene in record["details"]["genes"]
+    ]
+    section = Section("Genes")
+    section.add_table(f"Top genes, of {metrics['genes']:,} by {measure}", rows)
+    section.remarks = [
+        f"{overlap['shared']} of the top {overlap['top']} genes by {measure} are also there by {overlap['other']} "
+        f"({overlap['from']}); chance would give {overlap['by_chance']:.1f}.",
+        "Both rankings come from the same donors, so a gene that marks one donor can lead both. Trust those that "
+        "stay at the top in every fold. The model's genes.tsv has them all.",
+    ]
+    return section
+
+
+def sections(record: Record, disclosure: Disclosure) -> list[Section]:
+    return [_accuracy(record, disclosure), _confounding(record), _genes(record)]

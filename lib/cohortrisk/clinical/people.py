@@ -1,0 +1,111 @@
+"""The people of a clinical group who were free of diabetes at baseline, and what became of them."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.clinical import rules
+from cohortrisk.clinical.follow_up import FollowUp
+from cohortrisk.clinical.spec import Outcomes, TrainsOnClinical
+from cohortrisk.clinical.store import ClinicalGroup
+from cohortrisk.clinical.variables import FOLLOW_UP, YEARS
+from cohortrisk.core.errors import InputError
+from cohortrisk.evaluation.labelled_scores import LabelledPeople
+from cohortrisk.io.labels import CASE, PeopleTable
+from cohortrisk.io.table import column_key
+from cohortrisk.learning.people import TrainingPeople, read_training_labels
+
+Spec = TrainsOnClinical | Outcomes
+# Days as years are not exact, and must not fall a hair short of a whole year.
+_DECIMALS = 9
+
+
+def follow_up_columns(spec: Spec) -> list[str]:
+    return [spec.follow_up] if spec.follow_up else []
+
+
+def read_outcome_table(spec: Any) -> PeopleTable:
+    return read_training_labels(spec, follow_up_columns(spec))
+
+
+def _years(spec: Spec, labels: PeopleTable) -> np.ndarray:
+    table, unit = labels.table, spec.follow_up_unit
+    column = table.require(spec.follow_up or "", remedy="Correct --follow-up")
+    if column_key(column) == FOLLOW_UP.name and unit != "years":
+        raise InputError(f"{labels.path}: {column} is in years. Leave out --follow-up-unit.")
+    times = table.numbers(column)
+    years = (times * YEARS[unit]).round(_DECIMALS)
+    table.refuse(
+        (years < 0) | (years > FOLLOW_UP.possible[1]),
+        lambda row: f"{column} is {times[row]:g}, which is impossible in {unit}. Correct it, or --follow-up-unit.",
+    )
+    return years
+
+
+class ClinicalPeople:
+    """Those left in, in the order of their ids, with their ``rows`` in the group.
+
+    With follow-up, some are not ``labelled``: later cases, and people lost early. They still count for absolute risk.
+    """
+
+    def __init__(
+        self,
+        spec: Any,
+        group: ClinicalGroup,
+        labels: PeopleTable,
+        *,
+        without_outliers: bool = False,
+        unusable: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        lookup, ids = cache(lambda name: group.matrix([name])[:, 0]), group.sample_ids()
+        reasons = {"diabetic at baseline": rules.diabetic_at_baseline(lookup)}
+        if spec.follow_up:
+            joined = LabelledPeople(ids, group.store, labels)
+            years = joined.aligned(_years(spec, labels), np.nan)
+            diagnosed = joined.aligned(labels.classes(spec.label, spec.positive, spec.negative) == CASE, False)
+            reasons["diabetic at baseline"] |= diagnosed & (years == 0)
+            reasons["with no follow-up time"] = np.isnan(years)
+        reasons |= (rules.outliers(lookup) if without_outliers else {}) | (unusable or {})
+        people = TrainingPeople(spec, ids, group.store, labels, reasons)
+        self.ids, self.rows, self.groups, self.left_out = people.ids, people.rows, people.groups, people.left_out
+        self.is_case, self.labelled, self._joined = people.is_case, np.ones(len(self.rows), bool), people.joined
+        self.follow_up: FollowUp | None = None
+        self.unlabelled: dict[str, np.ndarray] = {}
+        if spec.follow_up:
+            self._follow(
+                spec, FollowUp(self.is_case | rules.diabetic_at_last_visit(lookup)[self.rows], years[self.rows])
+            )
+
+    def _follow(self, spec: Spec, follow_up: FollowUp) -> None:
+        self.follow_up, self.is_case = follow_up, follow_up.cases(spec.onset_within)
+        is_control = follow_up.controls(spec.free_for)
+        self.labelled = self.is_case | is_control
+        self.unlabelled = {
+            f"diagnosed after {spec.onset_within:g} years": follow_up.event & ~self.labelled,
+            f"followed for under {spec.free_for:g} years": ~follow_up.event & ~self.labelled,
+        }
+        for people, problem in (
+            (self.is_case, f"nobody was diagnosed within {spec.onset_within:g} years. Raise --onset-within"),
+            (is_control, f"nobody stayed free of diabetes for {spec.free_for:g} years. Lower --free-for"),
+        ):
+            if not people.any():
+                raise InputError(
+                    f"{self._joined.labels.path}: {spec.follow_up} runs from {follow_up.years.min():.1f} to "
+                    f"{follow_up.years.max():.1f} years, and {problem}, or check --follow-up-unit."
+                )
+
+    def counts_left_out(self) -> dict[str, int]:
+        """Each person is counted once, under the first reason that applies."""
+        unlabelled = {reason: int(people.sum()) for reason, people in self.unlabelled.items() if people.any()}
+        return self.left_out | unlabelled
+
+    def as_labels(self, label: str, copied: Collection[str | None]) -> pd.DataFrame:
+        """``label`` is 1, 0 or empty. ``copied`` are further columns of the labels that were given."""
+        table = self._joined.labels.table
+        columns = {"sample_id": self.ids, label: pd.array(np.where(self.labelled, self.is_case, None), "Int8")}
+        for name in filter(None, copied):
+            columns[name] = self._joined.aligned(table.text(table.require(name)).to_numpy(), "")[self.rows]
+        return pd.DataFrame(columns)

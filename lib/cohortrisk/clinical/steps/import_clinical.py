@@ -1,0 +1,132 @@
+"""The ``import clinical`` step."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cohortrisk.clinical.formats.mapping import ClinicalMapping
+from cohortrisk.clinical.formats.mapping_draft import draft_mapping
+from cohortrisk.clinical.formats.sources import JoinedTables
+from cohortrisk.clinical.formats.table import ClinicalTable, Layout, named_columns
+from cohortrisk.clinical.spec import ImportClinical
+from cohortrisk.clinical.store import ClinicalGroup, write_clinical
+from cohortrisk.clinical.variables import FEATURES
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.executor import Executor
+from cohortrisk.core.run_files import Record
+from cohortrisk.core.step import BASE_MEMORY, Estimate, GroupSize, Upstream
+from cohortrisk.io.spec_file import read_spec
+from cohortrisk.io.store.importing import import_group
+from cohortrisk.io.store.people import chosen_people
+from cohortrisk.io.store.root import is_store
+from cohortrisk.io.store.sizes import import_size, rows_below_header
+from cohortrisk.io.store.withdrawals import Withdrawals
+
+OUTPUTS = ()
+SIMULATED_TABLE = "clinical.tsv"
+
+
+def _paths(names: Iterable[str]) -> list[Path]:
+    """A folder that ``simulate`` wrote stands for its table."""
+    paths = dict.fromkeys(map(files.locate, names))
+    return [path / SIMULATED_TABLE if path.is_dir() and (path / SIMULATED_TABLE).is_file() else path for path in paths]
+
+
+def _without_a_mapping(paths: list[Path], draft_at: Path | None) -> ClinicalMapping:
+    draft = draft_mapping(paths)
+    if not draft.reason:
+        return ClinicalMapping()
+    if draft_at is None:
+        remedy = "`cohortrisk import clinical` drafts one; check it, and name it under mapping"
+    elif draft_at.exists():
+        remedy = f"{draft_at} is there already: check it and pass it as --mapping, or delete it for a new draft"
+    else:
+        files.write_text(draft_at, draft.text)
+        remedy = f"A draft is now in {draft_at}: check it, and pass it as --mapping"
+    raise InputError(f"{paths[0]}: needs a mapping, since {draft.reason}. {remedy}.")
+
+
+def _tables(spec: ImportClinical, paths: list[Path], draft_at: Path | None) -> list[ClinicalTable]:
+    """With their headers checked against the mapping."""
+    if stores := list(filter(is_store, paths)):
+        raise InputError(f"{stores[0]}: a store is imported by itself, with no mapping. Name only it, or only tables.")
+    if spec.mapping:
+        mapping = read_spec(files.locate(spec.mapping), ClinicalMapping, "the mapping", numbers_as_text=True)
+    else:
+        mapping = _without_a_mapping(paths, draft_at)
+    if mapping.number_rows is not None and len(paths) > 1:
+        raise InputError(f"{paths[1]}: tables without ids cannot be joined. Import one, or give them an id column.")
+    tables = [ClinicalTable(path, mapping, spec.implausible == "missing") for path in paths]
+    heads = [table.first_rows() for table in tables]
+    for name in named_columns(mapping):
+        if not any(head.find(name) for head in heads):
+            heads[0].require(name, remedy=f"Correct {spec.mapping}")
+    if not FEATURES.keys() & {name for head in heads for name in Layout.of(head, mapping).variables}:
+        raise InputError(
+            f"{paths[0]}: has none of the clinical variables ({', '.join(FEATURES)}); it has "
+            f"{listed(heads[0].header, 8)}. Name their columns in a mapping (--mapping)."
+        )
+    return tables
+
+
+def _is_a_rewrite(spec: ImportClinical, paths: list[Path]) -> bool:
+    return len(paths) == 1 and is_store(paths[0]) and not spec.mapping
+
+
+def _size_of(source: str) -> GroupSize:
+    path = files.locate(source)
+    return GroupSize(rows_below_header(path / SIMULATED_TABLE if path.is_dir() else path))
+
+
+def estimate(spec: ImportClinical, upstream: Upstream) -> Estimate:
+    paths = _paths(upstream.existing(spec.sources))
+    if len(paths) == len(spec.sources) and not _is_a_rewrite(spec, paths):
+        _tables(spec, paths, None)
+    size = sum(path.stat().st_size for path in paths if path.is_file())
+    return Estimate(
+        f"{len(spec.sources)} clinical table(s)",
+        tasks=len(spec.sources),
+        read=size,
+        scratch=20 * size,
+        worker_memory=BASE_MEMORY + min(15 * size, BASE_MEMORY),
+        driver_memory=BASE_MEMORY + 2 * size,
+        holds=import_size(spec, upstream, _size_of),
+    )
+
+
+def _write(spec: ImportClinical, ids: pd.Series, columns: Iterable[tuple[str, pd.Series]], staged: Path) -> Record:
+    notes: list[str] = []
+    chosen = Withdrawals.of(files.locate(spec.out or "")).leave_out(ids, chosen_people(ids, spec), notes)
+    manifest = write_clinical(staged, ids[chosen], ((name, values[chosen]) for name, values in columns))
+    return manifest | {"left_out": int((~chosen).sum()), "notes": notes}
+
+
+def _from_store(spec: ImportClinical, store: Path, staged: Path) -> dict[str, Any]:
+    group = ClinicalGroup(store)
+    columns = ((name, pd.Series(group.values(name))) for name in (*group.variables, *group.others))
+    return _write(spec, group.sample_ids(), columns, staged) | {"simulated": group.simulated}
+
+
+def _from_tables(spec: ImportClinical, tables: list[ClinicalTable], executor: Executor, staged: Path) -> Record:
+    joined = JoinedTables(tables, executor)
+    executor.stage("writing")
+    written = _write(spec, joined.ids, joined.columns(), staged)
+    return written | {"simulated": joined.simulated, "notes": joined.notes + written["notes"]}
+
+
+def run(spec: ImportClinical, executor: Executor) -> Record:
+    paths = _paths(spec.sources)
+    if _is_a_rewrite(spec, paths):
+        return import_group(spec, executor, partial(_from_store, spec, paths[0]))
+    tables = _tables(spec, paths, executor.folder.with_name(f"{executor.folder.stem}.mapping.yaml"))
+    return import_group(spec, executor, partial(_from_tables, spec, tables, executor))
+
+
+def summary(spec: ImportClinical, record: Record) -> str:
+    others = record["other_columns"]
+    kept = f"\nKept, but not features unless asked for: {listed(others, 8)}." if others else ""
+    return f"{spec.out} has {record['people']:,} people with {', '.join(record['variables'])}.{kept}"

@@ -1,0 +1,1 @@
+"""Training the clinical and the fusion network."""

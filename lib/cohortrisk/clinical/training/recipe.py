@@ -1,0 +1,170 @@
+"""What ``train clinical-net`` and ``train fusion-net`` do: choose features and people, run the splits, and publish."""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.clinical.model import ClinicalNetwork
+from cohortrisk.clinical.networks import named_under
+from cohortrisk.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
+from cohortrisk.clinical.spec import XGBOOST, TrainsOnClinical
+from cohortrisk.clinical.store import ClinicalGroup
+from cohortrisk.clinical.training.split_task import SplitTask, parts_of
+from cohortrisk.clinical.variables import FEATURES, FOLLOW_UP, VARIABLES
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.executor import Executor
+from cohortrisk.core.model_folder import TRAINED_ON
+from cohortrisk.core.model_loading import load_model
+from cohortrisk.core.shared_arrays import SharedArrays, run_tasks, share_arrays
+from cohortrisk.core.step import BASE_MEMORY, TRAINING_MEMORY, Estimate, Upstream
+from cohortrisk.io.store.finding import find_group, planned_people
+from cohortrisk.io.table import column_key, read_table
+from cohortrisk.learning.people import check_labels
+from cohortrisk.learning.training_overlap import was_trained_on
+
+_EXTRAS = {XGBOOST: "xgboost", "smote-nc": "imblearn"}
+_MOST_MISSING = 0.5
+# Measured: the copies of a person's inputs that a split holds, with those that SMOTE adds.
+_BYTES_PER_INPUT = 80
+
+
+def _require_extras(spec: TrainsOnClinical) -> None:
+    for method in (spec.imbalance, *spec.compared()):
+        if method in _EXTRAS and find_spec(_EXTRAS[method]) is None:
+            raise InputError(f"{method}: needs an optional package. Install cohortrisk[baselines], or leave it out.")
+
+
+def _load_start(name: str) -> ClinicalNetwork:
+    model = load_model(name)
+    if type(model) is not ClinicalNetwork:
+        raise InputError(f"{name}: is not a clinical network. Give t2d-clinical, or a folder of `train clinical-net`.")
+    return model
+
+
+def estimate_training(spec: TrainsOnClinical, upstream: Upstream, variants: int = 0) -> Estimate:
+    _require_extras(spec)
+    people = planned_people(upstream, spec.inputs, "clinical")
+    check_labels(spec, upstream, follow_up_columns(spec))
+    for name in upstream.existing([spec.from_model] if spec.from_model else []):
+        _load_start(name)
+    inputs = people * (len(FEATURES) + variants)
+    return Estimate(
+        f"{1 + len(spec.compared())} methods on {spec.splits} splits" + f" of up to {people:,} people" * bool(people),
+        tasks=spec.splits,
+        scratch=10 * inputs,
+        worker_memory=TRAINING_MEMORY + _BYTES_PER_INPUT * inputs,
+        driver_memory=BASE_MEMORY + _BYTES_PER_INPUT // 2 * inputs,
+    )
+
+
+class ClinicalTraining:
+    """Call ``choose_people``, then ``fit``. ``start`` is the model of ``--from``."""
+
+    def __init__(self, spec: TrainsOnClinical) -> None:
+        _require_extras(spec)
+        self.spec, self.labels = spec, read_outcome_table(spec)
+        self.group: ClinicalGroup = find_group(spec.inputs, "clinical")
+        self.start = _load_start(spec.from_model) if spec.from_model else None
+        self.notes: list[str] = []
+        self.features = (
+            self._features_of(self.start) if self.start else self._asked_features() or self._usual_features()
+        )
+        outcome = {column_key(name) for name in (spec.label, *follow_up_columns(spec))} | (
+            VARIABLES.keys() - FEATURES.keys()
+        )
+        if leaking := [name for name in self.features if column_key(name) in outcome]:
+            raise InputError(
+                f"{leaking[0]}: gives the outcome away, so it is no feature. Name the others with --feature."
+            )
+        if not spec.follow_up and FOLLOW_UP.name in self.group.variables:
+            self.notes.append(
+                f"{spec.label} is taken as it stands. If it marks a diagnosis at any time, "
+                f"pass --follow-up {FOLLOW_UP.name}."
+            )
+
+    def _asked_features(self) -> list[str]:
+        asked = [
+            name.strip()
+            for names in self.spec.features
+            for name in ([names] if self.group.find(names) else names.split(","))
+        ]
+        for name in asked:
+            if not self.group.has_values(name):
+                numeric = filter(self.group.has_values, (*self.group.variables, *self.group.others))
+                raise InputError(
+                    f"{self.group.store}: has no column of numbers named {name!r}; it has {listed(numeric, 30)}. "
+                    "Correct --feature."
+                )
+        return list(dict.fromkeys(self.group.find(name) or name for name in asked))
+
+    def _usual_features(self) -> list[str]:
+        missing = {name: self.group.manifest["missing"][name] for name in self.group.variables if name in FEATURES}
+        sparse = [name for name, count in missing.items() if count > _MOST_MISSING * self.group.people]
+        self.notes += [f"{name} is missing for most people, so it is no feature unless asked for." for name in sparse]
+        if len(sparse) == len(missing):
+            raise InputError(f"{self.group.store}: has no variable that most people have. Name some with --feature.")
+        return [name for name in missing if name not in sparse]
+
+    def _features_of(self, start: ClinicalNetwork) -> list[str]:
+        if self.spec.features and set(self._asked_features()) != set(start.features):
+            raise InputError(f"{start.id}: fixes the features as {', '.join(start.features)}. Leave out --feature.")
+        if absent := [name for name in start.features if not self.group.has_values(name)]:
+            raise InputError(
+                f"{self.group.store}: lacks {listed(absent)}, which {start.id} needs. Import that too, or pre-train "
+                "on the shared variables with --feature."
+            )
+        if unused := [name for name in self.group.variables if name in FEATURES and name not in start.features]:
+            self.notes.append(f"{start.id} fixes the features, so these are not used: {', '.join(unused)}.")
+        return start.features
+
+    @property
+    def simulated(self) -> bool:
+        return self.group.simulated or self.labels.simulated or bool(self.start and self.start.folder.card.simulated)
+
+    def choose_people(self) -> None:
+        """Sets ``people``, their ``values``, and which were ``seen`` by the model to start from."""
+        values = self.group.matrix(self.features)
+        sparse = {"lacking most of the features": np.isnan(values).mean(axis=1) > _MOST_MISSING}
+        self.people = ClinicalPeople(
+            self.spec, self.group, self.labels, without_outliers=not self.spec.keep_outliers, unusable=sparse
+        )
+        self.values, self.seen = values[self.people.rows], np.zeros(len(self.people.rows), bool)
+        self.earlier = pd.DataFrame()
+        if self.start and (path := self.start.folder.path / TRAINED_ON).is_file():
+            self.earlier = read_table(path, expect=()).frame
+            self.seen = was_trained_on(path, self.people.ids, self.start.risks(self.values, None, 0)[0])
+            if self.seen.any():
+                self.notes.append(
+                    f"{self.seen.sum():,} of these people were in {self.start.id}'s training, so they are never "
+                    "validated or tested on."
+                )
+        elif self.start:
+            self.notes.append(
+                f"{self.start.id} does not list its people. The test is fair only if none of them is here."
+            )
+
+    def fit(self, executor: Executor, **genotypes: np.ndarray | None) -> list[dict[str, np.ndarray]]:
+        """Each split's result. Sets ``parts``, those of the first split."""
+        people, follow_up = self.people, vars(self.people.follow_up) if self.people.follow_up else {}
+        data: SharedArrays = share_arrays(
+            executor,
+            values=self.values,
+            is_case=people.is_case,
+            labelled=people.labelled,
+            groups=people.groups,
+            seen=self.seen,
+            **follow_up,
+            **genotypes,
+            **named_under("start", self.start.weights if self.start else {}),
+        )
+        self.parts = parts_of(data, self.spec, 0)
+        tasks = [SplitTask(self.spec, self.features, number) for number in range(self.spec.splits)]
+        return run_tasks(executor, "fitting splits", run_split, data, tasks, holds_gil=True)
+
+
+def run_split(data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> dict[str, np.ndarray]:
+    from cohortrisk.clinical.training.split import fit_split
+
+    return fit_split(data, task, check)

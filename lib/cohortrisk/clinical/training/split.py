@@ -1,0 +1,185 @@
+"""One split of ``clinical-net`` or ``fusion-net``: every method fitted and measured on the same people.
+
+The shared arrays have a row for each person: ``values``, ``is_case``, ``labelled``, ``seen``, and maybe ``groups``,
+``event`` and ``years``. For fusion there are also ``paired``, and ``copies`` and ``links`` among the paired. The
+weights of the model to start from are under ``start``.
+"""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cohortrisk.clinical import spec as names
+from cohortrisk.clinical.features import Preparation, snp_inputs
+from cohortrisk.clinical.follow_up import FollowUp
+from cohortrisk.clinical.networks import log_odds, named_under, under
+from cohortrisk.clinical.training.calibration_line import Target, calibration_line, intercept_for
+from cohortrisk.clinical.training.imbalance import Examples
+from cohortrisk.clinical.training.methods import Fit, Methods
+from cohortrisk.clinical.training.networks import Effort
+from cohortrisk.clinical.training.preparation import fit_preparation
+from cohortrisk.clinical.training.split_task import SplitTask, parts_of
+from cohortrisk.clinical.training.subsets import TEST, TRAINING, VALIDATION
+from cohortrisk.evaluation.discrimination import auc_of
+from cohortrisk.evaluation.probability import probability
+
+Arrays = dict[str, np.ndarray]
+_ROWS_IN_A_BLOCK, _ROWS_FOR_IMPORTANCE = 1 << 16, 10_000
+
+
+@dataclass(frozen=True)
+class _Result:
+    """A fit, and the people behind the rows of its examples."""
+
+    fit: Fit
+    people: np.ndarray
+
+    def log_odds(self, people: np.ndarray) -> np.ndarray:
+        return self.fit.log_odds(np.searchsorted(self.people, people))
+
+
+class _Split:
+    def __init__(self, data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> None:
+        self.data, self.task, self.spec = data, task, task.spec
+        self.effort = Effort(self.spec.epochs, self.spec.device, check)
+        self.values, self.is_case, self.labelled = data["values"], data["is_case"], data["labelled"]
+        self.parts, self.everyone = parts_of(data, self.spec, task.number), np.arange(len(self.values))
+        self.fused = "paired" in data
+        self.paired = np.flatnonzero(data["paired"]) if self.fused else self.everyone
+        self.start = under({name: data[name] for name in data if name.startswith("start.")}, "start")
+        self.preparation = Preparation.of(task.features, self.start) if self.start else self._prepared(self.everyone)
+        follow_up = FollowUp(data["event"], data["years"]) if "event" in data else None
+        self.target = Target(self.is_case, follow_up, self.spec.onset_within)
+
+    def among(self, people: np.ndarray, part: int) -> np.ndarray:
+        """The places in ``people`` of this part's cases and controls."""
+        return np.flatnonzero((self.parts[people] == part) & self.labelled[people])
+
+    def _prepared(self, people: np.ndarray) -> Preparation:
+        rows = people[self.among(people, TRAINING)]
+        blocks = np.split(rows, range(_ROWS_IN_A_BLOCK, len(rows), _ROWS_IN_A_BLOCK))
+        return fit_preparation(self.task.features, lambda n: self.values[blocks[n]], list(map(len, blocks)))
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        """Of its own for each method, whose result then does not depend on what it is compared with."""
+        return np.random.default_rng([self.spec.seed, self.task.number, zlib.crc32(purpose.encode())])
+
+    def _examples(self, people: np.ndarray, preparation: Preparation, snps: np.ndarray | None) -> Examples:
+        training, validation = self.among(people, TRAINING), self.among(people, VALIDATION)
+        inputs = preparation.inputs(self.values[people])
+        return Examples(inputs, snps, self.is_case[people], training, validation, preparation.coded_inputs)
+
+    def _methods(self, name: str, examples: Examples) -> Methods:
+        return Methods(examples, self.effort, self.spec.tune, self._random(name))
+
+    @cached_property
+    def mean_copies(self) -> np.ndarray:
+        copies = self.data["copies"][self.among(self.paired, TRAINING)]
+        called = np.count_nonzero(~np.isnan(copies), axis=0)
+        return np.where(called > 0, np.nansum(copies, axis=0, dtype=np.float64) / np.maximum(called, 1), np.nan)
+
+    @cached_property
+    def _snps(self) -> np.ndarray:
+        """A filled-in fraction could betray the label, so those who are learned from get whole drawn genotypes."""
+        copies = np.array(self.data["copies"], np.float64)
+        people, variants = np.nonzero(np.isnan(copies) & (self.parts[self.paired] != TEST)[:, None])
+        copies[people, variants] = self._random("calls").binomial(2, np.nan_to_num(self.mean_copies / 2)[variants])
+        return snp_inputs(copies, self.mean_copies)
+
+    @cached_property
+    def transferred(self) -> Examples:
+        """With the preparation that the pre-trained network has frozen."""
+        return self._examples(self.paired, self.preparation, self._snps if self.fused else None)
+
+    @cached_property
+    def afresh(self) -> Examples:
+        if not self.start and not self.fused:
+            return self.transferred
+        return self._examples(self.paired, self._prepared(self.paired), self.transferred.snps)
+
+    @cached_property
+    def clinical(self) -> _Result:
+        """For fusion, the network pre-trained on all with clinical data who are outside this split's test part."""
+        methods = self._methods(names.CLINICAL_ONLY, self._examples(self.everyone, self.preparation, None))
+        return _Result(methods.network(self.spec.imbalance, under(self.start, "network")), self.everyone)
+
+    def fit(self, name: str) -> _Result:
+        if name == names.CLINICAL_ONLY:
+            return self.clinical
+        if name == names.NOT_TUNED:
+            weights, inputs = under(self.start, "network"), self.transferred.clinical
+            return _Result(Fit(lambda rows: log_odds(weights, inputs[rows])), self.paired)
+        if name in names.IMBALANCE:
+            start = self.clinical.fit.weights if self.fused else under(self.start, "network")
+            return _Result(self._methods(name, self.transferred).network(name, start), self.paired)
+        methods, way = self._methods(name, self.afresh), self.spec.imbalance
+        fits: dict[str, Callable[[], Fit]] = {
+            names.LOGISTIC: methods.logistic,
+            names.XGBOOST: methods.xgboost,
+            names.NO_TRANSFER: lambda: methods.network(way, None),
+            names.PLAIN_NETWORK: lambda: methods.plain_network(way),
+            names.GRAPH_FOREST: lambda: methods.graph_forest(way, self.data["links"]),
+        }
+        return _Result(fits[name](), self.paired)
+
+    def measured(self, result: _Result, part: int) -> list[float]:
+        """The AUC, the true and the false positives at a probability of one half, and the cases and controls."""
+        people = self.paired[self.among(self.paired, part)]
+        scores, is_case = result.log_odds(people), self.is_case[people]
+        counts = (is_case & (scores > 0), ~is_case & (scores > 0), is_case, ~is_case)
+        return [auc_of(scores, is_case), *(int(marked.sum()) for marked in counts)]
+
+    def learning(self, people: np.ndarray) -> np.ndarray:
+        return people[self.parts[people] <= VALIDATION]
+
+    def line(self, result: _Result) -> np.ndarray:
+        people = self.learning(result.people)
+        line = calibration_line(result.log_odds(people), self.target, people, self.parts[people] == VALIDATION)
+        return line - [self._enrichment, 0] if self.fused and result is not self.clinical else line
+
+    @cached_property
+    def _enrichment(self) -> float:
+        """The log-odds by which the paired have more cases than their clinical values explain, as when cases were
+        genotyped first. Without it taken off, having genotypes would raise a person's risk."""
+        people, (intercept, slope) = self.learning(self.paired), self.line(self.clinical)
+        return intercept_for(self.target.share(people), intercept + slope * self.clinical.log_odds(people))
+
+    def importance(self, result: _Result) -> np.ndarray:
+        """Each feature's share of the mean squared change in log-odds when it is filled in as if missing."""
+        values = self.values[
+            self._random("importance").permutation(self.learning(self.everyone))[:_ROWS_FOR_IMPORTANCE]
+        ]
+        whole, *without = (
+            log_odds(result.fit.weights, self.preparation.inputs(np.where(blanked, np.nan, values)))
+            for blanked in (False, *np.eye(values.shape[1], dtype=bool))
+        )
+        changes = np.mean((np.array(without) - whole) ** 2, axis=1) + 1e-12
+        return changes / changes.sum()
+
+    def model(self, own: _Result) -> Arrays:
+        clinical = self.clinical if self.fused else own
+        weights = self.preparation.weights() | named_under("network", clinical.fit.weights)
+        weights |= {"calibration": self.line(clinical), "importance": self.importance(clinical)}
+        if self.fused:
+            weights |= named_under("fusion", own.fit.weights)
+            weights |= {"fusion_calibration": self.line(own), "mean_copies": self.mean_copies}
+        return weights
+
+
+def fit_split(data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> Arrays:
+    """``measures`` is (methods, validation and test, measures). The first split also gives the ``model``, the share
+    of cases that it is calibrated to, and each standing baseline's probabilities for the paired test part."""
+    split, spec = _Split(data, task, check), task.spec
+    results = {name: split.fit(name) for name in (spec.imbalance, *spec.compared())}
+    measures = [[split.measured(result, part) for part in (VALIDATION, TEST)] for result in results.values()]
+    arrays = {"measures": np.array(measures)}
+    if task.number == 0:
+        tested = split.paired[split.parts[split.paired] == TEST]
+        arrays |= named_under("model", split.model(results[spec.imbalance]))
+        arrays["prevalence"] = np.array(split.target.share(split.learning(split.everyone)))
+        for name in spec.baselines()[0]:
+            arrays[f"beside.{name}"] = probability(split.line(results[name]), results[name].log_odds(tested))
+    return arrays

@@ -1,1 +1,0 @@
-"""Starting and reaching Dask."""

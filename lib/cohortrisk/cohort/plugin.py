@@ -1,0 +1,11 @@
+"""What the steps over a whole store add to the registry."""
+
+from cohortrisk.cohort.spec import Impute, Purge
+from cohortrisk.core.registry import Plugin
+
+PLUGIN = Plugin(
+    steps={
+        Impute: "cohortrisk.cohort.impute",
+        Purge: "cohortrisk.cohort.purge",
+    }
+)

@@ -1,0 +1,102 @@
+"""From a model's name or path to the model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.model_folder import CARD, ModelFolder
+from cohortrisk.core.options import Spec
+from cohortrisk.core.registry import plugins, registered
+
+AnyModel = Any
+
+
+@cache
+def _models_in(folder: Path | None) -> dict[str, Path]:
+    return {card.parent.name: card.parent for card in folder.glob(f"*/{CARD}")} if folder else {}
+
+
+def model_names() -> list[str]:
+    """List the built-in models, and those that plugins bring."""
+    return sorted({name for plugin in plugins() for name in _models_in(plugin.models)})
+
+
+def named_model(name: str) -> Path | None:
+    """Give the folder of a built-in model, or of one that a plugin brings."""
+    if "/" in name or "." in name:
+        return None
+    return next((models[name] for plugin in plugins() if name in (models := _models_in(plugin.models))), None)
+
+
+def is_model_folder(path: Path) -> bool:
+    return path.is_dir() and (path / CARD).is_file()
+
+
+def load_model(name: str, options: Spec | None = None) -> AnyModel:
+    """For a step that takes one model."""
+    first, *others = models_named(name, options)
+    if others:
+        raise InputError(
+            f"{name}: holds the scores {listed(model.id for model in (first, *others))}, where one is needed. "
+            "Choose one with --weight-column, or give it a file of its own."
+        )
+    return first
+
+
+def models_named(name: str, options: Spec | None) -> Sequence[AnyModel]:
+    """One model, unless the name is that of a scoring file with several scores."""
+    path = named_model(name) or files.locate(name)
+    if is_model_folder(path):
+        return [_load_folder(path)]
+    if not path.is_file():
+        raise InputError(
+            f"{name}: is neither a scoring file, a folder that `train` finished, "
+            f"nor a built-in model ({', '.join(model_names())})."
+        )
+    return resolve_name(next(plugin.model_files for plugin in plugins() if plugin.model_files))(path, options)
+
+
+def _load_folder(path: Path) -> AnyModel:
+    card = files.read_json(path / CARD)
+    if isinstance(card, dict) and (kind := registered("model_kinds", str(card.get("kind")))):
+        return kind.load(path)
+    # This refuses a card that is damaged, or of a later format, in better words.
+    stated = ModelFolder.load(path).card.kind
+    raise InputError(f"{path}: is a model of the unknown kind {stated!r}. Install its plugin, or upgrade cohortrisk.")
+
+
+def _models_or_refusal(options: Spec | None, name: str) -> Sequence[AnyModel] | str:
+    try:
+        return models_named(name, options)
+    except InputError as error:
+        return str(error)
+
+
+def load_models(
+    names: list[str], options: Spec | None, each: Callable[..., Iterable[Any]] = map
+) -> tuple[list[AnyModel], dict[str, str]]:
+    """The models that load, and for each name that does not, why. ``each`` may be an executor's ``map``."""
+    models: dict[str, AnyModel] = {}
+    names, refused = list(dict.fromkeys(names)), {}
+    for name, loaded in zip(names, each(partial(_models_or_refusal, options), names), strict=True):
+        if isinstance(loaded, str):
+            refused[name] = loaded
+            continue
+        for model in loaded:
+            first: AnyModel = models.setdefault(model.id, model)
+            if first.fingerprint != model.fingerprint:
+                raise InputError(
+                    f"{name}: has the id {model.id!r}, as an earlier model does. Rename one, or score them apart."
+                )
+    return list(models.values()), refused
+
+
+def require_models(names: list[str], options: Spec | None) -> list[AnyModel]:
+    models, refused = load_models(names, options)
+    if refused:
+        raise InputError("\n".join(refused.values()))
+    return models

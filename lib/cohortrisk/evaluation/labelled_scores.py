@@ -1,0 +1,132 @@
+"""Scores joined with a table of labels, for ``evaluate`` and ``screen``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.model_folder import TRAINED_ON
+from cohortrisk.evaluation.spec import Evaluate, ReadsScores, UsesLabels
+from cohortrisk.evaluation.study import Groups
+from cohortrisk.io.labels import CASE, CONTROL, NEITHER, PeopleTable
+from cohortrisk.io.scores import GROUP_COLUMN, Scores
+from cohortrisk.io.store.labels import open_labels
+from cohortrisk.io.store.people import chosen_people
+
+
+def label_columns(spec: ReadsScores) -> list[str]:
+    more = [spec.group, *spec.covariate_columns, *spec.markers] if isinstance(spec, Evaluate) else []
+    return [name for name in (spec.label, spec.by, *more) if name]
+
+
+def read_labels(spec: ReadsScores) -> PeopleTable:
+    labels = open_labels(files.locate(spec.labels or ""), id_column=spec.id_column, columns=label_columns(spec))
+    for column in label_columns(spec):
+        if column != GROUP_COLUMN or column != spec.by:
+            labels.table.require(column, remedy="Check the name")
+    return labels
+
+
+def categorical_columns(path: Path) -> list[str]:
+    """The columns that pandas marked as categorical in a Parquet file. Arrow gives numeric ones as plain numbers."""
+    try:
+        with path.open("rb") as handle:
+            described = pyarrow.parquet.read_schema(handle).pandas_metadata or {}
+    except (pa.ArrowException, OSError):
+        return []
+    return [column["name"] for column in described.get("columns", []) if column["pandas_type"] == "categorical"]
+
+
+def read_scores(spec: ReadsScores, name: str, models: Sequence[str], *, choose: bool = True) -> Scores:
+    scores = Scores(files.locate(name), models, not_scores=label_columns(spec))
+    if choose:
+        scores.restrict(chosen_people(scores.ids, spec))
+    return scores
+
+
+def reference_groups(tables: Sequence[pd.Series]) -> list[Groups]:
+    """Each table's most similar groups, numbered alike."""
+    names = sorted({name for groups in tables for name in groups.unique()} - {""})
+    return [Groups(pd.Index(names).get_indexer(groups), names) for groups in tables]
+
+
+class LabelledPeople:
+    """Columns of the labels, in the order of ``ids``, which are those of ``source``."""
+
+    _what = "the cohort"
+
+    def __init__(self, ids: pd.Series, source: Path, labels: PeopleTable) -> None:
+        self.source, self.labels = source, labels
+        self._rows = labels.rows_of(ids, source)
+
+    def aligned(self, values: np.ndarray, missing: Any) -> np.ndarray:
+        values = values[self._rows]
+        values[self._rows < 0] = missing
+        return values
+
+    def groups(self, column: str) -> Groups:
+        codes, names = self.labels.categories(column)
+        return Groups(self.aligned(codes, -1), names)
+
+    def clusters(self, column: str) -> np.ndarray:
+        """Each person's family or donor, as a number. Someone with none is a family of one."""
+        clusters = self.aligned(self.labels.categories(column, most=None)[0], -1)
+        alone = clusters < 0
+        clusters[alone] = clusters.max() + 1 + np.arange(alone.sum())
+        return clusters
+
+    def classes(self, spec: UsesLabels) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+        """Who is a case, who is a control, and how many are neither, by reason."""
+        every = self.labels.classes(spec.label or "", spec.positive, spec.negative)
+        classes = self.aligned(every, NEITHER)
+        for code, name in ((CASE, "cases"), (CONTROL, "controls")):
+            if not (classes == code).any():
+                raise InputError(
+                    f"{self.labels.path}: by {spec.label}, there are no {name} among the people in {self.source}. "
+                    "Both classes are needed; check the column, --positive and --negative."
+                )
+        unlisted = int((self._rows < 0).sum())
+        left_out = {
+            "not in the labels": unlisted,
+            "with no label, or one that is neither case nor control": int((classes == NEITHER).sum()) - unlisted,
+            f"labelled but not in {self._what}": int((every != NEITHER).sum() - (classes != NEITHER).sum()),
+        }
+        return classes == CASE, classes == CONTROL, {reason: count for reason, count in left_out.items() if count}
+
+
+class LabelledScores(LabelledPeople):
+    _what = "the scores"
+
+    def __init__(self, scores: Scores, labels: PeopleTable) -> None:
+        super().__init__(scores.ids, scores.path, labels)
+        self.scores = scores
+
+    def groups(self, column: str) -> Groups:
+        """The groups that a reference put people in come from the scores, unless the labels have that column."""
+        if column != GROUP_COLUMN or self.labels.table.find(column):
+            return super().groups(column)
+        if self.scores.groups is None:
+            raise InputError(f"{self.source}: has no {column}. Score with a --reference that was built with --by.")
+        return reference_groups([self.scores.groups])[0]
+
+    def classes(self, spec: UsesLabels) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+        """Refuses to judge a model by the people that it was fitted to."""
+        is_case, is_control, left_out = super().classes(spec)
+        for model, marks in self.scores.trained_on.items():
+            if seen := np.count_nonzero(marks & (is_case | is_control)):
+                raise InputError(
+                    f"{self.source}: {model} was trained on {seen:,} of these people, which would flatter it. "
+                    "Use its held-out scores, by naming the model's folder in place of these, or leave those people "
+                    f"out with --remove MODEL_DIR/{TRAINED_ON}."
+                )
+        return is_case, is_control, left_out
+
+
+def notes_on(left_out: dict[str, int]) -> list[str]:
+    return [f"Left out: {count:,} {reason}." for reason, count in left_out.items()]

@@ -1,0 +1,6 @@
+"""What evaluation adds to the registry."""
+
+from cohortrisk.core.registry import Plugin
+from cohortrisk.evaluation.spec import Evaluate
+
+PLUGIN = Plugin(steps={Evaluate: "cohortrisk.evaluation.step"})

@@ -1,0 +1,1 @@
+"""Clinical values and genotypes in one model. Only this kind of data imports others."""

@@ -1,0 +1,1 @@
+"""The steps that pair clinical values with genotypes."""

@@ -1,1 +1,0 @@
-"""Matching, imputation, entropy and the scoring kernels."""

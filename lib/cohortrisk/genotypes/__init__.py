@@ -1,0 +1,1 @@
+"""Everything about genotypes, from their files to their models."""

@@ -1,0 +1,1 @@
+"""Genotypes in memory: packed hard calls and fixed-point dosages."""

@@ -1,0 +1,251 @@
+"""The compiled loops that add terms to people's running sums.
+
+For hard calls, four variants' terms become one table of 256 rows, so that a byte of genotypes costs one lookup. A table
+row holds all the channels of a strip side by side, and is added as one vector.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, register_jitable
+
+from cohortrisk.core.compiled import popcount
+from cohortrisk.genotypes.calls.packing import MISSING_DOSAGE
+from cohortrisk.genotypes.hardy_weinberg import NOBODY_CALLED, expectation
+from cohortrisk.genotypes.kernel.terms import FROM_COHORT
+
+STRIP_WIDTHS = (2, 8, 16)
+_TABLES_AT_ONCE, _TABLES_TAKEN_SINGLY = 8, 3
+# Rows without a missing call fall into few cache sets, so each table starts a little further on than it need.
+_TABLE = 256 + 21
+_CALL_TILE = 32_768
+_DOSAGE_TILE = 4_096
+_MISSING_TILE = 256
+_CACHE_LINE = 64
+_LOW_BITS = np.uint64(0x5555555555555555)
+
+
+def _sum_of_rows(*, onto_target: bool) -> Any:
+    """``target[row] = tables[rows].sum(axis=0)``, or ``+=``, in vectors of ``len(lanes)``.
+
+    numba's own loops would stay scalar.
+    """
+
+    def typed(_context: Any, target: Any, row: Any, tables: Any, rows: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            vector = ir.VectorType(ir.DoubleType(), lanes.count)
+
+            def row_of(argument: int, index: Any) -> Any:
+                data = context.make_array(signature.args[argument])(context, builder, args[argument]).data
+                return builder.gep(builder.bitcast(data, vector.as_pointer()), [index])
+
+            values = [builder.load(row_of(2, builder.extract_value(args[3], n)), align=8) for n in range(rows.count)]
+            while len(values) > 1:
+                values = [builder.fadd(left, right) for left, right in zip(values[::2], values[1::2], strict=True)]
+            place = row_of(0, args[1])
+            builder.store(
+                builder.fadd(builder.load(place, align=8), values[0]) if onto_target else values[0], place, align=8
+            )
+
+        return types.void(target, row, tables, rows, lanes), generate
+
+    return intrinsic(typed)
+
+
+_add_table_rows, _set_to_table_rows = _sum_of_rows(onto_target=True), _sum_of_rows(onto_target=False)
+
+
+@register_jitable
+def aligned_zeros(rows: int, width: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    room = np.zeros(rows * width + _CACHE_LINE // 8)
+    start = np.int64(_CACHE_LINE - np.int64(room.ctypes.data) % _CACHE_LINE) % _CACHE_LINE // 8
+    return room[start : start + rows * width].reshape(rows, width)
+
+
+@register_jitable
+def _fill(term: Any, frequency: float) -> float:
+    if term.fill != FROM_COHORT:
+        return term.fill
+    return 0.0 if frequency == NOBODY_CALLED else expectation(term.values, frequency)
+
+
+class Window(NamedTuple):
+    """Consecutive rows and their terms. A span is where one model's terms start and stop, and its first channel."""
+
+    terms: np.ndarray
+    spans: np.ndarray
+    first_row: int
+    frequencies: np.ndarray
+
+
+class Strips(NamedTuple):
+    """Strips of one width. ``sums`` is (strips, people, width).
+
+    ``models`` has the first and the end of those that add to each strip. ``places`` has each channel's lane, counted
+    through all the strips, or -1.
+    """
+
+    sums: np.ndarray
+    models: np.ndarray
+    places: np.ndarray
+
+
+@register_jitable
+def _spread_terms(window: Window, slots: np.ndarray, groups: int, strips: Strips, strip: int, width: int) -> Any:
+    """One strip's terms as (groups, variant, code, lane), and the groups that have any."""
+    values, used = np.zeros((groups, 4, 4, width)), np.zeros(groups, np.bool_)
+    for model in range(strips.models[strip, 0], strips.models[strip, 1]):
+        first_channel = window.spans[model, 2]
+        for index in range(window.spans[model, 0], window.spans[model, 1]):
+            term = window.terms[index]
+            row = term.row - window.first_row
+            group, place = slots[row] >> 2, slots[row] & 3
+            lane = strips.places[first_channel + term.channel] - strip * width
+            if 0 <= lane < width:
+                used[group] = True
+                for copies in range(3):
+                    values[group, place, copies, lane] += term.values[copies]
+                values[group, place, 3, lane] += _fill(term, window.frequencies[row])
+            lane = strips.places[first_channel + term.lacking] - strip * width
+            if 0 <= lane < width:
+                used[group] = True
+                values[group, place, 3, lane] += term.weight
+    return values, np.flatnonzero(used)
+
+
+@register_jitable
+def _look_up(
+    packed: np.ndarray, values: np.ndarray, groups: np.ndarray, tables: np.ndarray, sums: np.ndarray, lanes: Any
+) -> None:
+    width, last = len(lanes), len(groups) - 1
+    halves = aligned_zeros(32, width)
+    for start in range(0, len(sums), _CALL_TILE):
+        tile = sums[start : start + _CALL_TILE]
+        for first in range(0, len(groups), _TABLES_AT_ONCE):
+            count = min(_TABLES_AT_ONCE, len(groups) - first)
+            for table in range(count):
+                four = values[groups[first + table]]
+                for half in range(32):
+                    pair, low, high = half // 16 * 2, half & 3, half >> 2 & 3
+                    for lane in range(width):
+                        halves[half, lane] = four[pair, low, lane] + four[pair + 1, high, lane]
+                for byte in range(256):
+                    _set_to_table_rows(tables, _TABLE * table + byte, halves, (byte & 15, 16 + (byte >> 4)), lanes)
+            if count <= _TABLES_TAKEN_SINGLY:
+                for table in range(count):
+                    only = packed[groups[first + table]][start:]
+                    for p in range(np.uint64(len(tile))):
+                        _add_table_rows(tile, p, tables, (only[p] + _TABLE * table,), lanes)
+                continue
+            tables[_TABLE * count :] = 0
+            a, b = packed[groups[first]][start:], packed[groups[min(first + 1, last)]][start:]
+            c, d = packed[groups[min(first + 2, last)]][start:], packed[groups[min(first + 3, last)]][start:]
+            e, f = packed[groups[min(first + 4, last)]][start:], packed[groups[min(first + 5, last)]][start:]
+            g, h = packed[groups[min(first + 6, last)]][start:], packed[groups[min(first + 7, last)]][start:]
+            for p in range(np.uint64(len(tile))):
+                rows = (
+                    np.int64(a[p]),
+                    b[p] + _TABLE,
+                    c[p] + 2 * _TABLE,
+                    d[p] + 3 * _TABLE,
+                    e[p] + 4 * _TABLE,
+                    f[p] + 5 * _TABLE,
+                    g[p] + 6 * _TABLE,
+                    h[p] + 7 * _TABLE,
+                )
+                _add_table_rows(tile, p, tables, rows, lanes)
+
+
+@intrinsic
+def _trailing_zeros(_context: Any, _word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _c, builder, _s, args: builder.cttz(
+        args[0], ir.Constant(ir.IntType(1), 1)
+    )
+
+
+@njit(cache=True, nogil=True)
+def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | None:
+    """The person and the slot of each missing call, with people in tiles that fit the cache; None if over ``most``."""
+    words, one, total = packed.view(np.uint64), np.uint64(1), 0
+    width = (people + 7) // 8
+    for group in range(len(words)):
+        for place in range(width):
+            total += popcount(words[group, place] & words[group, place] >> one & _LOW_BITS)
+    if total > most:
+        return None
+    calls, done = np.empty((total, 2), np.int32), 0
+    found, places = np.empty(_MISSING_TILE + 1, np.uint64), np.empty(_MISSING_TILE + 1, np.int64)
+    for start in range(0, width, _MISSING_TILE):
+        for group in range(len(words)):
+            some, count = words[group, start : min(start + _MISSING_TILE, width)], 0
+            # Gathered first without a branch, which would be mispredicted at every missing call.
+            for place in range(len(some)):
+                found[count], places[count] = some[place] & some[place] >> one & _LOW_BITS, start + place
+                count += found[count] != 0
+            for hit in range(count):
+                bits = found[hit]
+                while bits:
+                    bit, bits = np.int64(_trailing_zeros(bits)), bits & (bits - one)
+                    calls[done, 0], calls[done, 1] = 8 * places[hit] + (bit >> 3), 4 * group + (bit >> 1 & 3)
+                    done += 1
+    return calls
+
+
+@njit(cache=True, nogil=True)
+def add_calls(
+    packed: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
+) -> None:
+    """Add a window's terms to the ``busy`` strips. ``lanes`` is a tuple as long as they are wide."""
+    tables = aligned_zeros(_TABLES_AT_ONCE * _TABLE, len(lanes))
+    for strip in busy:
+        values, groups = _spread_terms(window, slots, len(packed), strips, strip, len(lanes))
+        _look_up(packed, values, groups, tables, strips.sums[strip], lanes)
+
+
+@njit(cache=True, nogil=True)
+def add_missing_calls(
+    calls: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
+) -> None:
+    """As ``add_calls``, for strips that only the ``missing_calls`` add to."""
+    groups = slots.max() // 4 + 1
+    table = aligned_zeros(4 * groups, len(lanes))
+    for strip in busy:
+        values, sums = _spread_terms(window, slots, groups, strips, strip, len(lanes))[0], strips.sums[strip]
+        for slot in range(len(table)):
+            for lane in range(len(lanes)):
+                table[slot, lane] = values[slot >> 2, slot & 3, 3, lane]
+        for call in range(len(calls)):
+            _add_table_rows(sums, np.int64(calls[call, 0]), table, (np.int64(calls[call, 1]),), lanes)
+
+
+@njit(cache=True, nogil=True)
+def add_dosages(
+    dosage: np.ndarray, heterozygous: np.ndarray, denominator: int, window: Window, sums: np.ndarray
+) -> None:
+    """Add a window's terms to ``sums`` of shape (channels, people). Additive terms ignore ``heterozygous``."""
+    terms, spans, first_row, frequencies = window
+    for start in range(0, sums.shape[1], _DOSAGE_TILE):
+        stop = min(start + _DOSAGE_TILE, sums.shape[1])
+        for span in range(len(spans)):
+            for index in range(spans[span, 0], spans[span, 1]):
+                term = terms[index]
+                row, out = term.row - first_row, sums[spans[span, 2] + term.channel][start:stop]
+                copies, one_copy = dosage[row][start:stop], heterozygous[row][start:stop]
+                none, fill = term.values[0], _fill(term, frequencies[row])
+                slope = (term.values[2] - none) / (2 * denominator)
+                bend = (term.values[1] - (none + term.values[2]) / 2) / denominator
+                highest = np.uint16(0)
+                for p in range(len(out)):
+                    highest = max(highest, copies[p])
+                if highest != MISSING_DOSAGE and bend == 0:
+                    for p in range(len(out)):
+                        out[p] += none + slope * copies[p]
+                    continue
+                lacking, weight = sums[spans[span, 2] + term.lacking][start:stop], term.weight
+                for p in range(len(out)):
+                    out[p] += fill if copies[p] == MISSING_DOSAGE else none + slope * copies[p] + bend * one_copy[p]
+                for p in range(len(out)):
+                    lacking[p] += weight if copies[p] == MISSING_DOSAGE else 0.0

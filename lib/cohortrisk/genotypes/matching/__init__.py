@@ -1,0 +1,1 @@
+"""Finding a model's variants among a cohort's."""

@@ -1,0 +1,151 @@
+"""The match log: one outcome for each row of a model, and why a model has too little coverage."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.genotypes.matching.query import Matches, Outcome, Query
+from cohortrisk.genotypes.matching.variant_index import VariantIndex
+from cohortrisk.genotypes.variants import NO_SITE, chromosome_name, chromosome_of, position_of
+from cohortrisk.io.text_codes import distinct
+from cohortrisk.io.text_columns import cells_at
+
+_ROWS_AT_ONCE = 1 << 19
+_OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
+_REMEDIES = {
+    Outcome.AMBIGUOUS_STRAND: "are A/T or C/G SNPs of unproved strand; if it is forward, pass --strand forward",
+    Outcome.NOT_SHARED: "are not in both the reference and the cohort that it was matched to",
+    Outcome.LOW_QUALITY: "are below --min-quality",
+    Outcome.UNKNOWN_REFERENCE_ALLELE: "are only called 'reference'; pass --fasta to say which allele that is",
+    Outcome.ALLELE_MISMATCH: "have other alleles in the genotypes; check the genome build and the allele columns",
+}
+
+
+@dataclass(frozen=True)
+class MatchLog:
+    """For each row of a model: its line, share of the weight and outcome, and the query row that decided that."""
+
+    query: Query
+    matches: Matches
+    index: VariantIndex
+    lines: np.ndarray | pd.Index
+    shares: np.ndarray
+    outcome: np.ndarray
+    # The query row that names the model's row, and the one that was looked at in its place, such as a proxy.
+    named_by: np.ndarray
+    decided_by: np.ndarray
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        return self.outcome <= Outcome.ASSUMED_REFERENCE
+
+    @property
+    def lacking_share(self) -> float:
+        return float(self.shares[~self.used].sum())
+
+    @property
+    def row_coverage(self) -> float:
+        return float(self.used.sum() / (self.outcome != Outcome.DUPLICATE).sum())
+
+    def tables(self) -> Iterator[pd.DataFrame]:
+        """The log in pieces of bounded size."""
+        return (
+            self._table(slice(start, start + _ROWS_AT_ONCE)) for start in range(0, len(self.outcome), _ROWS_AT_ONCE)
+        )
+
+    def _table(self, some: slice) -> pd.DataFrame:
+        matches, named, decided, used = self.matches, self.named_by[some], self.decided_by[some], self.used[some]
+        sites = matches.placement.sites[named]
+        codes, chromosomes = pd.factorize(chromosome_of(sites))
+        names = pd.Series(["" if code < 0 else chromosome_name(code) for code in chromosomes], dtype="str")
+        rows = np.where(used, matches.row[decided], -1)
+        positions = self.index.table["position"].to_numpy()[rows] if used.any() else np.zeros(len(rows), np.int64)
+        table = {
+            "line": self.lines[some],
+            "id": cells_at(self.query.ids, named),
+            "chrom": names.array.take(codes),
+            "position": pd.arrays.IntegerArray(position_of(sites), sites == NO_SITE),
+            "effect_allele": cells_at(self.query.effect, named),
+            "other_allele": cells_at(self.query.other, named),
+            "weight_share": self.shares[some],
+            "outcome": pd.Categorical.from_codes(self.outcome[some], _OUTCOME_NAMES),
+            "used": used,
+            "by_id": matches.by_id[decided] & used,
+            "flipped": matches.flipped[decided] & used,
+            "effect_is_alt": pd.arrays.BooleanArray(matches.effect_is_alt[decided], ~used),
+            "cohort_position": pd.arrays.IntegerArray(positions, rows < 0),
+        }
+        for column in ("id", "ref", "alt"):
+            table[f"cohort_{column}"] = cells_at(self.index.table[column], rows)
+        return pd.DataFrame(table, copy=False)
+
+    def summary(self) -> dict[str, Any]:
+        counts = np.bincount(self.outcome, minlength=len(Outcome))
+        # Equal for two runs exactly when the same rows of the model were scored through the same stand-ins.
+        variant_set = hashlib.sha256(np.where(self.used, self.decided_by, -1).astype("<i8").tobytes())
+        return {
+            "rows": len(self.outcome),
+            "rows_used": int(self.used.sum()),
+            "weight_covered": 1 - self.lacking_share,
+            "row_outcomes": {name: int(count) for name, count in zip(_OUTCOME_NAMES, counts, strict=True) if count},
+            "positions_from": self.matches.placement.build,
+            "strand": self.matches.strand,
+            "variant_set": variant_set.hexdigest()[:20],
+            "rows_of_unknown_reference": self.matches.unnamed,
+        }
+
+    def name_of(self, row: int) -> str:
+        named = self.named_by[row]
+        site = self.matches.placement.sites[named]
+        place = f"{chromosome_name(chromosome_of(site))}:{position_of(site)}" if site != NO_SITE else "no position"
+        return f"line {self.lines[row]} ({self.query.ids.iloc[named] or place})"
+
+    def shortfall(self) -> str:
+        """Sentences that say what is lacking, and the likeliest cause."""
+        lacking = ~self.used & (self.outcome != Outcome.DUPLICATE)
+        heaviest = int(np.argmax(np.where(lacking, self.shares, -1)))
+        outcome = _OUTCOME_NAMES[self.outcome[heaviest]].replace("_", " ")
+        diagnosis = self._diagnosis(lacking)
+        if self.matches.may_omit_reference and 2 * (self.outcome == Outcome.ABSENT).sum() > lacking.sum():
+            diagnosis += " If the genotypes are a VCF of variant sites only, pass --absent-as-reference."
+        return (
+            f"{diagnosis} The heaviest row left out is {self.name_of(heaviest)}, with "
+            f"{self.shares[heaviest]:.0%} of the weight: {outcome}."
+        )
+
+    def _diagnosis(self, lacking: np.ndarray) -> str:
+        if 2 * self.shares[self.outcome == Outcome.UNSCORABLE].sum() > self.lacking_share:
+            return (
+                "Most of what is lacking is in rows that genotypes cannot settle, such as haplotypes, diplotypes and "
+                "typed alleles. For a type 1 diabetes score, use --model t1d-grs2 or t1d-grs1."
+            )
+        builds = sorted({placement.build for placement in self.query.placements if placement.build})
+        if builds and self.index.build and self.index.build not in builds:
+            return (
+                f"The model's positions are {' and '.join(builds)}, but the genotypes are {self.index.build}: that is "
+                f"the wrong genome build. Use the file harmonised for {self.index.build}, or pass --chain."
+            )
+        if not self.query.placements:
+            return "The model has only ids, and too few of them are in the genotypes. Use a harmonised file."
+        chromosomes = chromosome_of(self.query.placements[0].sites[self.named_by])
+        elsewhere = lacking & (chromosomes > 0) & ~np.isin(chromosomes, self.matches.chromosomes)
+        if 2 * elsewhere.sum() > lacking.sum() and (self.used.any() or elsewhere.all()):
+            names = ", ".join(dict.fromkeys(chromosome_name(code) for code in distinct(chromosomes[elsewhere])))
+            return f"The genotypes have no variants on chromosome {names}. Give the files of all chromosomes."
+        for outcome, remedy in _REMEDIES.items():
+            if 2 * (count := int((self.outcome == outcome).sum())) > lacking.sum():
+                return f"{count:,} rows {remedy}."
+        if self.row_coverage < 0.05:
+            return (
+                f"Almost no position is in the genotypes: they may be on another genome build than the model's "
+                f"({' or '.join(builds) or 'not stated'}), or hold other variants."
+            )
+        return (
+            "The positions that were found fit, so the genotypes are sparser than the model: array data may need "
+            "imputing first."
+        )

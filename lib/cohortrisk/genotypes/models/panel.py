@@ -1,0 +1,168 @@
+"""Panels of variants with their proxies, and those of the built-in models."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.outcomes import ModelRefusedError
+from cohortrisk.genotypes.hardy_weinberg import expectation
+from cohortrisk.genotypes.kernel.terms import make_terms
+from cohortrisk.genotypes.matching.match_log import MatchLog
+from cohortrisk.genotypes.matching.query import Outcome, Placement, Query
+from cohortrisk.genotypes.matching.variant_index import VariantIndex
+from cohortrisk.genotypes.models.binding import match_model, require_coverage
+from cohortrisk.genotypes.options import MatchOptions
+from cohortrisk.genotypes.variants import site_keys
+from cohortrisk.io.text_columns import as_text
+
+BUILTIN_FOLDER = Path(__file__).parents[1] / "builtin"
+_POSITION_COLUMNS = {"GRCh37": "position_grch37", "GRCh38": "position_grch38"}
+
+
+def builtin_card(name: str) -> dict[str, Any]:
+    return json.loads((BUILTIN_FOLDER / name / "model.json").read_bytes())
+
+
+@cache
+def builtin_table(name: str, table: str) -> pd.DataFrame:
+    return pd.read_csv(BUILTIN_FOLDER / name / f"{table}.tsv", sep="\t", dtype={"chrom": "str"}, keep_default_na=False)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Variants that a model names one by one. The query has a row for each, and then one for each proxy.
+
+    ``frequencies`` are of the effect alleles, NaN where unknown, and ``weights`` say how much each variant matters.
+    """
+
+    id: str
+    query: Query
+    frequencies: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def fingerprint(self) -> str:
+        return files.fingerprint(self.settings())
+
+    def settings(self) -> dict[str, Any]:
+        """As JSON, for a model folder."""
+        query = self.query
+        columns = {"ids": query.ids, "effect": query.effect, "other": query.other, "effect_is_ref": query.effect_is_ref}
+        return {name: values.tolist() for name, values in columns.items()} | {
+            "placements": [{"build": each.build, "sites": each.sites.tolist()} for each in query.placements],
+            "curated": query.curated,
+            "proxy_for": query.proxy_for.tolist(),
+            "frequencies": [None if np.isnan(value) else value for value in self.frequencies.tolist()],
+            "weights": self.weights.tolist(),
+        }
+
+    @staticmethod
+    def from_settings(id_: str, saved: dict[str, Any]) -> "Panel":
+        ids, effect, other = (as_text(saved[name]) for name in ("ids", "effect", "other"))
+        placements = [Placement(each["build"], np.array(each["sites"], np.int64)) for each in saved["placements"]]
+        effect_is_ref, proxy_for = np.array(saved["effect_is_ref"], np.int8), np.array(saved["proxy_for"], np.int64)
+        frequencies, weights = (np.array(saved[name], np.float64) for name in ("frequencies", "weights"))
+        rows = ids, effect, other, placements, effect_is_ref
+        query = Query(*rows, saved["curated"], proxy_for=proxy_for, weights=weights)
+        return Panel(id_, query, frequencies, weights)
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> "FoundPanel":
+        matches = match_model(self.id, self.query, index, options)
+        own = np.arange(len(self))
+        decided_by, unsure = own.copy(), matches.outcome == Outcome.AMBIGUOUS_STRAND
+        # A proxy with real calls is better than an assumption.
+        offered = (matches.outcome == Outcome.MATCHED) | unsure
+        for row in np.flatnonzero(~offered[own]):
+            proxies = len(own) + np.flatnonzero((self.query.proxy_for == row) & offered[len(own) :])
+            decided_by[row] = proxies[0] if len(proxies) else row
+        outcome = np.where((decided_by != own) & matches.used[decided_by], Outcome.PROXY, matches.outcome[decided_by])
+        log = MatchLog(self.query, matches, index, own + 2, self.weights / self.weights.sum(), outcome, own, decided_by)
+        if unsure[decided_by].any() and log.shares[log.used | unsure[decided_by]].sum() >= options.min_coverage:
+            forward, reverse = matches.strand_evidence
+            raise ModelRefusedError(
+                f"{self.id}: needs {unsure[decided_by].sum()} A/T or C/G SNPs, but the others do not prove the "
+                f"strand of {matches.source or 'the genotypes'} ({forward} are forward, {reverse} reverse). "
+                "If those SNPs are on the forward strand, pass --strand forward.",
+                log,
+            )
+        require_coverage(self.id, log, options, of_rows=False)
+        return FoundPanel(log, self.frequencies)
+
+
+class PanelModel:
+    """What built-in genotype models share. ``variants`` has a row for each variant that the model names."""
+
+    def __init__(self, name: str) -> None:
+        self.id, self.card = name, builtin_card(name)
+        panel = self.card.get("variants_of", name)
+        listed = builtin_table(panel, "variants")
+        self.variants = listed[listed["proxy_for"] == ""]
+        proxy_for = pd.Index(self.variants["id"]).get_indexer(listed["proxy_for"][len(self.variants) :])
+        self.frequencies = self.variants["frequency"].to_numpy(np.float64)
+        data = sorted({*(BUILTIN_FOLDER / name).iterdir(), *(BUILTIN_FOLDER / panel).iterdir()})
+        self.fingerprint = files.fingerprint([files.content_fingerprint(path) for path in data])
+        effect_is_ref = (listed["effect_allele"] == listed["ref"]).to_numpy()
+        self.query = Query(
+            listed["id"],
+            listed["effect_allele"],
+            listed["alt"].where(effect_is_ref, listed["ref"]),
+            [Placement(b, site_keys(listed["chrom"], listed[c].to_numpy())) for b, c in _POSITION_COLUMNS.items()],
+            effect_is_ref.astype(np.int8),
+            curated=True,
+            proxy_for=proxy_for,
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if path.parent != BUILTIN_FOLDER:
+            raise InputError(f"{path}: is a copy of a built-in model. Name the built-in one.")
+        return cls(path.name)
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.card, "rows": len(self.variants), "builds": list(_POSITION_COLUMNS)}
+
+    def as_panel(self, weights: np.ndarray) -> Panel:
+        return Panel(self.id, self.query, self.frequencies, weights)
+
+
+@dataclass(frozen=True)
+class FoundPanel:
+    log: MatchLog
+    frequencies: np.ndarray
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The cohort's row for each variant, or -1."""
+        return np.where(self.log.used, self.log.matches.row[self.log.decided_by], -1)
+
+    @property
+    def effect_is_alt(self) -> np.ndarray:
+        return self.log.matches.effect_is_alt[self.log.decided_by]
+
+    def terms(
+        self, chosen: np.ndarray, values: np.ndarray, channel: Any, *, weigh: bool, fill: bool = True
+    ) -> np.ndarray:
+        """Terms for the ``chosen`` variants that the cohort has. ``values`` and ``channel`` are for all variants."""
+        rows = np.flatnonzero(chosen & self.log.used)
+        through = self.log.decided_by[rows]
+        return make_terms(
+            self.log.matches.row[through],
+            self.log.matches.effect_is_alt[through],
+            values[rows],
+            channel=np.broadcast_to(channel, len(chosen))[rows],
+            frequency=self.frequencies[rows] if fill else None,
+            weight=self.log.shares[rows] * weigh,
+        )
+
+    def expected_for_absent(self, chosen: np.ndarray, values: np.ndarray) -> float:
+        return float(expectation(values.T, self.frequencies)[chosen & ~self.log.used].sum())

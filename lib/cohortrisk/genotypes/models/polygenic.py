@@ -1,0 +1,224 @@
+"""Polygenic scores from scoring files."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.outcomes import DECIMALS, Verdict
+from cohortrisk.genotypes.formats.chain import Chain
+from cohortrisk.genotypes.hardy_weinberg import variant_weights
+from cohortrisk.genotypes.kernel.terms import COPIES, LACKING_CHANNEL, in_row_order, make_terms
+from cohortrisk.genotypes.matching.match_log import MatchLog
+from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Placement, Query
+from cohortrisk.genotypes.matching.variant_index import VariantIndex
+from cohortrisk.genotypes.models.binding import match_model, on_y_and_mt, require_coverage
+from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.options import MatchOptions, ModelOptions
+from cohortrisk.genotypes.variants import NO_SITE
+from cohortrisk.genotypes.weights.layouts import DOSAGE_WEIGHTS, ScoreRows, file_stem, read_scores_in
+from cohortrisk.genotypes.weights.scoring_file import ScoringFile
+from cohortrisk.io.text_codes import text_codes
+
+_COMPLEMENTS = str.maketrans("ACGT", "TGCA")
+_SUM_CHANNEL, _FIRST_FACTOR_CHANNEL = 1, 2
+# Half of the twelve misplaced weights, to two decimals, cannot be a coincidence.
+_MISSORTED_TAGS_TO_REFUSE = 6
+
+
+@cache
+def _missorted_tags() -> pd.DataFrame:
+    tags = builtin_table("t1d-grs2", "haplotypes").merge(builtin_table("t1d-grs2", "variants"), on="id")
+    return tags[(tags["printed_beta"] - tags["beta"]).abs() > 0.1]
+
+
+def _refuse_missorted_grs2(source: ScoringFile) -> None:
+    tags = _missorted_tags()
+    singles = ~source.interactions[source.factor_rows]
+    weights, ids = source.weights[source.factor_rows], text_codes(source.ids)
+    keys = [(ids, text_codes(tags["id"]))]
+    for _, sites in source.placements:
+        keys += [(sites, 6 << 32 | tags[column].to_numpy()) for column in ("position_grch37", "position_grch38")]
+    printed = np.zeros(len(tags), bool)
+    for ours, theirs in keys:
+        for row in np.flatnonzero(np.isin(ours, theirs) & singles):
+            printed |= (theirs == ours[row]) & (np.abs(tags["printed_beta"].to_numpy() - weights[row]) < 0.011)
+    if printed.sum() >= _MISSORTED_TAGS_TO_REFUSE:
+        raise InputError(
+            f"{source.table.path}: holds the published GRS2 DQ weights, which are mis-sorted: 12 of the 14 sit on the "
+            "wrong haplotype (protective DQ6.2 has +1.39 where the authors' programs have -1.43). Use --model t1d-grs2."
+        )
+
+
+def _lifted(query: Query, chain: Chain) -> Query:
+    """The query at the chain's target, unless it has positions there already, or none that the chain starts from."""
+    if any(placement.build and placement.build == chain.target for placement in query.placements):
+        return query
+    placement = next((p for p in query.placements if p.build == chain.source or None in (p.build, chain.source)), None)
+    if placement is None:
+        return query
+    sites, reversed_ = chain.lift(placement.sites)
+    is_snp = ((query.effect.str.len() == 1) & query.other.str.fullmatch(r"(.(/.)*)?")).to_numpy()
+    # On the other strand an indel is anchored at its other end, which the chain does not give.
+    sites[reversed_ & ~is_snp] = NO_SITE
+    turned = reversed_ & is_snp
+    effect, other = (
+        alleles.mask(turned, alleles[turned].str.upper().str.translate(_COMPLEMENTS))
+        for alleles in (query.effect, query.other)
+    )
+    return Query(query.ids, effect, other, [Placement(chain.target, sites)], query.effect_is_ref)
+
+
+def load_polygenic_scores(path: Path, options: ModelOptions | None) -> list["PolygenicScore"]:
+    """Load every score in a scoring file."""
+    options = options if isinstance(options, ModelOptions) else ModelOptions()
+    scores, content = read_scores_in(path, options), files.content_fingerprint(path)
+    chain = Chain(files.locate(options.chain)) if options.chain else None
+    return [PolygenicScore(rows, options, content, chain) for rows in scores]
+
+
+class PolygenicScore:
+    """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
+
+    def __init__(self, rows: ScoreRows, options: ModelOptions, content: str, chain: Chain | None) -> None:
+        source = ScoringFile(rows, options.ratio_weights)
+        # Only small files are GRS2, and the search would cost a genome-wide one seconds.
+        if source.rows < 1_000:
+            _refuse_missorted_grs2(source)
+        self.path = path = rows.table.path
+        self.id = rows.name or source.metadata.get("pgs_id") or file_stem(path)
+        self._values, self._frequencies = source.values, source.frequencies(options.ancestry)
+        self._unscorable, self._weight_column = source.unscorable, rows.weight_column or ", ".join(DOSAGE_WEIGHTS)
+        source.refuse_stacked_scores()
+        source.notes.append(f"{self.id}: the weights are the column {self._weight_column}.")
+        # References know a score by this, so a file that is read in the plain way adds nothing to it.
+        chosen = [options.columns, self._weight_column] if options.columns or options.weight_column else []
+        if "pgs_id" in source.metadata and rows.weight_column == "effect_weight":
+            chosen = []
+        self.fingerprint = files.fingerprint(content, options.ancestry, *chosen, *source.reading)
+        self._lines, self._factor_rows = source.table.frame.index, source.factor_rows
+        self._interactions, self._metadata, self._notes = source.interactions, source.metadata, source.notes
+        self.query = Query(
+            source.ids,
+            source.effect_alleles(),
+            source.other_alleles(),
+            [Placement(*placement) for placement in source.placements],
+            np.full(len(source.ids), UNKNOWN, np.int8),
+        )
+        if chain:
+            self.query = _lifted(self.query, chain)
+        self._weights = variant_weights(self._values, self._frequencies)
+        if not self._weights.any():
+            raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
+        if source.weightless.any():
+            # What such a row is worth is not known, so it counts as an average one.
+            self._weights[source.weightless] = self._weights[~source.weightless].mean()
+
+    def describe(self) -> dict[str, Any]:
+        keys = ("pgs_name", "trait_reported", "weight_type", "citation", "license")
+        stated = {key: self._metadata.get(key) for key in keys}
+        return {
+            "kind": "polygenic score",
+            "source": str(self.path),
+            "rows": len(self._values),
+            "weight_column": self._weight_column,
+            "builds": [placement.build or "not stated" for placement in self.query.placements],
+            "rows_with_frequency": int((~np.isnan(self._frequencies)).sum()),
+            **{key: value for key, value in stated.items() if value},
+            "notes": self._notes,
+        }
+
+    @property
+    def most_channels(self) -> int:
+        """The sums that it keeps for each person, if the cohort has all its interactions' variants."""
+        return _FIRST_FACTOR_CHANNEL + int(self._interactions[self._factor_rows].sum())
+
+    def as_panel(self) -> tuple[Panel, np.ndarray]:
+        """Its variants, and what one copy of each adds."""
+        if self._interactions.any():
+            raise InputError(f"{self.path}: has interactions, so its rows are not a panel of variants. Remove those.")
+        # A row that cannot be scored names no variant, so that it is absent from every cohort.
+        query, lost = self.query, self._unscorable
+        placements = [Placement(each.build, np.where(lost, NO_SITE, each.sites)) for each in query.placements]
+        query = Query(query.ids.mask(lost, ""), query.effect, query.other, placements, query.effect_is_ref)
+        panel = Panel(self.id, query, self._frequencies, self._weights)
+        return panel, np.where(lost, 0, self._values[:, 2] - self._values[:, 0]) / 2
+
+    def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
+        """Rows that say again, for the same allele of the same variant, what an earlier row said."""
+        rows = np.where(self._interactions | self._unscorable, -1, matches.row[first_factor])
+        used = rows[rows >= 0]
+        if (used[1:] > used[:-1]).all():
+            return np.zeros(0, np.int64)
+        shared = np.flatnonzero((rows >= 0) & (np.bincount(rows + 1)[rows + 1] > 1))
+        keys = np.column_stack([rows[shared], matches.effect_is_alt[first_factor][shared], self._values[shared]])
+        return shared[pd.DataFrame(keys).duplicated().to_numpy()]
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundScore":
+        matches = match_model(str(self.path), self.query, index, options)
+        factor_rows = self._factor_rows
+        first_factor = np.flatnonzero(np.diff(factor_rows, prepend=np.int32(-1))).astype(np.int32)
+        decided_by = first_factor.copy()
+        decided_by[factor_rows[~matches.used]] = np.flatnonzero(~matches.used)
+        outcome = matches.outcome[decided_by]
+        outcome[self._repeats(matches, first_factor)] = Outcome.DUPLICATE
+        outcome[self._unscorable] = Outcome.UNSCORABLE
+        weights = self._weights * (outcome != Outcome.DUPLICATE)
+        log = MatchLog(
+            self.query, matches, index, self._lines, weights / weights.sum(), outcome, decided_by, decided_by
+        )
+        require_coverage(str(self.path), log, options, of_rows=True)
+
+        # A slice, where it can be, spares a copy of every column.
+        plain = slice(None) if (each := log.used & ~self._interactions).all() else np.flatnonzero(each)
+        found = matches.row[first_factor[plain]]
+        values, frequencies = on_y_and_mt(index, found, self._values[plain], self._frequencies[plain])
+        sums = make_terms(
+            found,
+            matches.effect_is_alt[first_factor[plain]],
+            values,
+            channel=_SUM_CHANNEL,
+            frequency=frequencies,
+            weight=log.shares[plain],
+        )
+        factors = np.flatnonzero((log.used & self._interactions)[factor_rows])
+        rows, starts, sizes = np.unique(factor_rows[factors], return_index=True, return_counts=True)
+        values, frequencies = np.tile(COPIES, (len(factors), 1)), np.full(len(factors), np.nan)
+        values, frequencies = on_y_and_mt(index, matches.row[factors], values, frequencies)
+        copies = make_terms(
+            matches.row[factors],
+            matches.effect_is_alt[factors],
+            values,
+            channel=_FIRST_FACTOR_CHANNEL + np.arange(len(factors)),
+            frequency=frequencies,
+            weight=np.repeat(log.shares[rows] / sizes, sizes),
+        )
+        products = [
+            (float(self._values[row, 1]), _FIRST_FACTOR_CHANNEL + start + np.arange(size))
+            for row, start, size in zip(rows, starts, sizes, strict=True)
+        ]
+        terms = in_row_order(sums, copies) if len(copies) else in_row_order(sums)
+        decimals = DECIMALS - min(int(np.floor(np.log10(max(self._values.max(), -self._values.min())))), 0)
+        channels = _FIRST_FACTOR_CHANNEL + len(factors)
+        return BoundScore(terms, channels, log, log.lacking_share, products, options.min_coverage, decimals)
+
+
+@dataclass
+class BoundScore:
+    terms: np.ndarray
+    channels: int
+    log: MatchLog
+    absent_share: float
+    # For each interaction, its weight and the channels that hold its variants' copies.
+    products: list[tuple[float, np.ndarray]]
+    min_coverage: float
+    decimals: int
+
+    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+        score = sums[_SUM_CHANNEL] + sum(weight * sums[channels].prod(axis=0) for weight, channels in self.products)
+        return Verdict(sums[LACKING_CHANNEL] + self.absent_share, self.min_coverage, self.decimals).columns({"": score})

@@ -1,0 +1,1 @@
+"""The SNP network: its model, its training and its report."""

@@ -1,0 +1,54 @@
+"""What the ``snp-net`` recipe knows of its panel besides the variants: the published score, and its DQ tags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.model_loading import named_model
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
+from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.snp_net.grid import grid
+from cohortrisk.genotypes.snp_net.panel_score import PanelScore
+from cohortrisk.genotypes.snp_net.spec import TrainSnpNet
+
+
+@dataclass(frozen=True)
+class NetworkPanel:
+    """``reference`` has the frequencies that entropy is measured against, NaN where the training set's serve."""
+
+    panel: Panel
+    chromosomes: np.ndarray
+    reference: np.ndarray
+    tags: np.ndarray
+    key_tags: np.ndarray
+    encoding_betas: np.ndarray
+    score: PanelScore | None
+    score_name: str
+    is_offset: bool
+
+    @staticmethod
+    def of(
+        spec: TrainSnpNet, panel: Panel, betas: np.ndarray | None, chromosomes: np.ndarray, reference: np.ndarray
+    ) -> "NetworkPanel":
+        name, tags = spec.panel or "", np.zeros(0, np.int64)
+        weighted = any(setting.encoding == "weighted" for settings in grid(spec) for setting in settings)
+        if betas is None and (weighted or spec.offset == "score"):
+            raise InputError(
+                f"{name}: gives no weights, which the weighted encoding and an offset need. "
+                "Give a scoring file as --panel, or pass --encoding count."
+            )
+        key_tags, encoding = tags, np.ones(len(panel)) if betas is None else betas.copy()
+        score = None if betas is None else PanelScore(betas, np.zeros((1, 1)))
+        if named_model(name):
+            model = HaplotypeScore(name)
+            tags, key_tags, linear = model.tag_rows, model.tag_rows[model.key_tags], encoding.copy()
+            linear[tags] = 0
+            score = PanelScore(linear, model.pair_values)
+            # The paper weighs the DQ tags by their printed, mis-sorted betas.
+            if spec.protocol == "paper" and "printed_beta" in (haplotypes := builtin_table(name, "haplotypes")):
+                encoding[tags] = haplotypes["printed_beta"]
+        is_offset = spec.offset == "score" or (spec.offset == "auto" and score is not None and spec.protocol != "paper")
+        score_name = name if named_model(name) else f"{Path(name).name.split('.')[0]}-score"
+        return NetworkPanel(panel, chromosomes, reference, tags, key_tags, encoding, score, score_name, is_offset)

@@ -1,0 +1,1 @@
+"""Several files, batches or stores, read as one cohort."""

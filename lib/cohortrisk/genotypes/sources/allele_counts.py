@@ -1,0 +1,71 @@
+"""Counting alleles ahead of scoring, where people are scored block by block and so no task sees them all."""
+
+from collections import defaultdict
+from functools import partial, reduce
+from pathlib import Path
+
+import numpy as np
+
+from cohortrisk.core.cancelling import CancelMarker
+from cohortrisk.core.executor import Executor
+from cohortrisk.core.parts import Arrays, Part, load_arrays, split_rows, task_count
+from cohortrisk.genotypes.calls.answers import ASSUMED, NO_COPIES, SWAPPED
+from cohortrisk.genotypes.sources.block_reader import BlockReader
+from cohortrisk.genotypes.sources.layout import Layout, Member, whole_batch
+from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
+from cohortrisk.genotypes.store.batch import GenotypeStore
+
+
+def _count_piece(folder: Path, piece: int, cancel: CancelMarker) -> Arrays:
+    counts = []
+    for block in BlockReader.load(folder).blocks(load_records(folder, piece)):
+        cancel.check()
+        counts.append(block.counts())
+    return {"counts": np.concatenate(counts)}
+
+
+def _recorded(batches: list[GenotypeStore], records: np.ndarray) -> np.ndarray:
+    """Add up what was counted at import, for batches with the same variants and rows that have one record each."""
+    copies, called = reduce(np.add, (batch.counts() for batch in batches))[:, records["record"]]
+    hows = records["how"]
+    if hows.any():
+        called = np.where(hows & ASSUMED, sum(batch.manifest.people for batch in batches), called)
+        copies = np.where(hows & (ASSUMED | NO_COPIES), 0, copies)
+        copies = np.where(hows & SWAPPED, 2 * called - copies, copies)
+    return np.column_stack([copies, called])
+
+
+def count_alleles(layout: Layout, records: np.ndarray, executor: Executor, folder: Path) -> np.ndarray:
+    """Give the copies and the people called for each row, as (rows, 2). Only what a store has not counted is read."""
+    counts = np.zeros((records["row"][-1] + 1, 2))
+    stored: dict[int, list[list[Member]]] = defaultdict(list)
+    unstored, left = list[list[Member]](), []
+    for members in layout.subcohorts:
+        (stored[members[0].records_of] if whole_batch(members) else unstored).append(members)
+    for number, subcohorts in stored.items():
+        own = records if len(stored) == 1 and not unstored else records[records["file"] == number]
+        repeated = np.diff(own["row"]) == 0
+        if repeated.any():
+            repeated = np.append(repeated, False) | np.append(False, repeated)
+            left.append((subcohorts, own[repeated]))
+            own = own[~repeated]
+        counts[own["row"]] += _recorded([batch for each in subcohorts if (batch := whole_batch(each))], own)
+    for block in Layout(layout.options, unstored).people_blocks():
+        left.append((block.subcohorts, records[np.isin(records["file"], [each.records_of for each in block.members])]))
+
+    parts, rows_of_parts = [], []
+    for number, (subcohorts, own) in enumerate(each for each in left if len(each[1])):
+        some, rows, plan = Layout(layout.options, subcohorts), np.unique(own["row"]), folder / str(number)
+        own, cost = records_for(own, rows), max(member.file.cost for member in some.members)
+        work = len(rows) * some.people * some.encoding.bytes_per_genotype * cost
+        pieces = split_rows(len(rows), task_count(work), some.allowed_cuts(own))
+        some.save(plan, probabilities=False)
+        save_records(plan, own, [piece.start for piece in pieces])
+        for place, piece in enumerate(pieces):
+            parts.append(Part(folder / "counts" / f"{number}-{place}.npz", [partial(_count_piece, plan, place)]))
+            rows_of_parts.append(rows[piece.start : piece.stop])
+    if parts:
+        executor.run_parts("counting alleles", parts)
+    for part, rows in zip(parts, rows_of_parts, strict=True):
+        counts[rows] += load_arrays(part.path)["counts"]
+    return counts

@@ -1,0 +1,152 @@
+"""Reading planned records from a cohort's files, in blocks that fit the processor's cache."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortrisk.genotypes.calls.answers import ASSUMED, answer_records, answered, side_by_side, stacked, uniform
+from cohortrisk.genotypes.calls.blocks import Block, CallBlock, DosageBlock
+from cohortrisk.genotypes.calls.packing import MISSING_DOSAGE, pick_people
+from cohortrisk.genotypes.sources.layout import Layout, Member, people_of
+from cohortrisk.genotypes.store.batch import GenotypeStore
+
+_BLOCK_BYTES = 4 << 20
+# With few people it is the variants' weights, not their genotypes, that would fill the cache.
+_BLOCK_ROWS = 1 << 14
+# The kernel takes 32 hard-called variants at a time, however many people there are.
+_CALLS_STEP, _DOSAGE_STEP = 32, 4
+# Where many small files lie side by side, the cost of each read outweighs the cache, so blocks grow up to this factor.
+_MOST_GROWTH = 16
+_MOST_OPEN_FILES = 64
+
+
+class _Wanted(NamedTuple):
+    """What is to be read of one file for a window: its ``distinct`` records in the file's order, and where each goes.
+
+    ``answers`` are as ``answered`` takes them, and those that are assumed read the row after the last.
+    """
+
+    distinct: np.ndarray
+    answers: np.ndarray
+    is_plain: bool
+
+    @staticmethod
+    def of(records: np.ndarray, first_row: int, rows: int) -> "_Wanted":
+        keys, real = records["record"], records["how"] & ASSUMED == 0
+        in_order = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (np.diff(records["alt_index"]) > 0))
+        distinct, read = records, np.arange(len(records))
+        if not (in_order.all() and real.all()):
+            some = records[real]
+            order = np.lexsort((some["alt_index"], some["chrom"], some["record"]))
+            ordered = some[order][["record", "chrom", "alt_index"]]
+            is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(order)]
+            distinct, read = some[order[is_new]], np.full(len(records), is_new.sum())
+            read[np.flatnonzero(real)[order]] = np.cumsum(is_new) - 1
+        answers = answer_records(records["row"] - first_row, read, records["how"], 0)
+        is_plain = distinct is records and len(records) == rows and not records["how"].any()
+        return _Wanted(distinct, answers, is_plain and np.array_equal(answers["row"], read))
+
+
+class BlockReader:
+    """Reads the people of a layout. If ``conflicts`` is set, as ``answered`` takes it, they are counted there."""
+
+    conflicts: np.ndarray | None = None
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self.encoding, self.people = layout, layout.encoding, layout.people
+
+    @staticmethod
+    def load(folder: Path, chunk: int | None = None) -> "BlockReader":
+        return BlockReader(Layout.load(folder, chunk))
+
+    @property
+    def stand_ins(self) -> int:
+        """How many hard calls have been read in place of a dosage."""
+        return sum(member.file.stand_ins for member in self._layout.members)
+
+    def windows(self, records: np.ndarray) -> np.ndarray:
+        """The rows at which blocks start, and the row after the last."""
+        layout = self._layout
+        # Files decode everyone, even if few are kept.
+        widest = self.people if layout.chunk is not None else max(self.people, layout.members[0].people)
+        least = _CALLS_STEP if self.encoding.hard_calls else _DOSAGE_STEP
+        size = _BLOCK_BYTES * min(len(layout.subcohorts), _MOST_GROWTH)
+        step = least * max(1, int(min(size / (widest * self.encoding.bytes_per_genotype), _BLOCK_ROWS) / least))
+        first, end = records["row"][0], records["row"][-1] + 1
+        return np.append(np.arange(first, end, step), end)
+
+    def blocks(self, records: np.ndarray) -> Iterator[Block]:
+        """One block for each window. People whose files have no record of a row are missing there."""
+        windows = self.windows(records)
+        bounds = pairwise(np.searchsorted(records["row"], windows))
+        for (first, end), (start, stop) in zip(pairwise(windows.tolist()), bounds, strict=True):
+            yield self.block(records[start:stop], range(first, end))
+
+    def block(self, records: np.ndarray, rows: range) -> Block:
+        """Give consecutive rows, from all their records."""
+
+        @cache
+        def wanted(file: int) -> _Wanted | None:
+            own = records["file"] == file
+            return _Wanted.of(records if own.all() else records[own], rows.start, len(rows)) if own.any() else None
+
+        return side_by_side(
+            [
+                self._subcohort([(m, each) for m in members if (each := wanted(m.records_of))], members, len(rows))
+                for members in self._layout.subcohorts
+            ]
+        )
+
+    def _subcohort(self, asked: list[tuple[Member, _Wanted]], members: Sequence[Member], rows: int) -> Block:
+        people = self.people if self._layout.chunk is not None else people_of(members)
+        if not asked:
+            return uniform(rows, people, self.encoding, missing=True)
+        if len(asked) == 1 and asked[0][1].is_plain:
+            return self._read(asked[0][0], asked[0][1].distinct)
+        blocks, answers, done = [], [], 0
+        for number, (member, wanted) in enumerate(asked):
+            answers.append(wanted.answers.copy())
+            answers[-1]["read"] += done
+            answers[-1]["file"] = number
+            done += len(wanted.distinct)
+            if len(wanted.distinct):
+                blocks.append(self._read(member, wanted.distinct))
+            if (wanted.answers["how"] & ASSUMED).any():
+                width = people if member.columns is None else member.people
+                blocks.append(self._for_subcohort(member, uniform(1, width, self.encoding, missing=False)))
+                done += 1
+        every = np.concatenate(answers)
+        holds = np.array([np.ones(people, bool) if m.columns is None else m.columns >= 0 for m, _ in asked])
+        return answered(stacked(blocks), every[np.argsort(every["row"], stable=True)], rows, holds, self.conflicts)
+
+    def _read(self, member: Member, records: np.ndarray) -> Block:
+        """Read records of one file, for the people of its subcohort and in the layout's encoding."""
+        file, chunk = member.file, self._layout.chunk
+        if isinstance(file, GenotypeStore) and chunk is not None:
+            return file.read_blocks(records["record"], range(chunk, chunk + 1), self.encoding.probabilities)
+        block = file.read(records, member.people, member.encoding)
+        if len(self._layout.members) > _MOST_OPEN_FILES:
+            file.close()
+        if not self.encoding.hard_calls:
+            block = block.as_dosages(self.encoding.denominator)
+        return self._for_subcohort(member, block)
+
+    @staticmethod
+    def _for_subcohort(member: Member, block: Block) -> Block:
+        columns = member.columns
+        if columns is None:
+            return block
+        if isinstance(block, CallBlock):
+            return CallBlock(pick_people(block.packed, columns), block.slots, len(columns))
+
+        def picked(values: np.ndarray) -> np.ndarray:
+            values = values.take(columns, axis=1)
+            values[:, columns < 0] = MISSING_DOSAGE
+            return values
+
+        heterozygous = None if block.heterozygous is None else picked(block.heterozygous)
+        return DosageBlock(picked(block.dosage), block.denominator, len(columns), heterozygous)

@@ -1,0 +1,135 @@
+"""Which reader a path needs."""
+
+import glob
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
+from cohortrisk.genotypes.formats.genotype_file import GenotypeFile
+from cohortrisk.genotypes.options import ReadOptions
+from cohortrisk.genotypes.store.batch import GenotypeStore, Manifest, batches_in
+from cohortrisk.io import delimited
+from cohortrisk.io.store.groups import groups_in
+from cohortrisk.io.store.root import GENOTYPES, check_store, is_store
+
+# Named, not imported, so that a run loads only the libraries of the formats that it meets.
+_READERS = {
+    ".pgen": "pgen.PgenFile",
+    ".bed": "bed.BedFile",
+    ".bgen": "bgen.BgenFile",
+    ".bcf": "bcf.BcfFile",
+    **dict.fromkeys((".vcz", ".vcz.zip"), "vcf_zarr.VcfZarrFile"),
+    **dict.fromkeys((".vcf", ".vcf.gz", ".vcf.bgz", ".gvcf", ".gvcf.gz"), "vcf.VcfFile"),
+}
+_COMPANIONS = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
+_LISTS = (".txt", ".list", ".lst")
+
+# A path, and the manifest of a batch if the path is a store's. It is plain data, for tasks.
+Address = tuple[str, dict[str, Any] | None]
+
+
+def _reader_name(path: Path) -> str | None:
+    name = path.name.lower()
+    return next((reader for suffix, reader in _READERS.items() if name.endswith(suffix)), None)
+
+
+def is_list_of_files(path: Path) -> bool:
+    return path.suffix.lower() in _LISTS and path.is_file()
+
+
+def _listed_in(path: Path) -> list[Path]:
+    """Each line of a list names genotypes, relative to the list's own folder."""
+    found = []
+    for number, line in enumerate(delimited.lines(path), 1):
+        if not (name := line.strip().strip("\"'")) or name.startswith("#"):
+            continue
+        named = files.locate(name) if "://" in name or name.startswith("~") else path.parent / name
+        try:
+            if is_list_of_files(named):
+                raise InputError(f"{named}: is a list itself. Name the genotype files.")
+            found += _paths_named_by(named)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}, as a list of genotype files: {error}") from None
+    if not found:
+        raise InputError(f"{path}: lists no genotype files. Put one on each line.")
+    return found
+
+
+def _in_natural_order(paths: Sequence[str]) -> list[str]:
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path))
+
+
+def _paths_named_by(path: Path) -> list[Path]:
+    if _reader_name(path) and files.is_local(path) and path.is_file():
+        return [path]
+    if is_list_of_files(path):
+        return _listed_in(path)
+    if is_store(path):
+        return [path]
+    if not files.is_local(path):
+        check_store(path)
+    if path.suffix in _COMPANIONS:
+        path = path.with_suffix(_COMPANIONS[path.suffix])
+    if path.exists() and _reader_name(path):
+        return [path]
+    if path.is_file():
+        raise InputError(f"{path}: is not a store or a known genotype format ({', '.join(_READERS)}).")
+    prefix = path / "genotypes" if path.is_dir() else path
+    for suffix in (".pgen", ".bed"):
+        if prefix.with_name(prefix.name + suffix).is_file():
+            return [prefix.with_name(prefix.name + suffix)]
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder but not a cohort store. Name the genotype files in it.")
+    found = list(filter(_reader_name, map(Path, _in_natural_order(glob.glob(str(path))))))  # noqa: PTH207
+    if not found:
+        raise InputError(f"{path}: does not exist. Check the path.")
+    return found
+
+
+def genotype_paths(names: Sequence[str]) -> list[Path]:
+    """Each name is a store, a genotype file, a PLINK prefix, a pattern, a list, or a folder that ``simulate`` wrote."""
+    return list(dict.fromkeys(path for name in names for path in _paths_named_by(files.locate(name))))
+
+
+@cache
+def _reader(name: str) -> type[GenotypeFile]:
+    module, reader = name.split(".")
+    return getattr(import_module(f"cohortrisk.genotypes.formats.{module}"), reader)
+
+
+def open_genotypes(path: Path, options: ReadOptions) -> GenotypeFile:
+    """Give the reader of a file that ``genotype_paths`` has found."""
+    return _reader(_reader_name(path) or "")(path, options)
+
+
+def genotype_files(path: Path, options: ReadOptions) -> Sequence[GenotypeFile]:
+    """Give the reader of a file, or one for each batch of a store."""
+    return batches_in(path, options) if is_store(path) else [open_genotypes(path, options)]
+
+
+def address_of(file: GenotypeFile) -> Address:
+    return str(file.path), vars(file.manifest) if isinstance(file, GenotypeStore) else None
+
+
+def open_address(address: Address, options: ReadOptions) -> GenotypeFile:
+    path, batch = files.locate(address[0]), address[1]
+    return GenotypeStore(path, options, Manifest(**batch)) if batch else open_genotypes(path, options)
+
+
+def _may_hold_genotypes(name: str) -> bool:
+    groups = groups_in(files.locate(name))
+    return GENOTYPES in groups or not groups
+
+
+def has_genotypes(inputs: Sequence[str]) -> bool:
+    return any(map(_may_hold_genotypes, inputs))
+
+
+def genotype_sources(inputs: Sequence[str]) -> list[str]:
+    """All but the stores that hold only other data; if that leaves none, the reader says what is wrong."""
+    return list(filter(_may_hold_genotypes, inputs)) or [*inputs]

@@ -1,0 +1,1 @@
+"""The ``genotypes`` group of a store."""

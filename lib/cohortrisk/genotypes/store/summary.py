@@ -1,0 +1,100 @@
+"""What a store's batches of genotypes hold, and whether they are whole."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.genotypes.calls.blocks import Encoding
+from cohortrisk.genotypes.options import ReadOptions
+from cohortrisk.genotypes.store.batch import GenotypeStore, batches_in, call_variables, segment_path, stored_rows
+from cohortrisk.genotypes.store.variables import VARIANT_VARIABLES, checksums_of
+from cohortrisk.genotypes.variants import POOLED
+from cohortrisk.io.store.chunks import chunk_path
+from cohortrisk.io.store.variables import SAMPLE_ID
+from cohortrisk.io.text_codes import distinct, mixed, text_codes
+from cohortrisk.io.text_columns import as_text
+
+
+def _count_variants(batches: list[GenotypeStore]) -> int:
+    """Batches may spell a variant differently, so this counts positions with their pair of alleles in either order."""
+    unlike = list({batch.variants_key: batch for batch in batches}.values())
+    if len(unlike) == 1:
+        return int((unlike[0].column(VARIANT_VARIABLES["alt_index"]) != POOLED).sum())
+    keys = []
+    for table in (batch.variants(None).query(f"alt_index != {POOLED} and span == 0") for batch in unlike):
+        ref, alt = text_codes(table["ref"]), text_codes(table["alt"])
+        keys.append(mixed(table["site"].to_numpy(), np.minimum(ref, alt), np.maximum(ref, alt)))
+    return len(distinct(np.concatenate(keys)))
+
+
+def describe_batches(batches: list[GenotypeStore]) -> dict[str, Any]:
+    """Give the facts of some batches together. The share that is missing is of the calls that those batches hold."""
+    manifests, called, calls = [batch.manifest for batch in batches], 0, 0
+    for batch in batches:
+        each_alt = batch.column(VARIANT_VARIABLES["alt_index"]) != POOLED
+        called += int(batch.column(VARIANT_VARIABLES["called"])[each_alt].sum(dtype=np.int64))
+        calls += int(each_alt.sum()) * batch.manifest.people
+    encoding, builds = (
+        Encoding.covering(each.encoding for each in manifests),
+        {each.build for each in manifests} - {None},
+    )
+    dosages = f"dosages in 1/{encoding.denominator}" + (
+        ", with genotype probabilities" if encoding.probabilities else ""
+    )
+    return {
+        "people": count_people(batches),
+        "variants": _count_variants(batches),
+        "build": " and ".join(sorted(map(str, builds))) or None,
+        "genotypes": "hard calls" if encoding.hard_calls else dosages,
+        "share_missing": 1 - called / calls,
+        "haploid_copies": manifests[0].haploid_copies,
+        "bytes": sum(batch.stored_bytes() for batch in batches),
+        "batches": len(batches),
+        "segments": sum(len(each.segment_starts) - 1 for each in manifests),
+        "people_per_chunk": manifests[0].people_per_chunk,
+        "imported_for": list(dict.fromkeys(id_ for each in manifests for id_ in each.imported_for)),
+        "sources": list(dict.fromkeys(source for each in manifests for source in each.sources)),
+        "simulated": any(each.simulated for each in manifests),
+    }
+
+
+def count_people(batches: list[GenotypeStore]) -> int:
+    shared = [as_text(batch.column(SAMPLE_ID)) for batch in batches if not batch.shares_nobody]
+    return sum(each.manifest.people for each in batches if each.shares_nobody) + (
+        pd.concat(shared).nunique() if shared else 0
+    )
+
+
+def describe_genotypes(path: Path) -> dict[str, Any]:
+    return describe_batches(batches_in(path, ReadOptions()))
+
+
+def has_all_chunks(batch: GenotypeStore) -> bool:
+    """Whether every chunk is there at its right size. Reads none of them."""
+    manifest = batch.manifest
+    sizes = {
+        chunk_path(batch.tables, variable, index): size
+        for variable in (SAMPLE_ID, *VARIANT_VARIABLES.values())
+        for index, (size, _) in enumerate(manifest.columns[variable.name])
+    }
+    for segment, variants in enumerate(np.diff(manifest.segment_starts).tolist()):
+        group = segment_path(batch.path, manifest.fingerprint, segment)
+        for variable in call_variables(manifest.encoding):
+            rows = stored_rows(variable, variants)
+            for block in range(len(batch.blocks)):
+                row_bytes = manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
+                sizes[chunk_path(group, variable, 0, block)] = rows * row_bytes
+                sizes[chunk_path(group, checksums_of(variable), block, 0)] = rows * 8
+    return all(chunk.is_file() and chunk.stat().st_size == size for chunk, size in sizes.items())
+
+
+def verify_batch(batch: GenotypeStore) -> None:
+    batch.header()
+    batch.variants(None)
+    batch.counts()
+    for start, stop in pairwise(batch.manifest.segment_starts):
+        for block in range(len(batch.blocks)):
+            batch.read_blocks(np.arange(start, stop), range(block, block + 1), probabilities=True)

@@ -1,0 +1,1 @@
+"""Scoring files, as other programs and the PGS Catalog write them."""

@@ -1,0 +1,116 @@
+"""The report of ``train hla-oor``. An allele, genotype or exemplar that few real people have is not named."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.run_files import Record
+from cohortrisk.evaluation.discrimination import two_sided_p
+from cohortrisk.hla import figures as hla_figures
+from cohortrisk.report import ranges, wording
+from cohortrisk.report.accuracy import accuracy_section
+from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.sections import Exhibit, Section
+
+
+def _exemplars(record: Record, disclosure: Disclosure) -> Section:
+    metrics, exemplars = record["metrics"], record["details"]["exemplars"]
+    section = Section("Exemplars")
+    section.answer = [
+        f"Of {metrics['candidates']:,} candidate exemplars, {metrics['after_filters']:,} passed the filters and "
+        f"{metrics['exemplars']:,} were selected."
+    ]
+    rows = [
+        {
+            "exemplar": str(number + 1),
+            "odds ratio": f"{np.exp(value):.3g}",
+            "log odds ratio": wording.fixed(value),
+            "people": disclosure.show(disclosure.rounded(people)),
+            **{
+                locus: " ".join(name.removeprefix(locus) for name in pairs[number])
+                if people >= disclosure.minimum
+                else "hidden"
+                for locus, pairs in exemplars["alleles"].items()
+            },
+        }
+        for number, (value, people) in enumerate(zip(exemplars["log_odds_ratio"], exemplars["people"], strict=True))
+    ]
+    section.add_table("Exemplars of the saved model", rows)
+    groups = [group for group in record["details"]["groups"] if group["people"] >= disclosure.minimum]
+    if len(groups) > 1:
+        similarity = np.array([group["similarity"] for group in groups])
+        cases, people = ([group[name] for group in groups] for name in ("cases", "people"))
+        overall = disclosure.share(sum(cases), sum(people)).mean()
+        shares = hla_figures.CaseShares.of(disclosure.share(cases, people), overall)
+        labels = [f"{row['exemplar']} ({row['odds ratio']})" for row in rows]
+        section.exhibits += [
+            Exhibit(
+                "Similarity to each exemplar, clustered",
+                None,
+                hla_figures.heat_map(similarity, shares, labels),
+                wide=True,
+            ),
+            Exhibit("Similarity network", None, hla_figures.network(similarity, shares)),
+        ]
+        section.remarks.append(
+            f"Each column and node is a group of at least {min(group['people'] for group in groups):,} similar people. "
+            "A node is linked to its eight nearest, where they correlate at 0.6 or more."
+        )
+    section.remarks.append(
+        "An odds ratio compares someone identical to the exemplar with someone who shares no allele."
+    )
+    return section
+
+
+def _columns(names: Sequence[str], bounds: np.ndarray) -> dict[str, np.ndarray]:
+    """From bounds of shape (2, rows, names)."""
+    each = (ranges.columns(name, bounds[..., number]) for number, name in enumerate(names))
+    return {column: values for columns in each for column, values in columns.items()}
+
+
+def _frequencies(loci: Record, disclosure: Disclosure) -> Section:
+    section = Section("Allele and genotype frequencies")
+    for name, locus in loci.items():
+        people, alleles, genotypes = np.array(locus["people"]), locus["alleles"], locus["genotypes"]
+        # Few carriers may have two copies each, which rounding the copies alone would show.
+        rare = np.array(alleles["carriers"]) < disclosure.minimum
+        most_if_rare = np.reshape([0, 2 * (disclosure.minimum - 1)], (2, 1, 1))
+        copies = np.where(rare, most_if_rare, disclosure.bounds(alleles["copies"]))
+        shares = copies / (2 * np.maximum(disclosure.bounds(people)[::-1, None], 1))
+        table = pd.DataFrame({"allele": alleles["name"]} | _columns(hla_figures.GROUPS, shares))
+        if not rare.all():
+            section.add_figure(f"Alleles of {name}", [table[~rare.all(axis=1)]], hla_figures.allele_frequencies)
+        counts = np.reshape(genotypes["people"], (-1, 2, 2)).sum(axis=1)
+        table = pd.DataFrame(genotypes["names"], columns=["allele_1", "allele_2"])
+        table = table.assign(**_columns(("cases", "controls"), disclosure.share(counts, people[:2] + people[2:])))
+        if (shown := (counts >= disclosure.minimum).any(axis=1)).any():
+            section.add_figure(f"Genotypes of {name}", [table[shown]], hla_figures.genotype_frequencies)
+    section.remarks.append(
+        "The 30 commonest alleles of each locus. An ambiguous call counts as its likeliest genotype."
+    )
+    if disclosure.minimum > 1:
+        section.remarks.append("A bar holds a frequency: thick for the training set, and thin for the test set.")
+    return section
+
+
+def _scan(loci: Record, disclosure: Disclosure) -> Section:
+    section = Section("Association, gene by gene")
+    for name, locus in loci.items():
+        genotypes = locus["genotypes"]
+        table = pd.DataFrame(genotypes["names"], columns=["allele_1", "allele_2"])
+        table = table.assign(**{key: np.array(genotypes[key], float).round(2) for key in ("coefficient", "se", "z")})
+        table = table.assign(p=[wording.p_value(two_sided_p(z)) for z in table["z"]])
+        shown = np.array(genotypes["people"])[:, :2].sum(axis=1) >= disclosure.minimum
+        section.add_figure(
+            f"Z of each genotype of {name} as an exemplar", [table[shown]] * bool(shown.any()), hla_figures.z_map
+        )
+    section.remarks.append("Each cell is one logistic regression in the training set. Z is written where it reaches 2.")
+    return section
+
+
+def sections(record: Record, disclosure: Disclosure) -> list[Section]:
+    accuracy, loci = accuracy_section(record, disclosure, "Accuracy in the held-out people"), record["details"]["loci"]
+    if record["options"]["markers"]:
+        accuracy.remarks.append("Markers are related to the saved model's scores in all the cases.")
+    return [accuracy, _exemplars(record, disclosure), _scan(loci, disclosure), _frequencies(loci, disclosure)]

@@ -1,0 +1,136 @@
+"""A cohort's HLA types, gathered from the cells of any number of files."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.errors import InputError
+from cohortrisk.hla.allele_ranges import AlleleError
+from cohortrisk.hla.names import ABSENT, GENES, UNTYPED, USED_GENES, parse_call
+from cohortrisk.io.labels import joined_simulated
+
+MOST_CALLS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Locus:
+    """``codes`` are (2, people), numbers among ``calls``. Those start with ``UNTYPED`` and ``ABSENT``."""
+
+    calls: list[str]
+    codes: np.ndarray
+
+    @staticmethod
+    def of(calls: Sequence[str], codes: np.ndarray) -> "Locus":
+        """With only the calls that someone has, in order, so that the same types always give the same arrays."""
+        used = {calls[code] for code in np.flatnonzero(np.bincount(codes.ravel())).tolist()}
+        kept = [UNTYPED, ABSENT, *sorted(used - {UNTYPED, ABSENT})]
+        if len(kept) > MOST_CALLS:
+            raise InputError(f"A locus has {len(kept):,} different calls; the limit is {MOST_CALLS:,}. Use G groups.")
+        return Locus(kept, pd.Index(kept).get_indexer(calls).astype(np.uint16)[codes])
+
+    @staticmethod
+    def untyped(people: int) -> "Locus":
+        return Locus([UNTYPED, ABSENT], np.zeros((2, people), np.uint16))
+
+    def take(self, people: np.ndarray) -> "Locus":
+        return Locus(self.calls, self.codes[:, people])
+
+
+@dataclass
+class HlaTypes:
+    """``may_be_groups`` says that some names could stand for G groups, and nothing showed whether they do.
+
+    ``unread`` counts the names that were left untyped, by gene.
+    """
+
+    ids: pd.Series
+    loci: dict[str, Locus]
+    simulated: bool = False
+    may_be_groups: bool = False
+    unread: Counter[str] = field(default_factory=Counter)
+
+    def only(self, people: np.ndarray) -> "HlaTypes":
+        loci = {gene: Locus.of(locus.calls, locus.codes[:, people]) for gene, locus in self.loci.items()}
+        return HlaTypes(self.ids[people].reset_index(drop=True), loci, self.simulated, self.may_be_groups)
+
+
+@dataclass
+class Cells:
+    """Gathers one file's cells. ``error`` gives an error at a person's row, or at the row that a cell came from."""
+
+    ids: pd.Series
+    error: Callable[[int, str], InputError]
+    _unread: Counter[str] = field(default_factory=Counter)
+    _found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = field(default_factory=dict)
+    _calls: dict[str, int] = field(default_factory=lambda: {UNTYPED: 0})
+
+    def add(self, text: pd.Series, gene: str | None, rows: np.ndarray | None = None) -> None:
+        """Each different text is parsed once. ``rows`` are those of ``ids`` that the cells belong to."""
+        rows = np.arange(len(text)) if rows is None else rows
+        which, different = pd.factorize(text)
+        genes, codes = [], []
+        for number, cell in enumerate(different):
+            try:
+                named, call = parse_call(cell, gene)
+            except AlleleError as error:
+                if error.gene in (None, *USED_GENES):
+                    place, where = int(rows[np.argmax(which == number)]), f" for {gene}" if gene else ""
+                    raise self.error(place, f"has {cell[:60]!r}{where}: {error}.") from None
+                named, call = error.gene, UNTYPED
+                self._unread[str(named)] += int((which == number).sum())
+            genes.append(named)
+            codes.append(self._calls.setdefault(call, len(self._calls)))
+        for named in dict.fromkeys(filter(None, genes)):
+            typed = ((np.array(genes) == named) & (np.array(codes) > 0))[which]
+            self._found.setdefault(named, []).append((rows[typed], np.array(codes, np.int32)[which[typed]]))
+
+    def types(self) -> HlaTypes:
+        person, ids = pd.factorize(self.ids)
+        loci = {}
+        for gene, found in self._found.items():
+            rows, codes = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
+            counts = np.bincount(person[rows], minlength=len(ids))
+            if counts.max() > 2:
+                row = int(rows[person[rows] == counts.argmax()].max())
+                raise self.error(
+                    row, f"gives {self.ids[row]!r} over two alleles of {gene}. Keep one pair for each person."
+                )
+            order = np.argsort(person[rows], kind="stable")
+            people = person[rows][order]
+            pairs = np.zeros((2, len(ids)), np.int32)
+            pairs[(np.diff(people, prepend=-1) == 0).astype(int), people] = codes[order]
+            loci[gene] = Locus.of(list(self._calls), pairs)
+        return HlaTypes(pd.Series(ids, dtype="str"), loci, unread=self._unread)
+
+
+def join_types(typed: dict[Path, HlaTypes]) -> HlaTypes:
+    """Files may hold other people or other loci. Where two type the same locus of someone, they must agree."""
+    ids = pd.concat([each.ids for each in typed.values()], ignore_index=True)
+    person, everyone = pd.factorize(ids)
+    starts = np.cumsum([0, *(len(each.ids) for each in typed.values())])
+    loci = {}
+    for gene in GENES:
+        calls: dict[str, int] = {UNTYPED: 0}
+        pairs = np.zeros((2, len(everyone)), np.int32)
+        for start, (path, each) in zip(starts, typed.items(), strict=False):
+            if locus := each.loci.get(gene):
+                new = np.array([calls.setdefault(call, len(calls)) for call in locus.calls])[locus.codes]
+                rows = person[start : start + len(each.ids)]
+                old = pairs[:, rows]
+                differs = old.any(axis=0) & new.any(axis=0) & (old != new).any(axis=0) & (old != new[::-1]).any(axis=0)
+                if differs.any():
+                    raise InputError(
+                        f"{path}: types {gene} of {each.ids[differs.argmax()]!r} otherwise than an earlier file does. "
+                        "Import one typing of each person."
+                    )
+                pairs[:, rows] = np.where(old.any(axis=0), old, new)
+        if pairs.any():
+            loci[gene] = Locus.of(list(calls), pairs)
+    simulated = joined_simulated([(path, each.ids, each.simulated) for path, each in typed.items()])
+    may_be_groups = any(each.may_be_groups for each in typed.values())
+    unread = sum((each.unread for each in typed.values()), Counter[str]())
+    return HlaTypes(pd.Series(everyone, dtype="str"), loci, simulated, may_be_groups, unread)

@@ -1,0 +1,91 @@
+"""Tables as Parquet and as tab-separated text."""
+
+import json
+import math
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from cohortrisk.core import files
+from cohortrisk.io.scores import METADATA_KEY
+from cohortrisk.io.text_columns import any_holds
+
+_FORMULA_STARTS = "=+@-"
+_FORMULA = f"^('*[{_FORMULA_STARTS}])"
+_PLAIN_NUMBER = r"^[+-]?[\d.]*$"
+
+
+def _inert(text: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula. Our table reader takes the apostrophe off again."""
+    marked = pc.replace_substring_regex(text, _FORMULA, r"'\1")
+    return pc.if_else(pc.match_substring_regex(text, _PLAIN_NUMBER), text, marked)
+
+
+def _append_text(handle: IO[bytes], table: pa.Table) -> None:
+    needs_quotes = False
+    for number, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) or pa.types.is_large_string(field.type) or pa.types.is_string(field.type):
+            text = table.column(number).cast(pa.large_string())
+            cells = pd.Series(text, dtype="str")
+            needs_quotes |= any_holds(cells, '"\t\r\n')
+            table = table.set_column(number, field.name, _inert(text) if any_holds(cells, _FORMULA_STARTS) else text)
+    quoting = "needed" if needs_quotes else "none"
+    pyarrow.csv.write_csv(
+        table, handle, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=quoting)
+    )
+
+
+def marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
+    """Every table of simulated people says so in a column, which survives being copied into another."""
+    return table.assign(simulated=True) if simulated else table
+
+
+def write_tables(
+    stem: Path, frames: Iterable[pd.DataFrame], formats: Iterable[str], metadata: dict[str, Any] | None = None
+) -> None:
+    """Write frames of the same columns, one after another, to ``stem`` with each format's extension."""
+    with ExitStack() as stack:
+        handles = {kind: stack.enter_context(files.atomic(stem.with_name(f"{stem.name}.{kind}"))) for kind in formats}
+        parquet = None
+        for number, frame in enumerate(frames):
+            table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1).replace_schema_metadata()
+            if "parquet" in handles:
+                if parquet is None:
+                    # Dictionaries cost time and save nothing on numbers and ids that are all different.
+                    repeated = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+                    rising = [field.name for field in table.schema if field.type == pa.int64()]
+                    parquet = stack.enter_context(
+                        pyarrow.parquet.ParquetWriter(
+                            handles["parquet"],
+                            table.schema,
+                            use_dictionary=repeated,
+                            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+                            store_schema=False,
+                            write_statistics=False,
+                        )
+                    )
+                    parquet.add_key_value_metadata({METADATA_KEY: json.dumps(metadata or {})})
+                parquet.write_table(table)
+            if "tsv" in handles:
+                if number == 0:
+                    _append_text(handles["tsv"], pa.table({name: [name] for name in table.column_names}))
+                _append_text(handles["tsv"], table)
+
+
+def plain(value: Any) -> Any:
+    """Results as what JSON can hold: lists for arrays, and None for a number that is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

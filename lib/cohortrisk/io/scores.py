@@ -1,0 +1,96 @@
+"""Scores: a run's, or any table with sample ids and a column for each model."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.io.labels import PeopleTable
+from cohortrisk.io.sample_list import SAMPLE_ID_COLUMNS
+from cohortrisk.io.table import column_key
+
+METADATA_KEY = "cohortrisk"
+MOST_MODELS = 500
+# As ``<id>_trained_on``, it marks the people that a trained model was fitted to.
+TRAINED_ON_COLUMN = "trained_on"
+GROUP_COLUMN = "reference_group"
+_NOT_SCORES = {*SAMPLE_ID_COLUMNS, "fid", "simulated", "allele_ct", "denom", "named_allele_dosage_sum"}
+# What a reference adds for each person, and after a model's id, its score on another scale.
+_OF_A_REFERENCE = re.compile(r"pc\d+|reference_(group|missing|residual)")
+_RESCALED = r"_(risk|approximate_european_centile|(z|centile)(_.+)?)"
+
+
+def scores_file(path: Path) -> Path:
+    if path.is_dir() and not (path / "scores.parquet").is_file():
+        raise InputError(f"{path}: has no scores.parquet. Name the folder of a score step that has finished.")
+    path = path / "scores.parquet" if path.is_dir() else path
+    files.require_file(path, "the table of scores")
+    return path
+
+
+def recorded_facts(path: Path) -> dict[str, Any]:
+    """What a run wrote about its scores; its text copy is described by the Parquet file beside it."""
+    described = path.with_name("scores.parquet") if path.name == "scores.tsv" else path
+    try:
+        with described.open("rb") as handle:
+            return json.loads((pyarrow.parquet.read_metadata(handle).metadata or {}).get(METADATA_KEY.encode(), "{}"))
+    except (pa.ArrowException, OSError):
+        return {}
+
+
+def _model_behind(column: str, models: Collection[str]) -> str:
+    """The model whose score a column rescales, such as ``t1d-grs2`` for ``t1d-grs2_z``; else the column itself."""
+    rescales = (model for model in models if re.fullmatch(re.escape(column_key(model)) + _RESCALED, column_key(column)))
+    return column if column in models else max(rescales, key=len, default=column)
+
+
+class Scores:
+    """``models`` has each model's scores, NaN where there is no result, and ``facts`` what its run recorded.
+
+    ``groups`` has each person's most similar group in a reference, empty for none, if the run had one.
+    """
+
+    def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
+        self.path = scores_file(where)
+        recorded = recorded_facts(self.path)
+        self.facts: dict[str, dict[str, Any]] = recorded.get("models", {})
+        names = list(chosen or self.facts)
+        behind = {name: _model_behind(name, self.facts) for name in names}
+        self.facts |= {name: self.facts[model] | {"rescales": model} for name, model in behind.items() if model != name}
+        marks = [f"{model}_{TRAINED_ON_COLUMN}" for model in behind.values()]
+        people = PeopleTable(self.path, columns=[*names, *marks, GROUP_COLUMN] if names else None, are_scores=True)
+        table, self.ids, self.simulated = people.table, people.ids, people.simulated
+        self.only_simulated: bool = recorded.get("only_simulated", self.simulated)
+        if not names:
+            skipped = _NOT_SCORES | {column_key(name) for name in not_scores}
+            numeric = [name for name in table.frame if column_key(name) not in skipped and people.is_numeric(name)]
+            if table.find(GROUP_COLUMN):
+                numeric = [name for name in numeric if not _OF_A_REFERENCE.fullmatch(name)]
+            # A column named after another is one of that model's parts.
+            names = [name for name in numeric if not any(name.startswith(f"{other}_") for other in numeric)]
+        if not 0 < len(names) <= MOST_MODELS:
+            raise InputError(
+                f"{self.path}: has {len(names):,} columns of scores among {listed(table.header)}. "
+                f"Name from 1 to {MOST_MODELS} with --model."
+            )
+        self.models = {name: table.numbers(table.require(name, remedy="Correct --model")) for name in names}
+        self.trained_on = {
+            name: table.text(column).str.lower().isin(["true", "1"]).to_numpy()
+            for name in names
+            if (column := table.find(f"{behind.get(name, name)}_{TRAINED_ON_COLUMN}"))
+        }
+        self.groups = table.text(column) if (column := table.find(GROUP_COLUMN)) else None
+
+    def restrict(self, kept: np.ndarray) -> None:
+        if not kept.all():
+            self.ids = self.ids[kept].reset_index(drop=True)
+            self.groups = None if self.groups is None else self.groups[kept].reset_index(drop=True)
+            self.models = {name: values[kept] for name, values in self.models.items()}
+            self.trained_on = {name: marks[kept] for name, marks in self.trained_on.items()}

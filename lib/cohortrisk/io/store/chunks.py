@@ -1,0 +1,160 @@
+"""Zarr arrays whose chunks are uncompressed rows, each with a checksum.
+
+Zarr would read a lost chunk as fill values, which look like genotypes, so every read goes through ``fetch``.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numba import njit
+from numcodecs import VLenUTF8
+
+from cohortrisk.core import files
+from cohortrisk.core.compiled import read_only
+from cohortrisk.core.errors import InputError
+from cohortrisk.io.store.variables import Variable
+
+# What the folder of a group's new arrays starts with, until they have been moved into the group itself.
+INCOMING = ".incoming-"
+FIRST_ROW = np.zeros(1, np.int64)
+# A numpy array of numbers, or pandas' array of text.
+Values = Any
+
+
+@njit(cache=True, nogil=True)
+def _multilinear_hashes(words: np.ndarray) -> np.ndarray:
+    keys = np.empty(words.shape[1], np.uint32)
+    for index in range(len(keys)):
+        key = np.uint32((index + 1) * 0x9E3779B1)
+        keys[index] = key ^ key >> np.uint32(15) | np.uint32(1)
+    hashes = np.empty(len(words), np.uint64)
+    for row in range(len(words)):
+        values, total = words[row], np.uint64(0)
+        for index in range(len(keys)):
+            total += np.uint64(np.uint32(values[index] ^ np.uint32(0x85EBCA6B))) * np.uint64(keys[index])
+        hashes[row] = total
+    return hashes
+
+
+def checksums(rows: np.ndarray) -> np.ndarray:
+    """One for each row, so that a sparse score verifies only the rows that it reads. They catch accidents only."""
+    return _multilinear_hashes(read_only(rows).view(np.uint32))
+
+
+def _padded_to_words(content: np.ndarray) -> np.ndarray:
+    return np.pad(content, ((0, 0), (0, -content.shape[1] % 4))) if content.shape[1] % 4 else content
+
+
+def fetch(chunk: Path, shape: tuple[int, int], rows: np.ndarray, expected: Any) -> np.ndarray:
+    """Verified ``rows`` of a chunk of ``shape`` (rows, bytes in a row), as uint8."""
+    try:
+        problem = "has the wrong size"
+        if chunk.stat().st_size == shape[0] * shape[1]:
+            content = files.read_rows(chunk, rows, shape[1])
+            if np.array_equal(checksums(_padded_to_words(content)), np.asarray(expected, np.uint64)):
+                return content
+            problem = "fails its checksum"
+    except FileNotFoundError:
+        if incoming := next((folder for folder in chunk.parents if folder.name.startswith(INCOMING)), None):
+            return fetch(incoming.parent / str(chunk.relative_to(incoming)), shape, rows, expected)
+        problem = "is missing"
+    raise InputError(
+        f"{chunk}: this chunk of the store {problem}. If the store has changed since it was opened, open it again. "
+        "Otherwise restore it from a copy, or import again."
+    )
+
+
+def chunk_path(group: Path, variable: Variable, *index: int) -> Path:
+    return group.joinpath(variable.name, "c", *map(str, index))
+
+
+def declare_group(group: Path, attributes: dict[str, Any] | None = None) -> None:
+    files.write_json(group / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}})
+
+
+@cache
+def _array_metadata(variable: Variable) -> dict[str, Any]:
+    import zarr
+
+    # It is built in memory, so that it reaches the disk through our atomic write.
+    ones = (1,) * len(variable.dims)
+    options: dict[str, Any] = {"dimension_names": variable.dims, "attributes": {"comment": variable.meaning}}
+    return zarr.create_array(
+        {}, shape=ones, chunks=ones, dtype=variable.dtype, compressors=None, **options
+    ).metadata.to_dict()
+
+
+def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
+    grid = {"name": "regular", "configuration": {"chunk_shape": chunks}}
+    metadata = _array_metadata(variable) | {"shape": shape, "chunk_grid": grid}
+    files.write_text(group / variable.name / "zarr.json", json.dumps(metadata, indent=2))
+
+
+def even_chunk(length: int, most: int) -> int:
+    """The smallest chunk that needs no more chunks than ``most`` would; Zarr pads the last to full size."""
+    return -(-length // -(-length // most))
+
+
+def write_column(group: Path, variable: Variable, values: pd.Series, chunk: int) -> list[tuple[int, int]]:
+    """Write a one-dimensional array, and give each chunk's size and checksum."""
+    declare_array(group, variable, (len(values),), (chunk,))
+    return [
+        write_column_chunk(group, variable, index, values.iloc[start : start + chunk].to_numpy(), chunk)
+        for index, start in enumerate(range(0, len(values), chunk))
+    ]
+
+
+def write_column_chunk(group: Path, variable: Variable, index: int, values: np.ndarray, chunk: int) -> tuple[int, int]:
+    full = np.full(chunk, "", object) if variable.dtype == "str" else np.zeros(chunk, variable.dtype)
+    full[: len(values)] = values
+    content = np.frombuffer(VLenUTF8().encode(full) if variable.dtype == "str" else full.data, np.uint8)
+    with files.atomic(chunk_path(group, variable, index)) as handle:
+        handle.write(content.data)
+    return len(content), int(checksums(_padded_to_words(content[None]))[0])
+
+
+@njit(cache=True, nogil=True)
+def _split_texts(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow's bounds and bytes from Zarr's ``vlen-utf8``: a count, then each text after its length, in four bytes.
+
+    numcodecs would make a Python object of each text, which takes ten times as long and holds the GIL.
+    """
+
+    def number_at(place: int) -> int:
+        return content[place] | content[place + 1] << 8 | content[place + 2] << 16 | content[place + 3] << 24
+
+    count = number_at(0)
+    bounds, letters = np.zeros(count + 1, np.int64), np.empty(len(content) - 4 * (count + 1), np.uint8)
+    done, place = 0, 4
+    for row in range(count):
+        length = number_at(place)
+        for index in range(length):
+            letters[np.uint64(done + index)] = content[np.uint64(place + 4 + index)]
+        done, place = done + length, place + 4 + length
+        bounds[row + 1] = done
+    return bounds, letters
+
+
+def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[int, int]) -> Values:
+    """One chunk that ``write_column`` wrote, padding included."""
+    content = fetch(chunk_path(group, variable, index), (1, entry[0]), FIRST_ROW, entry[1:])[0]
+    if variable.dtype != "str":
+        return content.view(variable.dtype)
+    bounds, letters = _split_texts(content)
+    return pd.array(pa.LargeStringArray.from_buffers(len(bounds) - 1, *map(pa.py_buffer, (bounds, letters))), "str")
+
+
+def joined(parts: Sequence[Values]) -> Values:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(map(pd.Series, parts)).array
+
+
+def people_blocks(people: int, per_chunk: int) -> list[range]:
+    return [range(start, min(start + per_chunk, people)) for start in range(0, people, per_chunk)]

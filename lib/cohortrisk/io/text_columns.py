@@ -1,0 +1,72 @@
+"""Quick questions about columns of text, answered from the bytes that Arrow holds them in.
+
+A genome-wide file has millions of cells and almost never the odd character that a rule looks for. One pass over a
+column's bytes shows that, ten times sooner than asking each cell.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def buffers(texts: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each of Arrow's chunks, read-only: where each cell starts and the last ends, and the bytes."""
+    for chunk in pa.chunked_array(pa.array(texts, pa.large_string())).chunks:
+        if len(chunk):
+            _, offsets, content = (memoryview(buffer or b"").toreadonly() for buffer in chunk.buffers())
+            yield np.frombuffer(offsets, np.int64, len(chunk) + 1, 8 * chunk.offset), np.frombuffer(content, np.uint8)
+
+
+def _contents(texts: pd.Series) -> Iterator[np.ndarray]:
+    return (content[bounds[0] : bounds[-1]] for bounds, content in buffers(texts))
+
+
+def any_holds(texts: pd.Series, characters: str) -> bool:
+    """Whether any cell holds one of these ASCII characters."""
+    return any((content == byte).any() for content in _contents(texts) for byte in characters.encode())
+
+
+def contains(texts: pd.Series, part: str) -> np.ndarray:
+    """Which cells hold this ASCII text."""
+    return texts.str.contains(part, regex=False).to_numpy() if any_holds(texts, part[0]) else np.zeros(len(texts), bool)
+
+
+def is_among(texts: pd.Series, known: pd.Series) -> np.ndarray:
+    """As ``isin``, which makes a Python object of each of ``known``."""
+    cells, values = (pa.array(each, pa.large_string()) for each in (texts, known))
+    return np.array(pc.is_in(cells, value_set=values))
+
+
+def stripped(texts: pd.Series) -> pd.Series:
+    # As signed bytes, those of a space outside ASCII are below a plain one's too.
+    spaced = any(content.view(np.int8).min(initial=127) <= ord(" ") for content in _contents(texts))
+    return texts.str.strip() if spaced else texts
+
+
+def byte_lengths(texts: pd.Series) -> np.ndarray:
+    lengths, done = np.empty(len(texts), np.int32), 0
+    for bounds, _ in buffers(texts):
+        np.subtract(bounds[1:], bounds[:-1], out=lengths[done : done + len(bounds) - 1], casting="unsafe")
+        done += len(bounds) - 1
+    return lengths
+
+
+def cells_at(texts: pd.Series, rows: np.ndarray) -> Any:
+    """An array of the cells in these rows, with no value for a row of -1."""
+    last = int(rows.max(initial=-1))
+    first = int(rows.min(initial=max(last, 0), where=rows >= 0))
+    # Arrow joins all of a column's chunks before it takes from them, so it is shown only the stretch that is needed.
+    stretch = texts.array[first : last + 1]
+    if not len(rows) or rows[0] < 0 or (rows[1:] <= rows[:-1]).any():
+        return stretch.take(np.maximum(rows - first, -1), allow_fill=True)
+    wanted = np.zeros(len(stretch), bool)
+    wanted[rows - first] = True
+    return stretch if wanted.all() else stretch[wanted]
+
+
+def as_text(values: Any) -> pd.Series:
+    return pd.Series(values, dtype="str").reset_index(drop=True)

@@ -1,1 +1,0 @@
-"""What the steps for single cells share."""

@@ -1,1 +1,0 @@
-"""Scoring a cohort: the models that are sums, those that take blocks of people, and their results joined."""

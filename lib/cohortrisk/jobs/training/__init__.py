@@ -1,1 +1,0 @@
-"""What the recipes of `train` share: people, panels, and the model folder."""

@@ -1,0 +1,30 @@
+"""Telling which of the people scored are those that the model was fitted to."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.io.labels import rows_among
+from cohortrisk.io.table import read_table
+
+_FEWEST_TO_CORRELATE, _AGREEMENT = 20, 0.7
+
+
+def was_trained_on(trained_on: Path, ids: pd.Series, scores: np.ndarray) -> np.ndarray:
+    """Ids do not settle it, since many cohorts number their people from 1: the scores must agree too.
+
+    They need not be equal, as the same people may be scored from fewer variants or other files.
+    """
+    seen = read_table(trained_on, expect=()).frame
+    rows = rows_among(seen["sample_id"], ids)
+    then = np.where(rows >= 0, seen["score"].to_numpy()[rows], np.nan)
+    both = ~np.isnan(then + scores)
+    pairs = np.array([then[both], scores[both]])
+    if both.sum() < _FEWEST_TO_CORRELATE or not np.ptp(pairs, axis=1).all():
+        return np.abs(then - scores) < 1e-6
+    if np.corrcoef(pairs)[0, 1] > _AGREEMENT:
+        return rows >= 0
+    # The training cohort may be a small part of those who share its ids. Ties by chance are rarer than this.
+    equal = np.abs(then - scores) < 1e-6
+    return equal & (equal.sum() > 3 * np.count_nonzero(np.abs(pairs[0] - np.roll(pairs[1], 1)) < 1e-6) + 5)

@@ -1,0 +1,1 @@
+"""Building a reference population, which scores its people first."""

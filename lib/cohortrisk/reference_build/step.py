@@ -1,0 +1,169 @@
+"""The ``reference build`` step.
+
+The reference's people are scored and projected by the same code as any later cohort, against a draft that has the
+frequencies and the components. Its summaries are then fitted to those results.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.errors import InputError
+from cohortrisk.core.executor import Executor
+from cohortrisk.core.model_loading import AnyModel, require_models
+from cohortrisk.core.parts import task_count
+from cohortrisk.core.run_files import Record
+from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
+from cohortrisk.genotypes.matching.frequencies import CARD, FORMAT_VERSION, FREQUENCIES
+from cohortrisk.genotypes.models.inputs import GenotypeInputs, genotype_part
+from cohortrisk.genotypes.sources.opening import has_genotypes
+from cohortrisk.genotypes.sources.shape import planned_shape
+from cohortrisk.genotypes.variants import may_be_haploid, no_variants
+from cohortrisk.io.export import write_tables
+from cohortrisk.io.store.finding import planned_people
+from cohortrisk.io.store.root import GENOTYPES
+from cohortrisk.learning.block_model import BlockModel
+from cohortrisk.reference.components import FEWEST_VARIANTS
+from cohortrisk.reference.folder import COMPONENTS, SUMMARIES, Reference
+from cohortrisk.reference.groups import EVERYONE
+from cohortrisk.reference_build.calls import PASSES_TO_REPACK
+from cohortrisk.reference_build.components import MOST_PEOPLE, find_components, fitting_people
+from cohortrisk.reference_build.people import ReferencePeople, read_populations
+from cohortrisk.reference_build.spec import BuildReference
+from cohortrisk.reference_build.summaries import summarise
+from cohortrisk.reference_build.variants import ReferenceVariants, matched_cohort
+from cohortrisk.report import wording
+from cohortrisk.scoring.centiles import is_genetic
+from cohortrisk.scoring.joined import Scoring
+from cohortrisk.scoring.spec import Score
+from cohortrisk.version import __version__
+
+OUTPUTS = (CARD, FREQUENCIES, COMPONENTS, SUMMARIES)
+_DRIVER_BYTES_PER_VARIANT = 700
+# Finding the components, which a small panel does not get.
+_SKETCH_MEMORY = 200 << 20
+
+
+def _genetic_models(names: list[str], spec: BuildReference) -> list[AnyModel]:
+    models = require_models(names, spec)
+    if others := [model.id for model in models if not is_genetic(model)]:
+        raise InputError(f"{others[0]}: is not a genetic model, so a reference does not apply to it. Leave it out.")
+    return models
+
+
+def estimate(spec: BuildReference, upstream: Upstream) -> Estimate:
+    models = _genetic_models(upstream.existing(spec.models), spec)
+    if spec.labels and not upstream.will_make(spec.labels):
+        read_populations(spec, None)
+    if spec.match:
+        planned_shape(
+            upstream, spec.match, spec.model_copy(update=dict.fromkeys(("keep", "remove", "sample", "build")))
+        )
+    groups = {model.group for model in models if isinstance(model, BlockModel)} - {GENOTYPES}
+    people = [planned_people(upstream, spec.inputs, group) for group in groups]
+    if not any(map(genotype_part, models)):
+        return Estimate(f"{len(spec.models)} model(s)" + (f" on {max(people):,} people" if any(people) else ""))
+    shape = planned_shape(upstream, spec.inputs, spec)
+    sketch = _SKETCH_MEMORY if spec.components and shape.variants > 1_000 else 0
+    return Estimate(
+        f"{len(spec.models)} model(s) and {spec.components} components, from up to {shape.variants:,} variants of "
+        f"{shape.people:,} people",
+        tasks=spec.tasks or task_count(shape.work(shape.variants, PASSES_TO_REPACK)),
+        read=2 * shape.stored_bytes,
+        scratch=shape.variants * (min(shape.people, MOST_PEOPLE) // 4 + 2_000) + 2_000 * shape.people,
+        driver_memory=BASE_MEMORY + shape.variants * _DRIVER_BYTES_PER_VARIANT + 2_000 * shape.people + sketch,
+    )
+
+
+def _draft(
+    spec: BuildReference, scoring: Scoring, other: GenotypeInputs | None, people: ReferencePeople, executor: Executor
+) -> tuple[Reference, pd.Series]:
+    """The frequencies and the components, with which ``scoring`` is set to go on; and who made the components."""
+    card = {"format_version": FORMAT_VERSION, "cohortrisk_version": __version__, "origin": "built"}
+    card |= {"matched": bool(spec.match), "simulated": scoring.simulated, "haploid_copies": None, "components": None}
+    if not (inputs := scoring.genotypes):
+        nothing = Reference.of_cohort(no_variants(), np.zeros(0, int), np.zeros((0, 2)), **card, build=None)
+        return nothing, people.ids[:0]
+    cohort, variants = inputs.cohort, ReferenceVariants(spec, inputs, other)
+    if len(cohort.stated_builds) > 1:
+        raise InputError(f"{cohort.name}: has both GRCh37 and GRCh38, but a reference has one build. Give one.")
+    groups = people.groups(cohort.samples)
+    fitting = fitting_people(groups.codes, spec.seed)
+    counted = variants.count(fitting, executor)
+    components, card["components"] = find_components(counted, inputs.index, len(groups.names), spec, executor)
+    rows = np.union1d(np.flatnonzero(variants.model_rows), components.rows if components else np.zeros(0, int))
+    draft = Reference.of_cohort(inputs.index.table, rows, counted.counts[rows], **card, build=inputs.build)
+    if may_be_haploid(inputs.index.sites[rows]).any():
+        draft.card["haploid_copies"] = cohort.haploid_copies
+    if components:
+        draft = replace(draft, components=replace(components, rows=np.searchsorted(rows, components.rows)))
+    if inputs.index.known:
+        inputs.index.known[draft.query().token] = draft.matches_at(inputs.index, rows)
+    inputs.reference, scoring.shared = draft if len(rows) else None, variants.shared
+    return draft, cohort.samples.iloc[fitting]
+
+
+def _notes(spec: BuildReference, card: Record, people: ReferencePeople) -> list[str]:
+    components = card["components"] or {}
+    said = {
+        f"Left out: {people.relatives:,} known relatives.": people.relatives,
+        f"No components, and so no ancestry adjustment: {components.get('variants', 0):,} common, unlinked SNPs are "
+        f"left, and {FEWEST_VARIANTS} are needed.": spec.components and "count" not in components,
+        "No component is clear of noise, so these people are taken as one population.": components.get("used") == 0
+        and spec.used_components is None,
+        "The labels give no populations without --by.": spec.labels and not spec.by,
+    }
+    return [text for text, applies in said.items() if applies]
+
+
+def run(spec: BuildReference, executor: Executor) -> Record:
+    executor.stage("reading models")
+    models = _genetic_models(spec.models, spec)
+    options = Score(**spec.model_dump(include=set(Score.model_fields) - {"run"}))
+    projects = bool(spec.components) and has_genotypes(spec.inputs)
+    scoring = Scoring(options, models, {}, projects=projects)
+    if scoring.refused:
+        raise InputError("\n".join(scoring.refused.values()))
+    people = ReferencePeople(spec, scoring)
+    other = matched_cohort(spec, options, scoring.genotypes.models) if scoring.genotypes else None
+    if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", *scoring.groups]):
+        return record
+    notes = list(scoring.genotypes.cohort.notes if scoring.genotypes else [])
+    if people.relatives:
+        write_tables(executor.work / "unrelated", [pd.DataFrame({"sample_id": people.ids})], ["parquet"])
+        unrelated = {"keep": str(executor.work / "unrelated.parquet"), "remove": None}
+        scoring = Scoring(options.model_copy(update=unrelated), models, {}, projects=projects)
+    try:
+        draft, fitting = _draft(spec, scoring, other, people, executor)
+        scoring.bind(executor)
+        if scoring.refused:
+            raise InputError("\n".join(scoring.refused.values()))
+        scoring.compute(executor)
+        executor.stage("summarising")
+        reference, more = summarise(draft, scoring, people, fitting)
+    except InputError:
+        # The work folder holds people's calls, and the same input would be refused again.
+        executor.discard_work()
+        raise
+    notes += _notes(spec, reference.card, people) + more + scoring.checks.notes
+    if not reference.components:
+        reference.card["components"] = None
+    card = reference.save(executor.staging)
+    return executor.publish({"reference": card, "simulated": card["simulated"], "notes": notes})
+
+
+def summary(spec: BuildReference, record: Record) -> str:
+    card = record["reference"]
+    lines = [f"{spec.out} describes {card['people']:,} people, for {', '.join(card['models'])}."]
+    if components := card["components"]:
+        lines.append(
+            f"It has {components['count']} components on {components['variants']:,} variants; "
+            f"{components['used']} decide groups and adjust scores."
+        )
+    for name, group in card["groups"].items():
+        placed = group.get("placed_in_it")
+        if name != EVERYONE:
+            own = f", of whom {wording.percent(placed)} would be placed in it" * (placed is not None)
+            lines.append(f"{name}: {group['people']:,} people{own}")
+    return "\n".join(lines)

@@ -1,0 +1,98 @@
+"""From the scores and places of a reference's people to the summaries that it keeps."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.run_files import Record
+from cohortrisk.evaluation.study import Groups
+from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
+from cohortrisk.genotypes.matching.match_log import MatchLog
+from cohortrisk.io.text_columns import is_among
+from cohortrisk.learning.block_model import BlockModel
+from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
+from cohortrisk.reference.distributions import SMALLEST_GROUP
+from cohortrisk.reference.folder import Reference
+from cohortrisk.reference.groups import EVERYONE, Ancestry
+from cohortrisk.reference.summaries import (
+    ScoredOn,
+    Summaries,
+    as_bits,
+    filled_by_ancestry,
+    fit_ancestry,
+    fit_norms,
+    large_groups,
+)
+from cohortrisk.reference_build.people import ReferencePeople
+from cohortrisk.scoring.joined import Scoring
+
+_MODEL_FACTS = ("rows", "rows_used", "weight_covered")
+
+
+def _ancestry(
+    components: Components, table: pd.DataFrame, groups: Groups, fitting: pd.Series
+) -> tuple[Ancestry, np.ndarray, dict[str, float]]:
+    """With everyone's used components as a newcomer's, and the share of each group that would be placed in it."""
+    places, residuals = table[components.columns].to_numpy(copy=True), table[RESIDUAL_COLUMN].to_numpy(copy=True)
+    own = is_among(table["sample_id"], fitting)
+    places[own], residuals[own] = components.as_if_left_out(places[own], residuals[own])
+    members = large_groups(groups.codes, groups.names, ~np.isnan(residuals))
+    if members[EVERYONE].sum() < SMALLEST_GROUP:
+        raise InputError("Too few people have calls at the components' variants. Pass --components 0.")
+    ancestry, places = fit_ancestry(places, residuals, members, components.used), places[:, : components.used]
+    placed, _ = ancestry.place(places, residuals, table[MISSING_COLUMN].to_numpy())
+    shares = {name: round(float((placed[members[name]] == n).mean()), 2) for n, name in enumerate(ancestry.groups)}
+    return ancestry, np.where(np.isnan(residuals)[:, None], np.nan, places), shares
+
+
+def _scored_on(facts: Record, log: MatchLog | None) -> ScoredOn:
+    bits = (as_bits(log.used), as_bits(log.matches.used)) if log else ()
+    return ScoredOn(facts["fingerprint"], facts["variant_set"], facts["rows_used"], *bits)
+
+
+def summarise(
+    draft: Reference, scoring: Scoring, people: ReferencePeople, fitting: pd.Series
+) -> tuple[Reference, list[str]]:
+    """The whole reference, and notes. ``fitting`` are the ids of those who made the components."""
+    table = pd.concat(scoring.tables(), ignore_index=True)
+    groups, described, notes = people.groups(table["sample_id"]), scoring.described(), []
+    ancestry, places, placed = None, None, dict[str, float]()
+    if draft.components:
+        ancestry, places, placed = _ancestry(draft.components, table, groups, fitting)
+    norms = {}
+    for model in scoring.models:
+        scores = table[model.id].to_numpy()
+        known = ~np.isnan(scores)
+        members = large_groups(groups.codes, groups.names, known)
+        if members[EVERYONE].sum() < FEWEST_PEOPLE or not np.ptp(scores[members[EVERYONE]]):
+            raise InputError(
+                f"{model.id}: {known.sum():,} of the reference's {len(known):,} people have a result, and it needs "
+                f"{FEWEST_PEOPLE} whose scores differ. `cohortrisk score` on the same input says why."
+            )
+        notes += [f"{model.id}: no result for {(~known).sum():,}, who are left out."] * int((~known).any())
+        is_probability = isinstance(model, BlockModel) and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
+        scored_on = _scored_on(described[model.id], scoring.match_logs.get(model.id))
+        scores = filled_by_ancestry(scores, scoring.centiles.filled(model.id, table), members, places)
+        norms[model.id] = fit_norms(scored_on, scores, members, places, is_probability)
+    members = large_groups(groups.codes, groups.names, np.ones(len(table), bool))
+    present = [name for number, name in enumerate(groups.names) if (groups.codes == number).any()]
+    if small := [name for name in present if name not in members]:
+        notes.append(f"{len(small)} group(s) have under {SMALLEST_GROUP} people, too few to describe.")
+    if groups.names and (unlabelled := int((groups.codes < 0).sum())):
+        notes.append(f"{unlabelled:,} have no population in the labels, and are in no group.")
+    if small and len(members) == 1:
+        raise InputError(
+            f"{people.labels and people.labels.path}: none of the groups {listed(small)} has {SMALLEST_GROUP} "
+            "people here. Name a column of broader populations with --by, or leave that out."
+        )
+    card = draft.card | {
+        "people": len(table),
+        "groups": {
+            name: {"people": int(some.sum()), **({"placed_in_it": placed[name]} if name in placed else {})}
+            for name, some in members.items()
+        },
+        "models": {id_: {key: facts[key] for key in _MODEL_FACTS} for id_, facts in described.items()},
+    }
+    return replace(draft, card=card, summaries=Summaries(norms, ancestry)), notes

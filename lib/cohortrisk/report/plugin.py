@@ -1,0 +1,6 @@
+"""What the report adds to the registry."""
+
+from cohortrisk.core.registry import Plugin
+from cohortrisk.report.spec import Report
+
+PLUGIN = Plugin(steps={Report: "cohortrisk.report.step"}, reports={"evaluate": "cohortrisk.report.accuracy"})

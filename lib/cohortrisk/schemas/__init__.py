@@ -1,1 +1,0 @@
-"""Job specifications and the declared variables of stored datasets."""

@@ -1,0 +1,1 @@
+"""Scoring one cohort with any models."""

@@ -1,0 +1,1 @@
+"""From scores to the yield of a screening programme."""

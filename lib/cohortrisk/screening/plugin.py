@@ -1,0 +1,6 @@
+"""What screening adds to the registry."""
+
+from cohortrisk.core.registry import Plugin
+from cohortrisk.screening.spec import Screen
+
+PLUGIN = Plugin(steps={Screen: "cohortrisk.screening.step"}, reports={"screen": "cohortrisk.screening.report"})

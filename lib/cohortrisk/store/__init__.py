@@ -1,1 +1,0 @@
-"""The Zarr cohort store."""
