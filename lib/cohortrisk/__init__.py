@@ -1,6 +1,6 @@
 """Score biobank-scale cohorts for diabetes risk, and turn the scores into screening yields."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from cohortrisk.core.compiled_cache import provide_cache
@@ -18,14 +18,25 @@ _API = (
     "simulate_cohort",
     "status", "submit", "train", "write_report", "outcomes",
 )  # fmt: skip
-__all__ = ["CohortriskError", "InputError", "__version__", *_API]
+_MODULES = dict.fromkeys(_API, "api") | {
+    "FolderModel": "learning.folder_model",
+    "Model": "core.model",
+    "ModelCard": "core.model_card",
+    "ModelFolder": "core.model_folder",
+    "ModelRefusedError": "core.outcomes",
+    "Panel": "genotypes.models.panel",
+    "People": "core.model",
+    "Plugin": "core.registry",
+    "Verdict": "core.outcomes",
+}
+__all__ = ["CohortriskError", "InputError", "__version__", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _API:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cohortrisk' has no attribute {name!r}")
     with collecting_rarely():
-        return getattr(import_module("cohortrisk.api"), name)
+        return resolve_name(f"cohortrisk.{_MODULES[name]}:{name}")
 
 
 def __dir__() -> list[str]:

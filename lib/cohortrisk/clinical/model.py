@@ -1,5 +1,6 @@
 """A network on clinical variables, such as ``t2d-clinical``."""
 
+from collections.abc import Mapping
 from functools import cache
 from itertools import product
 from typing import Any, ClassVar
@@ -11,11 +12,12 @@ from cohortrisk.clinical import networks, rules
 from cohortrisk.clinical.features import Preparation
 from cohortrisk.clinical.variables import AGE
 from cohortrisk.core.errors import listed
+from cohortrisk.core.model import People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import DECIMALS, SCORED, TOO_MUCH_MISSING, ModelRefusedError, lacks_too_much
 from cohortrisk.evaluation.logistic import expit, logit
 from cohortrisk.evaluation.probability import at_prevalence, probability
-from cohortrisk.learning.block_model import BlockModel, People, ScoreOptions
+from cohortrisk.learning.folder_model import FolderModel
 
 DIABETIC_RANGE, TOO_YOUNG = "diabetic_range", "too_young"
 _OUTCOMES = [SCORED, DIABETIC_RANGE, TOO_YOUNG, TOO_MUCH_MISSING]
@@ -37,12 +39,12 @@ def _flags(marks: dict[str, np.ndarray]) -> pd.Categorical:
     return pd.Categorical.from_codes(np.ravel_multi_index(tuple(marks.values()), (2,) * len(marks)), every)
 
 
-class ClinicalNetwork(BlockModel):
+class ClinicalNetwork(FolderModel):
     """Its weights are the frozen ``preparation``, the ``network``, the ``calibration`` line, and each feature's share
     of the model's weight as ``importance``."""
 
     group = "clinical"
-    reasons: ClassVar[dict[str, str]] = {
+    reasons: Mapping[str, str] = {
         DIABETIC_RANGE: "they are already in the diabetic range (glucose from 126 mg/dL, HbA1c from 6.5%, or known "
         "diabetes), so a risk of onset has no meaning",
         TOO_YOUNG: "they are children, and the model was trained on older people",

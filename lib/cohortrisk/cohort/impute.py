@@ -12,7 +12,6 @@ from cohortrisk.genotypes.imputing import (
     estimate_imputing,
     impute_genotypes,
 )
-from cohortrisk.genotypes.models.inputs import genotype_part
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.groups import groups_in
 from cohortrisk.io.store.root import GENOTYPES
@@ -27,7 +26,7 @@ def _fills_clinical(spec: Impute, upstream: Upstream) -> bool:
     held = {group for name in spec.inputs for group in groups_in(files.locate(name))}
     held |= {command.split()[-1] for path, command in upstream.commands if path in map(files.locate, spec.inputs)}
     models = require_models(upstream.existing(spec.models), spec)
-    if models and not any(map(genotype_part, models)):
+    if models and not any(model.variant_request for model in models):
         return _CLINICAL in held
     only_stores = all(upstream.will_make(name) or groups_in(files.locate(name)) for name in spec.inputs)
     return only_stores and _CLINICAL in held and GENOTYPES not in held

@@ -8,11 +8,10 @@ from typing import Any
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.model import Model
 from cohortrisk.core.model_folder import CARD, ModelFolder
 from cohortrisk.core.options import Spec
 from cohortrisk.core.registry import plugins, registered
-
-AnyModel = Any
 
 
 @cache
@@ -36,7 +35,7 @@ def is_model_folder(path: Path) -> bool:
     return path.is_dir() and (path / CARD).is_file()
 
 
-def load_model(name: str, options: Spec | None = None) -> AnyModel:
+def load_model(name: str, options: Spec | None = None) -> Model:
     """For a step that takes one model."""
     first, *others = models_named(name, options)
     if others:
@@ -47,7 +46,7 @@ def load_model(name: str, options: Spec | None = None) -> AnyModel:
     return first
 
 
-def models_named(name: str, options: Spec | None) -> Sequence[AnyModel]:
+def models_named(name: str, options: Spec | None) -> Sequence[Model]:
     """One model, unless the name is that of a scoring file with several scores."""
     path = named_model(name) or files.locate(name)
     if is_model_folder(path):
@@ -60,7 +59,7 @@ def models_named(name: str, options: Spec | None) -> Sequence[AnyModel]:
     return resolve_name(next(plugin.model_files for plugin in plugins() if plugin.model_files))(path, options)
 
 
-def _load_folder(path: Path) -> AnyModel:
+def _load_folder(path: Path) -> Model:
     card = files.read_json(path / CARD)
     if isinstance(card, dict) and (kind := registered("model_kinds", str(card.get("kind")))):
         return kind.load(path)
@@ -69,7 +68,7 @@ def _load_folder(path: Path) -> AnyModel:
     raise InputError(f"{path}: is a model of the unknown kind {stated!r}. Install its plugin, or upgrade cohortrisk.")
 
 
-def _models_or_refusal(options: Spec | None, name: str) -> Sequence[AnyModel] | str:
+def _models_or_refusal(options: Spec | None, name: str) -> Sequence[Model] | str:
     try:
         return models_named(name, options)
     except InputError as error:
@@ -78,16 +77,16 @@ def _models_or_refusal(options: Spec | None, name: str) -> Sequence[AnyModel] | 
 
 def load_models(
     names: list[str], options: Spec | None, each: Callable[..., Iterable[Any]] = map
-) -> tuple[list[AnyModel], dict[str, str]]:
+) -> tuple[list[Model], dict[str, str]]:
     """The models that load, and for each name that does not, why. ``each`` may be an executor's ``map``."""
-    models: dict[str, AnyModel] = {}
+    models: dict[str, Model] = {}
     names, refused = list(dict.fromkeys(names)), {}
     for name, loaded in zip(names, each(partial(_models_or_refusal, options), names), strict=True):
         if isinstance(loaded, str):
             refused[name] = loaded
             continue
         for model in loaded:
-            first: AnyModel = models.setdefault(model.id, model)
+            first: Model = models.setdefault(model.id, model)
             if first.fingerprint != model.fingerprint:
                 raise InputError(
                     f"{name}: has the id {model.id!r}, as an earlier model does. Rename one, or score them apart."
@@ -95,7 +94,7 @@ def load_models(
     return list(models.values()), refused
 
 
-def require_models(names: list[str], options: Spec | None) -> list[AnyModel]:
+def require_models(names: list[str], options: Spec | None) -> list[Model]:
     models, refused = load_models(names, options)
     if refused:
         raise InputError("\n".join(refused.values()))

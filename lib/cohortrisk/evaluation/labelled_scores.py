@@ -13,7 +13,7 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model_folder import TRAINED_ON
 from cohortrisk.evaluation.spec import Evaluate, ReadsScores, UsesLabels
-from cohortrisk.evaluation.study import Groups
+from cohortrisk.evaluation.study import Categories
 from cohortrisk.io.labels import CASE, CONTROL, NEITHER, PeopleTable
 from cohortrisk.io.scores import GROUP_COLUMN, Scores
 from cohortrisk.io.store.labels import open_labels
@@ -50,10 +50,10 @@ def read_scores(spec: ReadsScores, name: str, models: Sequence[str], *, choose: 
     return scores
 
 
-def reference_groups(tables: Sequence[pd.Series]) -> list[Groups]:
+def reference_groups(tables: Sequence[pd.Series]) -> list[Categories]:
     """Each table's most similar groups, numbered alike."""
     names = sorted({name for groups in tables for name in groups.unique()} - {""})
-    return [Groups(pd.Index(names).get_indexer(groups), names) for groups in tables]
+    return [Categories(pd.Index(names).get_indexer(groups), names) for groups in tables]
 
 
 class LabelledPeople:
@@ -70,9 +70,9 @@ class LabelledPeople:
         values[self._rows < 0] = missing
         return values
 
-    def groups(self, column: str) -> Groups:
+    def groups(self, column: str) -> Categories:
         codes, names = self.labels.categories(column)
-        return Groups(self.aligned(codes, -1), names)
+        return Categories(self.aligned(codes, -1), names)
 
     def clusters(self, column: str) -> np.ndarray:
         """Each person's family or donor, as a number. Someone with none is a family of one."""
@@ -107,7 +107,7 @@ class LabelledScores(LabelledPeople):
         super().__init__(scores.ids, scores.path, labels)
         self.scores = scores
 
-    def groups(self, column: str) -> Groups:
+    def groups(self, column: str) -> Categories:
         """The groups that a reference put people in come from the scores, unless the labels have that column."""
         if column != GROUP_COLUMN or self.labels.table.find(column):
             return super().groups(column)

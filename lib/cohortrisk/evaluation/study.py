@@ -25,7 +25,7 @@ _CURVE_POINTS, _DENSITY_BINS = 100, 30
 
 
 @dataclass(frozen=True)
-class Groups:
+class Categories:
     """Each person's number among ``names``, or -1."""
 
     codes: np.ndarray
@@ -38,8 +38,8 @@ class Study:
 
     is_case: np.ndarray
     is_control: np.ndarray
-    labels: Groups
-    by: Groups | None = None
+    labels: Categories
+    by: Categories | None = None
     clusters: np.ndarray | None = None
     covariates: list[Covariate] = field(default_factory=list)
     markers: dict[str, np.ndarray] = field(default_factory=dict)
@@ -80,7 +80,7 @@ def _auc(study: Study, scores: np.ndarray, people: np.ndarray) -> dict[str, Any]
     return auc_with_interval(scores[people], is_case, study.clusters_of(people)) | _class_sizes(is_case)
 
 
-def _subgroups(study: Study, by: Groups, scores: np.ndarray, usable: np.ndarray) -> list[dict[str, Any]]:
+def _subgroups(study: Study, by: Categories, scores: np.ndarray, usable: np.ndarray) -> list[dict[str, Any]]:
     """A column that only cases have, such as GADA status, sets each group's cases against all controls."""
     shared = not (by.codes[study.is_control] >= 0).any()
     return [

@@ -1,11 +1,12 @@
 """Object-oriented regression on HLA types: a weighted sum of similarities to exemplars."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.model import People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import TOO_MUCH_MISSING, ModelRefusedError, Verdict, lacks_too_much
 from cohortrisk.hla.alleles import RESOLUTIONS, resolution_of
@@ -15,7 +16,7 @@ from cohortrisk.hla.names import DRB345
 from cohortrisk.hla.similarity import Exemplars, untyped_share
 from cohortrisk.hla.spec import LOCI
 from cohortrisk.hla.typings import Locus
-from cohortrisk.learning.block_model import BlockModel, People, ScoreOptions
+from cohortrisk.learning.folder_model import FolderModel
 
 _SETS_OF_LOCI = [
     ",".join(name for bit, name in enumerate(LOCI) if number >> bit & 1) for number in range(1 << len(LOCI))
@@ -52,9 +53,9 @@ def _typing_columns(loci: Mapping[str, Locus], genotypes: Mapping[str, Genotypes
     }
 
 
-class HlaExemplars(BlockModel):
+class HlaExemplars(FolderModel):
     group = "hla"
-    reasons: ClassVar = {TOO_MUCH_MISSING: "too many of their alleles are untyped, or typed to one field"}
+    reasons: Mapping[str, str] = {TOO_MUCH_MISSING: "too many of their alleles are untyped, or typed to one field"}
 
     def __init__(self, folder: ModelFolder) -> None:
         super().__init__(folder)

@@ -36,5 +36,5 @@ def assign_folds(is_case: np.ndarray, groups: np.ndarray | None, folds: int, see
     return split(is_case, groups, [1] * folds, seed)
 
 
-def groups_of(groups: np.ndarray | None, people: np.ndarray) -> np.ndarray | None:
+def families_of(groups: np.ndarray | None, people: np.ndarray) -> np.ndarray | None:
     return None if groups is None else groups[people]

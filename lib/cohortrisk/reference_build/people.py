@@ -8,7 +8,7 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.evaluation.labelled_scores import LabelledPeople
-from cohortrisk.evaluation.study import Groups
+from cohortrisk.evaluation.study import Categories
 from cohortrisk.genotypes.formats.plink_tables import PlinkFile
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
@@ -84,7 +84,7 @@ class ReferencePeople:
                 "Give a larger cohort" + (", or check --family." if spec.family else ".")
             )
 
-    def groups(self, ids: pd.Series) -> Groups:
+    def groups(self, ids: pd.Series) -> Categories:
         if not (self.labels and self._spec.by):
-            return Groups(np.full(len(ids), -1), [])
+            return Categories(np.full(len(ids), -1), [])
         return LabelledPeople(ids, self._source, self.labels).groups(self._spec.by)

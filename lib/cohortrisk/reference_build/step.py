@@ -11,19 +11,19 @@ import pandas as pd
 
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.model_loading import AnyModel, require_models
+from cohortrisk.core.model import Model
+from cohortrisk.core.model_loading import require_models
 from cohortrisk.core.parts import task_count
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.matching.frequencies import CARD, FORMAT_VERSION, FREQUENCIES
-from cohortrisk.genotypes.models.inputs import GenotypeInputs, genotype_part
+from cohortrisk.genotypes.models.inputs import GenotypeInputs
 from cohortrisk.genotypes.sources.opening import has_genotypes
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.genotypes.variants import may_be_haploid, no_variants
 from cohortrisk.io.export import write_tables
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.root import GENOTYPES
-from cohortrisk.learning.block_model import BlockModel
 from cohortrisk.reference.components import FEWEST_VARIANTS
 from cohortrisk.reference.folder import COMPONENTS, SUMMARIES, Reference
 from cohortrisk.reference.groups import EVERYONE
@@ -45,7 +45,7 @@ _DRIVER_BYTES_PER_VARIANT = 700
 _SKETCH_MEMORY = 200 << 20
 
 
-def _genetic_models(names: list[str], spec: BuildReference) -> list[AnyModel]:
+def _genetic_models(names: list[str], spec: BuildReference) -> list[Model]:
     models = require_models(names, spec)
     if others := [model.id for model in models if not is_genetic(model)]:
         raise InputError(f"{others[0]}: is not a genetic model, so a reference does not apply to it. Leave it out.")
@@ -60,9 +60,9 @@ def estimate(spec: BuildReference, upstream: Upstream) -> Estimate:
         planned_shape(
             upstream, spec.match, spec.model_copy(update=dict.fromkeys(("keep", "remove", "sample", "build")))
         )
-    groups = {model.group for model in models if isinstance(model, BlockModel)} - {GENOTYPES}
+    groups = {model.group for model in models} - {GENOTYPES}
     people = [planned_people(upstream, spec.inputs, group) for group in groups]
-    if not any(map(genotype_part, models)):
+    if not any(model.variant_request for model in models):
         return Estimate(f"{len(spec.models)} model(s)" + (f" on {max(people):,} people" if any(people) else ""))
     shape = planned_shape(upstream, spec.inputs, spec)
     sketch = _SKETCH_MEMORY if spec.components and shape.variants > 1_000 else 0

@@ -7,11 +7,11 @@ import pandas as pd
 
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.run_files import Record
-from cohortrisk.evaluation.study import Groups
+from cohortrisk.evaluation.study import Categories
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genotypes.matching.match_log import MatchLog
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.io.text_columns import is_among
-from cohortrisk.learning.block_model import BlockModel
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP
 from cohortrisk.reference.folder import Reference
@@ -32,7 +32,7 @@ _MODEL_FACTS = ("rows", "rows_used", "weight_covered")
 
 
 def _ancestry(
-    components: Components, table: pd.DataFrame, groups: Groups, fitting: pd.Series
+    components: Components, table: pd.DataFrame, groups: Categories, fitting: pd.Series
 ) -> tuple[Ancestry, np.ndarray, dict[str, float]]:
     """With everyone's used components as a newcomer's, and the share of each group that would be placed in it."""
     places, residuals = table[components.columns].to_numpy(copy=True), table[RESIDUAL_COLUMN].to_numpy(copy=True)
@@ -72,7 +72,7 @@ def summarise(
                 f"{FEWEST_PEOPLE} whose scores differ. `cohortrisk score` on the same input says why."
             )
         notes += [f"{model.id}: no result for {(~known).sum():,}, who are left out."] * int((~known).any())
-        is_probability = isinstance(model, BlockModel) and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
+        is_probability = not isinstance(model, SumModel) and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
         scored_on = _scored_on(described[model.id], scoring.match_logs.get(model.id))
         scores = filled_by_ancestry(scores, scoring.centiles.filled(model.id, table), members, places)
         norms[model.id] = fit_norms(scored_on, scores, members, places, is_probability)

@@ -12,7 +12,7 @@ from cohortrisk.genotypes.matching.query import Matches
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.inputs import GenotypeInputs
 from cohortrisk.genotypes.models.panel import Panel
-from cohortrisk.genotypes.models.sum_model import Model
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.reference.folder import Reference
 from cohortrisk.reference_build.calls import Counted, count_alleles
 from cohortrisk.reference_build.components import candidate_rows
@@ -23,7 +23,7 @@ from cohortrisk.scoring.spec import Score
 _LEAST_CALLED = 0.5
 
 
-def matched_cohort(spec: BuildReference, options: Score, parts: Sequence[Model | Panel]) -> GenotypeInputs | None:
+def matched_cohort(spec: BuildReference, options: Score, parts: Sequence[SumModel | Panel]) -> GenotypeInputs | None:
     """The cohort of ``--match``. The options that describe the reference's own files do not apply to it."""
     own = dict.fromkeys(("keep", "remove", "sample", "build"))
     return GenotypeInputs(options.model_copy(update={"inputs": spec.match, **own}), parts) if spec.match else None
@@ -33,7 +33,7 @@ def _listing(index: VariantIndex, rows: np.ndarray) -> Reference:
     return Reference.of_cohort(index.table, rows, np.zeros((len(rows), 2)), build=index.build)
 
 
-def _matches(part: Model | Panel, inputs: GenotypeInputs) -> Matches:
+def _matches(part: SumModel | Panel, inputs: GenotypeInputs) -> Matches:
     try:
         return part.bind(inputs.index, inputs.spec).log.matches
     except ModelRefusedError as error:

@@ -11,6 +11,7 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.executor import Executor
+from cohortrisk.core.model import Model, People
 from cohortrisk.core.model_folder import TRAINED_ON
 from cohortrisk.core.model_loading import load_model
 from cohortrisk.core.parts import Part, load_table, save_table
@@ -23,7 +24,6 @@ from cohortrisk.io.labels import rows_among
 from cohortrisk.io.scores import TRAINED_ON_COLUMN
 from cohortrisk.io.store.chunks import people_blocks
 from cohortrisk.io.store.groups import StoreGroup, open_group
-from cohortrisk.learning.block_model import BlockModel, People
 from cohortrisk.learning.training_overlap import was_trained_on
 from cohortrisk.scoring.spec import Score
 
@@ -38,7 +38,7 @@ def _loaded(folder: str, fingerprint: str) -> Any:
 @lru_cache(maxsize=2)
 def _score_on_panel(folder: str, fingerprint: str) -> HaplotypeScore | None:
     """Give the built-in score on the same variants, against which a cohort is checked."""
-    return score_on(_loaded(folder, fingerprint).panel.query)
+    return score_on(_loaded(folder, fingerprint).variant_request.query)
 
 
 def _score_block(
@@ -50,7 +50,7 @@ def _score_block(
     options: Score,
     _: CancelMarker,
 ) -> pd.DataFrame:
-    loaded: BlockModel = _loaded(*model)
+    loaded: Model = _loaded(*model)
     group, copies = open_group(store, loaded.group) if store else None, None
     if with_genotypes:
         people = (
@@ -69,7 +69,7 @@ def _score_block(
 class BlockScoring:
     """``group`` is None for a model of the people with genotypes; ``found`` is its panel among those, if it has one."""
 
-    model: BlockModel
+    model: Model
     options: Score
     group: StoreGroup | None
     inputs: GenotypeInputs | None
@@ -85,7 +85,7 @@ class BlockScoring:
                 files.save_array(work / "genotyped.npy", rows_among(samples, self.group.sample_ids()))
             else:
                 blocks = people_blocks(len(samples), max(_GENOTYPES_IN_A_BLOCK // len(self.found.rows), 1))
-        model = str(self.model.folder.path), self.model.fingerprint
+        model = self.model.source, self.model.fingerprint
         task = partial(_score_block, model, self.group.store if self.group else None, work, self.found is not None)
         self._parts = [
             Part(work / "scores" / f"{rows.start}.arrow", [partial(task, rows, self.options)], save=save_table)
@@ -101,6 +101,6 @@ class BlockScoring:
             scores.insert(0, "sample_id", self.inputs.samples)
         elif self.group and (self.options.keep or self.options.remove):
             scores = scores[self.group.chosen(self.options)]
-        if (seen := self.model.folder.path / TRAINED_ON).is_file():
+        if (seen := files.locate(self.model.source) / TRAINED_ON).is_file():
             scores[TRAINED_ON_COLUMN] = was_trained_on(seen, scores["sample_id"], scores[""].to_numpy())
         return scores

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.errors import InputError, listed
-from cohortrisk.core.model_loading import AnyModel
+from cohortrisk.core.model import Model
 from cohortrisk.core.outcomes import MISSING_WEIGHT, ModelRefusedError, column_name, filled_share
 from cohortrisk.core.run_files import Record
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Matches
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
-from cohortrisk.genotypes.models.inputs import GenotypeInputs, genotype_part
+from cohortrisk.genotypes.models.inputs import GenotypeInputs
 from cohortrisk.genotypes.models.score_distribution import centiles_in
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.io.store.root import GENOTYPES
-from cohortrisk.learning.block_model import BlockModel
 from cohortrisk.reference.components import LEAST_PRESENT, MISSING_COLUMN, RESIDUAL_COLUMN, Components, Projection
 from cohortrisk.reference.distributions import CENTILE_RANGE, SMALLEST_GROUP
 from cohortrisk.reference.folder import Reference
@@ -38,8 +38,8 @@ _WITHOUT_GROUP = {
 }
 
 
-def is_genetic(model: AnyModel) -> bool:
-    return not isinstance(model, BlockModel) or model.group in _GENETIC_GROUPS
+def is_genetic(model: Model) -> bool:
+    return model.group in _GENETIC_GROUPS
 
 
 def _difference(norms: Norms, log: MatchLog | None) -> str:
@@ -97,7 +97,7 @@ class Centiles:
             has = f"It has {listed(names, 30)}" if names else "Make one with `cohortrisk reference build --by`"
             raise InputError(f"{spec.reference}: has no group {spec.reference_group!r}. {has}.")
 
-    def _norms_of(self, model: AnyModel) -> Norms | None:
+    def _norms_of(self, model: Model) -> Norms | None:
         known = self._summaries.models
         norms = next((each for each in known.values() if each.scored_on.fingerprint == model.fingerprint), None)
         if norms is None and model.id in known:
@@ -107,13 +107,13 @@ class Centiles:
             )
         return norms
 
-    def shared_rows(self, model: AnyModel) -> np.ndarray | None:
+    def shared_rows(self, model: Model) -> np.ndarray | None:
         """The rows of a model's query that a reference built with ``--match`` confines it to."""
-        norms, part = self._norms_of(model), genotype_part(model)
+        norms, part = self._norms_of(model), model.variant_request
         matched = self._reference and self._reference.card["matched"]
         return from_bits(norms.scored_on.query_rows, len(part.query)) if norms and part and matched else None
 
-    def accept(self, model: AnyModel, facts: Record, log: MatchLog | None) -> None:
+    def accept(self, model: Model, facts: Record, log: MatchLog | None) -> None:
         """Raises ``ModelRefusedError`` if it is not scored here, as ``facts`` say, as it was in the reference."""
         spec, norms = self._spec, self._norms_of(model)
         if norms and norms.scored_on.variant_set != facts["variant_set"]:
@@ -132,7 +132,7 @@ class Centiles:
             self._notes[f"{model.id}: the reference was built without it, and gives it no centile."] = None
         if not norms and log and model.id == _APPROXIMATED_MODEL and isinstance(model, HaplotypeScore):
             self._european[model.id] = model.distribution(log.used)
-        if log and not isinstance(model, BlockModel):
+        if log and isinstance(model, SumModel):
             self._absent_weights[model.id] = log.lacking_share
         if is_genetic(model):
             self._risks.accept(model, log)

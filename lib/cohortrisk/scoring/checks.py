@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.model_loading import AnyModel
+from cohortrisk.core.model import Model
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CohortCheck
 from cohortrisk.genotypes.models.haplotype_score import score_on
@@ -30,7 +30,7 @@ class Checks:
         self._logs: dict[str, MatchLog] = {}
         self.notes: list[str] = []
 
-    def accept(self, model: AnyModel, log: MatchLog | None) -> None:
+    def accept(self, model: Model, log: MatchLog | None) -> None:
         if log is None:
             return
         self._logs[model.id] = log

@@ -12,26 +12,24 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.model_loading import AnyModel
+from cohortrisk.core.model import Model
 from cohortrisk.core.outcomes import ModelRefusedError, column_name
 from cohortrisk.core.run_files import Record
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.inputs import (
     GenotypeInputs,
     describe_cohort,
-    genotype_part,
     limited_to,
     wanted_genotypes,
 )
 from cohortrisk.genotypes.models.panel import FoundPanel
-from cohortrisk.genotypes.models.sum_model import BoundModel
+from cohortrisk.genotypes.models.sum_model import BoundModel, SumModel
 from cohortrisk.genotypes.sources.opening import has_genotypes
 from cohortrisk.io.export import marked, write_tables
 from cohortrisk.io.labels import rows_among
 from cohortrisk.io.store.finding import find_group
 from cohortrisk.io.store.groups import StoreGroup
 from cohortrisk.io.store.root import GENOTYPES
-from cohortrisk.learning.block_model import BlockModel
 from cohortrisk.reference.folder import Reference
 from cohortrisk.scoring.blocks import BlockScoring
 from cohortrisk.scoring.centiles import Centiles, is_genetic
@@ -60,7 +58,7 @@ class Scoring:
     """
 
     def __init__(
-        self, spec: Score, models: Sequence[AnyModel], refused: dict[str, str], *, projects: bool = False
+        self, spec: Score, models: Sequence[Model], refused: dict[str, str], *, projects: bool = False
     ) -> None:
         self.spec, self.refused = spec, refused
         self.groups: dict[str, StoreGroup] = {}
@@ -88,8 +86,8 @@ class Scoring:
         self._people = 0
         self._earlier: EarlierScores | None = None
 
-    def _finds_its_group(self, model: AnyModel) -> bool:
-        if isinstance(model, BlockModel) and model.group not in (GENOTYPES, *self.groups):
+    def _finds_its_group(self, model: Model) -> bool:
+        if model.group not in (GENOTYPES, *self.groups):
             try:
                 self.groups[model.group] = find_group(self.spec.inputs, model.group)
             except InputError as error:
@@ -99,7 +97,7 @@ class Scoring:
     def bind(self, executor: Executor) -> None:
         """Models that the cohort cannot be scored with join ``refused``, and their match log is written."""
         inputs, refused_logs = self.genotypes, {}
-        bound: dict[str, BoundModel] = {}
+        bound: dict[Model, BoundModel] = {}
         if inputs and not inputs.scanned:
             inputs.scan(executor, also=[inputs.reference.query()] if inputs.reference and not inputs.models else ())
         executor.stage("matching")
@@ -107,11 +105,12 @@ class Scoring:
             searches = [pool.submit(self._found, model) for model in self.models]
             for model, search in zip(self.models, searches, strict=True):
                 try:
-                    if isinstance(model, BlockModel):
-                        self.blocks.append(self._bind_block_model(model, search.result()))
-                    else:
+                    # Sums share one pass over the genotypes. Any other model is given blocks of people.
+                    if isinstance(model, SumModel):
                         self._accept(model, None, search.result().log)
-                        bound[model.id] = search.result()
+                        bound[model] = search.result()
+                    else:
+                        self.blocks.append(self._bind_block_model(model, search.result()))
                 except ModelRefusedError as error:
                     self.refused[model.id] = " ".join([str(error), *(inputs.cohort.notes if inputs else [])])
                     if error.log:
@@ -125,15 +124,15 @@ class Scoring:
             executor.discard_work()
             raise InputError("\n".join(self.refused.values()))
         projection = self.centiles.projection(inputs) if inputs else None
-        self.sums = SumScoring(inputs, bound, projection) if inputs and (bound or projection) else None
+        self.sums = SumScoring(inputs, bound, self.spec, projection) if inputs and (bound or projection) else None
         _require_distinct(self.sums.columns if self.sums else [])
 
-    def _found(self, model: AnyModel) -> Any:
+    def _found(self, model: Model) -> Any:
         """The model, or its panel, bound to the genotypes; None if it does without them."""
-        shared, part = self.shared.get(model.id, self.centiles.shared_rows(model)), genotype_part(model)
+        shared, part = self.shared.get(model.id, self.centiles.shared_rows(model)), model.variant_request
         return limited_to(part, shared).bind(self.genotypes.index, self.spec) if part and self.genotypes else None
 
-    def _accept(self, model: AnyModel, checked: pd.DataFrame | None, log: MatchLog | None) -> None:
+    def _accept(self, model: Model, checked: pd.DataFrame | None, log: MatchLog | None) -> None:
         facts = model.describe() | {"fingerprint": model.fingerprint}
         facts |= ({} if checked is None else _input_summary(checked)) | (log.summary() if log else {})
         self.centiles.accept(model, facts, log)
@@ -144,7 +143,7 @@ class Scoring:
         if log:
             self.match_logs[model.id] = log
 
-    def _bind_block_model(self, model: BlockModel, found: FoundPanel | None) -> BlockScoring:
+    def _bind_block_model(self, model: Model, found: FoundPanel | None) -> BlockScoring:
         group, inputs = self.groups.get(model.group), self.genotypes
         checked = model.check(group, self.spec) if group else None
         self._accept(model, checked, found.log if found else None)
@@ -211,10 +210,10 @@ class Scoring:
         notes += [note for facts in described.values() for note in facts.get("notes", [])] + self.checks.notes
         for each in self.blocks:
             outcomes[each.model.id] = Counter(each.scores["outcome"].value_counts(sort=False).to_dict())
-            reasons[each.model.id] = each.model.reasons
+            reasons[each.model.id] = dict(each.model.reasons)
             notes += [f"{each.model.id}: {note}" for note in each.model.notes(each.scores)]
         for model in self.models:
-            counts, group = outcomes[model.id], model.group if isinstance(model, BlockModel) else GENOTYPES
+            counts, group = outcomes[model.id], model.group
             counts.update(self._earlier.record["models"][model.id]["people_outcomes"] if self._earlier else {})
             counts[f"no_{group}"] = self._people - counts.total()
             why = reasons[model.id] | {f"no_{group}": f"the cohort has no {group} data for them"}

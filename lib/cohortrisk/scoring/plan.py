@@ -13,7 +13,7 @@ from cohortrisk.core import files
 from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.genotypes.hardy_weinberg import estimated_frequencies
-from cohortrisk.genotypes.kernel.scorer import Scorer, arrange_panels, pass_cost
+from cohortrisk.genotypes.kernel.scorer import Scorer, arrange_bundles, pass_cost
 from cohortrisk.genotypes.kernel.terms import FROM_COHORT, is_additive
 from cohortrisk.genotypes.models.sum_model import Summed
 from cohortrisk.genotypes.sources.block_reader import BlockReader
@@ -35,7 +35,7 @@ def _score_piece(plan: Path, piece: int, layout: int, chunk: int | None, cancel:
     )
     reader, records = BlockReader.load(plan / f"people-{layout}", chunk), load_records(plan, piece)
     windows = reader.windows(records)
-    scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["panel_starts"], windows, reader.people)
+    scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["bundle_starts"], windows, reader.people)
     counts = [np.zeros((0, 2))]
     for window, block in enumerate(reader.blocks(records)):
         cancel.check()
@@ -106,10 +106,10 @@ class ScorePlan:
                 model.terms["row"] = renumbered[model.terms["row"]]
         self._model_rows = [model.terms["row"].copy() for model in self.models]
         channels = [model.channels for model in self.models]
-        panels = arrange_panels(self._model_rows, channels, len(self.rows))
+        panels = arrange_bundles(self._model_rows, channels, len(self.rows))
         self._order = [number for panel in panels for number in panel]
         self._channel_starts = list(accumulate((channels[number] for number in self._order), initial=0))
-        self._panel_starts = list(accumulate(map(len, panels), initial=0))
+        self._bundle_starts = list(accumulate(map(len, panels), initial=0))
         self.first_channels = dict(zip(self._order, self._channel_starts, strict=False))
         passes = sum(
             pass_cost(sum(channels[number] for number in panel), len(panel))
@@ -150,5 +150,5 @@ class ScorePlan:
                 files.save_array(folder / f"{number}.{name}.npy", *runs)
 
         list(pool.map(save_piece, range(len(self.pieces))))
-        starts = {"channel_starts": self._channel_starts, "panel_starts": self._panel_starts}
+        starts = {"channel_starts": self._channel_starts, "bundle_starts": self._bundle_starts}
         files.write_json(folder / "plan.json", starts | {"count": frequencies is None})

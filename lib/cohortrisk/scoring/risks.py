@@ -3,7 +3,7 @@
 import numpy as np
 
 from cohortrisk.core.errors import listed
-from cohortrisk.core.model_loading import AnyModel
+from cohortrisk.core.model import Model
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRatios, is_european, separation_of
 from cohortrisk.genotypes.matching.match_log import MatchLog
@@ -31,7 +31,7 @@ class Risks:
         self.wanted: dict[str, str] = {}
         self.notes: dict[str, None] = {}
 
-    def accept(self, model: AnyModel, log: MatchLog | None) -> None:
+    def accept(self, model: Model, log: MatchLog | None) -> None:
         spec, id_ = self._spec, model.id
         if log and isinstance(model, HaplotypeScore) and id_ in DISEASE_LINES:
             part = PartAccuracy.of(model, log.used)

@@ -14,12 +14,11 @@ from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.models.inputs import wanted_genotypes
 from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.polygenic import PolygenicScore
-from cohortrisk.genotypes.models.sum_model import Model
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.genotypes.sources.shape import planned_shape, will_have_genotypes
 from cohortrisk.io.export import marked, write_tables
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.root import GENOTYPES
-from cohortrisk.learning.block_model import BlockModel
 from cohortrisk.reference.folder import Reference
 from cohortrisk.scoring.checks import CallsRefusedError
 from cohortrisk.scoring.earlier import BASIS, EarlierScores
@@ -44,7 +43,7 @@ _RECIPE_GROUPS = {
 }
 
 
-def _size_of(part: Model | Panel) -> ModelSize:
+def _size_of(part: SumModel | Panel) -> ModelSize:
     if isinstance(part, PolygenicScore):
         return ModelSize(len(part.query), part.most_channels)
     if isinstance(part, Panel):
@@ -67,7 +66,7 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
             # Each component costs what a model does.
             sizes += [ModelSize(len(components.rows))] * (1 + len(components.columns))
             what += " and a projection"
-    groups = [model.group for model in models if isinstance(model, BlockModel) and model.group != GENOTYPES]
+    groups = [model.group for model in models if model.group != GENOTYPES]
     groups += [_RECIPE_GROUPS[recipe] for recipe in recipes if recipe in _RECIPE_GROUPS]
     people = {group: planned_people(upstream, spec.inputs, group) for group in set(groups)}
     results = _BYTES_PER_BLOCK_RESULT * sum(map(people.__getitem__, groups))
@@ -126,7 +125,7 @@ def run(spec: Score, executor: Executor) -> Record:
     with executor.threads() as pool:
         models, refused = load_models(spec.models, spec, pool.map)
     scoring = Scoring(spec, models, refused)
-    groups = {GENOTYPES, *(model.group for model in models if isinstance(model, BlockModel))}
+    groups = {GENOTYPES, *(model.group for model in models)}
     others = {name: group.fingerprint() for name, group in scoring.groups.items()}
     basis = files.fingerprint(executor.inputs.fingerprint(without=["inputs"]), others)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.executor import Executor
+from cohortrisk.core.model import Columns, Model, People, ScoreOptions
 from cohortrisk.core.outcomes import KEY_TAG_MISSING, NO_FREQUENCY, TOO_MUCH_MISSING, column_name
 from cohortrisk.core.parts import load_arrays
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
@@ -30,16 +31,21 @@ class SumScoring:
     """``outcomes`` are counted as ``tables`` is read."""
 
     def __init__(
-        self, inputs: GenotypeInputs, bound: dict[str, BoundModel], projection: Projection | None = None
+        self,
+        inputs: GenotypeInputs,
+        bound: dict[Model, BoundModel],
+        options: ScoreOptions,
+        projection: Projection | None = None,
     ) -> None:
         self._inputs, self._bound, self._projection = inputs, bound, projection
+        self._options = options
         self._names = {
-            id_: {what: column_name(id_, what) for what in model.finish(np.zeros((model.channels, 0)))}
-            for id_, model in bound.items()
+            model.id: {what: column_name(model.id, what) for what in self._score(model, np.zeros((each.channels, 0)))}
+            for model, each in bound.items()
         }
         self.columns = [name for names in self._names.values() for name in names.values()]
         self.columns += list(projection.finish(np.zeros((projection.channels, 0)))) if projection else []
-        self.outcomes = {id_: Counter[str]() for id_ in bound}
+        self.outcomes = {model.id: Counter[str]() for model in bound}
         self._counts = np.zeros((0, 2))
 
     @property
@@ -95,11 +101,14 @@ class SumScoring:
                 yield self._table(self._inputs.samples.iloc[done : done + sums.shape[1]], sums)
                 done += sums.shape[1]
 
+    def _score(self, model: Model, sums: np.ndarray) -> Columns:
+        return model.score(People(None, range(sums.shape[1]), sums=sums, matched=self._bound[model]), self._options)
+
     def _table(self, samples: pd.Series, sums: np.ndarray) -> pd.DataFrame:
         columns: dict[str, Any] = {"sample_id": samples.array}
-        for number, (id_, model) in enumerate(self._bound.items()):
-            first = self._plan.first_channels[number]
-            results = model.finish(sums[first : first + model.channels])
+        for number, (model, bound) in enumerate(self._bound.items()):
+            id_, first = model.id, self._plan.first_channels[number]
+            results = self._score(model, sums[first : first + bound.channels])
             outcome = results["outcome"]
             self.outcomes[id_].update(dict(zip(outcome.categories, np.bincount(outcome.codes).tolist(), strict=False)))
             columns |= {self._names[id_][what]: values for what, values in results.items()}

@@ -11,7 +11,7 @@ from cohortrisk.core.outcomes import MISSING_WEIGHT, column_name, filled_share
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, is_european
 from cohortrisk.evaluation.labelled_scores import LabelledScores, notes_on, read_labels, read_scores, reference_groups
-from cohortrisk.evaluation.study import Groups
+from cohortrisk.evaluation.study import Categories
 from cohortrisk.io.labels import PeopleTable, rows_among
 from cohortrisk.io.sample_list import read_sample_list
 from cohortrisk.io.scores import GROUP_COLUMN, Scores
@@ -28,10 +28,12 @@ class ScreenedPeople:
     """The scores of the cases, the controls or the population cohort, with their strata."""
 
     scores: np.ndarray
-    strata: Groups | None
+    strata: Categories | None
 
     def only(self, people: np.ndarray) -> "ScreenedPeople":
-        return ScreenedPeople(self.scores[people], self.strata and Groups(self.strata.codes[people], self.strata.names))
+        return ScreenedPeople(
+            self.scores[people], self.strata and Categories(self.strata.codes[people], self.strata.names)
+        )
 
     def by_stratum(self, unnamed: str) -> dict[str, Sample]:
         if self.strata is None:
@@ -63,7 +65,7 @@ def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[st
     return []
 
 
-def _reference_groups(*tables: Scores) -> list[Groups | None]:
+def _reference_groups(*tables: Scores) -> list[Categories | None]:
     """The groups that a reference put each table's people in, if it did so for all tables and they are not all one."""
     named = [scores.groups for scores in tables if scores.groups is not None]
     if len(named) < len(tables) or pd.concat(named).nunique() < 2:
@@ -107,7 +109,7 @@ def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
     return {"auc": known["published_auc"]}
 
 
-def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Groups) -> None:
+def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Categories) -> None:
     """Strata are taken for ancestries if they are a reference's groups, or if one is named as European."""
     if spec.by not in (None, GROUP_COLUMN) and not any(map(is_european, strata.names)):
         return
@@ -159,7 +161,7 @@ def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
     cohort, notes = _read_cohort(spec, model, scores.ids[is_case | is_control])
     notes += notes_on(left_out) + _require_same_variants(model, scores, cohort)
     if spec.by:
-        strata: Groups | None = LabelledScores(cohort, labels).groups(spec.by)
+        strata: Categories | None = LabelledScores(cohort, labels).groups(spec.by)
     else:
         everyone.strata, strata = _reference_groups(scores, cohort)
     people = {"cases": everyone.only(is_case), "cohort": ScreenedPeople(cohort.models[model], strata)}

@@ -1,6 +1,7 @@
 """What the classifiers of cells share: checking new cells, matching their genes, and the table of donors."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,11 +14,12 @@ from cohortrisk.cells.genes import gene_names, is_mitochondrial, match_genes
 from cohortrisk.cells.spec import CellFilters, Scale
 from cohortrisk.cells.store import CellsGroup
 from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.model import People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError, lacks_too_much
 from cohortrisk.io.table import as_categories
 from cohortrisk.io.text_columns import as_text
-from cohortrisk.learning.block_model import BlockModel, People, ScoreOptions
+from cohortrisk.learning.folder_model import FolderModel
 
 CUT = 0.5
 _WHOLE_LIBRARY = 0.95
@@ -44,12 +46,12 @@ def donor_table(donors: pd.Series, scores: np.ndarray, **averaged: np.ndarray) -
     return table.sort_values("donor", ignore_index=True)
 
 
-class CellModel(BlockModel):
+class CellModel(FolderModel):
     """``library`` has all the genes of the training cells, which make up a library size; ``genes`` are the model's."""
 
     group = "cells"
     measure: ClassVar[str]
-    reasons: ClassVar[dict[str, str]] = {
+    reasons: Mapping[str, str] = {
         "other_cells": "they are not of the kind that the model is for",
         "low_quality": "they fail the model's quality filters",
         "no_expression": "they have no counts in the genes of the training cells",

@@ -8,7 +8,7 @@ import numpy as np
 
 from cohortrisk.cells.spec import TrainsOnCells
 from cohortrisk.core.errors import InputError
-from cohortrisk.learning.folds import assign_folds, groups_of
+from cohortrisk.learning.folds import assign_folds, families_of
 from cohortrisk.learning.split_comparison import over_splits
 
 UNUSED, INNER_FOLDS = -1, 3
@@ -56,7 +56,7 @@ class Design:
 
     def reordered(self, order: np.ndarray) -> "Design":
         arrays = self.folds[order], self.roles[:, order], self.sampled[order]
-        return Design(self.splits, self.is_case[order], groups_of(self.donors, order), *arrays)
+        return Design(self.splits, self.is_case[order], families_of(self.donors, order), *arrays)
 
 
 def _roles(
@@ -66,10 +66,10 @@ def _roles(
     if spec.balance == "undersample":
         classes, random = (cells[is_case[cells]], cells[~is_case[cells]]), np.random.default_rng([spec.seed, fit, 1])
         cells = np.sort(np.concatenate([random.permutation(each)[: min(map(len, classes))] for each in classes]))
-    inner = min(INNER_FOLDS, _rarer_class(is_case[cells], groups_of(donors, cells)))
+    inner = min(INNER_FOLDS, _rarer_class(is_case[cells], families_of(donors, cells)))
     roles = np.full(len(trains), UNUSED, np.int8)
     roles[cells] = (
-        assign_folds(is_case[cells], groups_of(donors, cells), inner, [spec.seed, fit, 2]) if inner > 1 else 0
+        assign_folds(is_case[cells], families_of(donors, cells), inner, [spec.seed, fit, 2]) if inner > 1 else 0
     )
     return roles
 

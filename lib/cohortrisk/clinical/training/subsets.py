@@ -3,7 +3,7 @@
 import numpy as np
 
 from cohortrisk.core.errors import InputError
-from cohortrisk.learning.folds import Seed, groups_of, split
+from cohortrisk.learning.folds import Seed, families_of, split
 
 TRAINING, VALIDATION, TEST, UNUSED = range(4)
 SHARES = np.array([0.6, 0.2, 0.2])
@@ -55,7 +55,7 @@ def _split(
     is_case: np.ndarray, groups: np.ndarray | None, people: np.ndarray, shares: list | np.ndarray, seed: Seed
 ) -> np.ndarray:
     try:
-        return split(is_case[people], groups_of(groups, people), list(shares), seed)
+        return split(is_case[people], families_of(groups, people), list(shares), seed)
     except InputError:
         cases = int(is_case[people].sum())
         raise InputError(

@@ -36,7 +36,7 @@ def pass_cost(channels: int, models: int = 1) -> float:
     return min(_table_cost(channels), _table_cost(channels - models) + _MISSING_COST * -(-models // _WIDEST))
 
 
-def arrange_panels(rows: Sequence[np.ndarray], channels: Sequence[int], total_rows: int) -> list[list[int]]:
+def arrange_bundles(rows: Sequence[np.ndarray], channels: Sequence[int], total_rows: int) -> list[list[int]]:
     """Group models into panels that share table lookups, where that is cheaper than looking them up apart."""
     panels: list[list[int]] = []
     covered, width = np.zeros(0, bool), 0
@@ -73,7 +73,7 @@ class Scorer:
     """Running sums for some people over consecutive windows of rows.
 
     ``terms`` holds each model's terms in row order, one model after another, divided at ``model_starts``. The sums of
-    all models are divided likewise at ``channel_starts``, and the models into panels at ``panel_starts``.
+    all models are divided likewise at ``channel_starts``, and the models into panels at ``bundle_starts``.
     """
 
     def __init__(
@@ -81,12 +81,12 @@ class Scorer:
         terms: np.ndarray,
         model_starts: Sequence[int],
         channel_starts: Sequence[int],
-        panel_starts: Sequence[int],
+        bundle_starts: Sequence[int],
         windows: np.ndarray,
         people: int,
     ) -> None:
         self._terms, self._windows = terms, windows
-        self._channel_starts, self._panels = channel_starts, list(pairwise(panel_starts))
+        self._channel_starts, self._panels = channel_starts, list(pairwise(bundle_starts))
         rows, windows = terms["row"], windows.astype(np.int32)
         bounds = np.array([start + rows[start:stop].searchsorted(windows) for start, stop in pairwise(model_starts)]).T
         channels = np.broadcast_to(channel_starts[:-1], bounds[1:].shape)

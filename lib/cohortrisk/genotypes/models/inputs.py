@@ -12,13 +12,14 @@ import numpy as np
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.model_loading import AnyModel, require_models
+from cohortrisk.core.model import Model
+from cohortrisk.core.model_loading import require_models
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genotypes.matching.frequencies import ReferenceFrequencies
 from cohortrisk.genotypes.matching.query import Matches, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.panel import Panel
-from cohortrisk.genotypes.models.sum_model import Model
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.genotypes.options import ModelOptions, ReadsGenotypes
 from cohortrisk.genotypes.sources.cohort_variants import find_variants
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
@@ -26,21 +27,15 @@ from cohortrisk.genotypes.sources.layout import Layout, people_of
 from cohortrisk.genotypes.sources.opening import genotype_sources
 from cohortrisk.genotypes.store.batch import GenotypeStore
 from cohortrisk.io.store.root import GENOTYPES
-from cohortrisk.learning.block_model import BlockModel
 
 
-def genotype_part(model: AnyModel) -> Model | Panel | None:
-    """What a model asks of the genotypes, if anything."""
-    return model.panel if isinstance(model, BlockModel) else model
-
-
-def wanted_genotypes(models: Sequence[AnyModel], available: bool) -> list[Model | Panel]:
+def wanted_genotypes(models: Sequence[Model], available: bool) -> list[SumModel | Panel]:
     """A model of another group makes do without genotypes, if there are none."""
-    needing = [m for m in models if available or not isinstance(m, BlockModel) or m.group == GENOTYPES]
-    return [part for model in needing if (part := genotype_part(model))]
+    needing = [m for m in models if available or m.group == GENOTYPES]
+    return [part for model in needing if (part := model.variant_request)]
 
 
-def limited_to(part: Model | Panel, shared: np.ndarray | None) -> Model | Panel:
+def limited_to(part: SumModel | Panel, shared: np.ndarray | None) -> SumModel | Panel:
     """A model or panel that uses only the ``shared`` rows of its query."""
     if shared is None:
         return part
@@ -51,8 +46,8 @@ def limited_to(part: Model | Panel, shared: np.ndarray | None) -> Model | Panel:
     return limited
 
 
-def require_genotype_parts(names: list[str], options: ModelOptions) -> list[Model | Panel]:
-    parts = {model.id: genotype_part(model) for model in require_models(names, options)}
+def require_genotype_parts(names: list[str], options: ModelOptions) -> list[SumModel | Panel]:
+    parts = {model.id: model.variant_request for model in require_models(names, options)}
     if without := [id_ for id_, part in parts.items() if part is None]:
         raise InputError(f"{without[0]}: uses no variants, so it cannot choose any. Leave it out.")
     return [part for part in parts.values() if part]
@@ -80,7 +75,7 @@ class GenotypeInputs:
     """``layout`` and ``samples`` are of the people to be read, who are everyone unless ``leave_out`` is called."""
 
     spec: ReadsGenotypes
-    models: Sequence[Model | Panel]
+    models: Sequence[SumModel | Panel]
     reference: ReferenceFrequencies | None = None
     index: VariantIndex = field(init=False)
     records: np.ndarray = field(init=False)

@@ -18,6 +18,7 @@ from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Outcome, Placement, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, require_coverage
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import site_keys
 from cohortrisk.io.text_columns import as_text
@@ -99,11 +100,11 @@ class Panel:
         return FoundPanel(log, self.frequencies)
 
 
-class PanelModel:
+class PanelModel(SumModel):
     """What built-in genotype models share. ``variants`` has a row for each variant that the model names."""
 
     def __init__(self, name: str) -> None:
-        self.id, self.card = name, builtin_card(name)
+        self.id, self.source, self.card = name, name, builtin_card(name)
         panel = self.card.get("variants_of", name)
         listed = builtin_table(panel, "variants")
         self.variants = listed[listed["proxy_for"] == ""]

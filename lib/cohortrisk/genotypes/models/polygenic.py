@@ -19,6 +19,7 @@ from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Place
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, on_y_and_mt, require_coverage
 from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.genotypes.options import MatchOptions, ModelOptions
 from cohortrisk.genotypes.variants import NO_SITE
 from cohortrisk.genotypes.weights.layouts import DOSAGE_WEIGHTS, ScoreRows, file_stem, read_scores_in
@@ -82,7 +83,7 @@ def load_polygenic_scores(path: Path, options: ModelOptions | None) -> list["Pol
     return [PolygenicScore(rows, options, content, chain) for rows in scores]
 
 
-class PolygenicScore:
+class PolygenicScore(SumModel):
     """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
 
     def __init__(self, rows: ScoreRows, options: ModelOptions, content: str, chain: Chain | None) -> None:
@@ -91,6 +92,7 @@ class PolygenicScore:
         if source.rows < 1_000:
             _refuse_missorted_grs2(source)
         self.path = path = rows.table.path
+        self.source = str(path)
         self.id = rows.name or source.metadata.get("pgs_id") or file_stem(path)
         self._values, self._frequencies = source.values, source.frequencies(options.ancestry)
         self._unscorable, self._weight_column = source.unscorable, rows.weight_column or ", ".join(DOSAGE_WEIGHTS)

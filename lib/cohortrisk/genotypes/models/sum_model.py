@@ -1,9 +1,11 @@
 """What the models that are sums over variants offer."""
 
-from typing import Any, Protocol
+from abc import abstractmethod
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from cohortrisk.core.model import Columns, Model, People, ScoreOptions
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
@@ -26,15 +28,18 @@ class BoundModel(Summed, Protocol):
         """Output columns for a block of people, from sums of shape (channels, people). The score is under ``""``."""
 
 
-class Model(Protocol):
-    id: str
+class SumModel(Model):
+    """A model that is a sum over variants. All such models share one pass over the genotypes."""
+
     query: Query
 
     @property
-    def fingerprint(self) -> str: ...
+    def variant_request(self) -> Self:
+        return self
 
-    def describe(self) -> dict[str, Any]:
-        """Facts for ``inspect`` and ``run.json``."""
-
+    @abstractmethod
     def bind(self, index: VariantIndex, options: MatchOptions) -> BoundModel:
-        """Raises ``ModelRefusedError`` if the cohort has too little of the model."""
+        """Find its variants in a cohort, or raise ``ModelRefusedError`` if that has too little of it."""
+
+    def score(self, people: People, options: ScoreOptions) -> Columns:
+        return people.matched.finish(people.sums)

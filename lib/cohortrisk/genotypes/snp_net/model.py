@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.model import People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import KEY_TAG_MISSING, TOO_MUCH_MISSING, Verdict
 from cohortrisk.evaluation.calibration import BAND_EDGES, BAND_PREVALENCE
@@ -14,7 +15,7 @@ from cohortrisk.evaluation.logistic import expit
 from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.snp_net.missing_draws import Frequencies, hard_calls
 from cohortrisk.genotypes.snp_net.panel_score import PanelScore
-from cohortrisk.learning.block_model import BlockModel, People, ScoreOptions
+from cohortrisk.learning.folder_model import FolderModel
 
 BANDS = ["very_low", "low", "average", "high", "very_high"]
 LAYERS = 4
@@ -66,9 +67,9 @@ class Network:
         return intercept + slope * raw_log_odds
 
 
-class SnpNetwork(BlockModel):
+class SnpNetwork(FolderModel):
     group = "genotypes"
-    reasons: ClassVar = {
+    reasons: Mapping[str, str] = {
         TOO_MUCH_MISSING: "they lack too much of the model's weight (--min-coverage)",
         KEY_TAG_MISSING: "a tag of a major DQ haplotype is missing or absent",
     }

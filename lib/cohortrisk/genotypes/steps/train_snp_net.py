@@ -25,7 +25,7 @@ from cohortrisk.genotypes.snp_net.tables import paper_tables
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.genotypes.variants import chromosome_of
 from cohortrisk.learning import trained_model
-from cohortrisk.learning.folds import groups_of, split
+from cohortrisk.learning.folds import families_of, split
 from cohortrisk.learning.people import TrainingPeople, check_labels, groups_read, read_training_labels
 from cohortrisk.learning.trained_model import Trained, publish_model
 
@@ -150,7 +150,7 @@ def run(spec: TrainSnpNet, executor: Executor) -> Record:
     people = TrainingPeople(spec, cohort.samples, cohort.files[0].path, labels, unusable)
     training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
     calls, is_case = everyone[people.rows], people.is_case[training]
-    searched = search(spec, executor, panel, calls[training], is_case, groups_of(people.groups, training))
+    searched = search(spec, executor, panel, calls[training], is_case, families_of(people.groups, training))
 
     executor.stage("testing")
     card = _card(spec, panel, searched, is_case, cohort.simulated)

@@ -23,7 +23,7 @@ from cohortrisk.hla.typings import Locus
 from cohortrisk.io.labels import CASE, NEITHER
 from cohortrisk.io.store.finding import find_group, planned_people
 from cohortrisk.learning import trained_model
-from cohortrisk.learning.folds import assign_folds, groups_of, split
+from cohortrisk.learning.folds import assign_folds, families_of, split
 from cohortrisk.learning.people import TrainingPeople, check_labels, groups_read, read_training_labels
 from cohortrisk.learning.trained_model import Trained, publish_model
 
@@ -56,7 +56,7 @@ def _folds(spec: TrainHlaOor, people: TrainingPeople) -> dict[str, np.ndarray]:
     training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
     tested = np.full(len(training), TEST)
     tested[training] = assign_folds(
-        people.is_case[training], groups_of(people.groups, training), spec.folds, [spec.seed, 1]
+        people.is_case[training], families_of(people.groups, training), spec.folds, [spec.seed, 1]
     )
     return {"tested": tested, "saved": assign_folds(people.is_case, people.groups, spec.folds, [spec.seed, 2])}
 
@@ -69,7 +69,7 @@ def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> l
         marker = people.joined.aligned(coded, NEITHER)[people.rows]
         known = people.is_case & (marker != NEITHER)
         positive = marker[known] == CASE
-        fit = fit_logistic(scores[known][None], positive, clusters=groups_of(people.groups, known))
+        fit = fit_logistic(scores[known][None], positive, clusters=families_of(people.groups, known))
         rows.append({"marker": name, "people": int(known.sum()), "positive": int(positive.sum()), **fit.term(1)})
     return rows
 
