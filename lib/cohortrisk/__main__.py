@@ -1,4 +1,4 @@
-"""``python -m cohortrisk``."""
+"""This module makes ``python -m cohortrisk`` run the command line."""
 
 from cohortrisk.cli import main
 

@@ -1,3 +1,3 @@
-"""The package's version."""
+"""This is the package's version."""
 
 __version__ = "0.1.0"

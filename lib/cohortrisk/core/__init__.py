@@ -1,1 +1,1 @@
-"""The small public core: the protocols for models, steps and executors, the registry, errors and files."""
+"""The core holds the protocols for models, steps and executors, the registry, errors and files."""

@@ -1,4 +1,4 @@
-"""How a request to cancel reaches the driver and every task."""
+"""A request to cancel reaches the driver and every task through a file."""
 
 import time
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class CancelledError(CohortriskError):
 
 @dataclass
 class CancelMarker:
-    """A file whose presence tells the driver and every task to stop."""
+    """The presence of this file tells the driver and every task to stop."""
 
     path: Path
     checked: float = 0

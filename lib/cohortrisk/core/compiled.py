@@ -1,4 +1,4 @@
-"""Small tools for the loops that numba compiles."""
+"""These small tools serve the loops that numba compiles."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """numba would compile a routine once for writable arrays, and again for each other kind."""
+    """Give a read-only view, since numba would compile a routine again for a writable array."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

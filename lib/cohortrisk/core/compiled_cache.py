@@ -1,4 +1,4 @@
-"""A place for numba's cache when neither the install nor the home folder can be written, as in many containers."""
+"""This module finds a place for numba's cache where the install and the home folder are both read-only."""
 
 import os
 import stat
@@ -14,7 +14,7 @@ def _can_make(folder: Path) -> bool:
 
 
 def _private_folder() -> Path:
-    """The cache holds code that is run, so nobody else may be able to write there."""
+    """Give a folder in which nobody else can write, since the cache holds code that is run."""
     import tempfile
 
     folder = Path(tempfile.gettempdir(), f"cohortrisk-numba-{os.getuid()}")

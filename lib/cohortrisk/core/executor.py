@@ -1,4 +1,4 @@
-"""What a running step is given: somewhere to work, a way to run tasks, and a way to publish."""
+"""A running step is given somewhere to work, a way to run tasks, and a way to publish."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 
 
 class Inputs(Protocol):
-    """The state of a step's input files, as it was before the step read any."""
+    """This is the state of a step's input files, as it was before the step read any."""
 
     def add(self, paths: Iterable[Path]) -> None:
         """Count files that no field of the step names. Call it before they are read."""

@@ -1,4 +1,4 @@
-"""Paths on a disk or an object store: atomic writes, row reads and fingerprints."""
+"""This module writes, reads and fingerprints files, on a disk or in an object store."""
 
 import errno
 import hashlib
@@ -33,7 +33,7 @@ Stamp = tuple[Any, ...]
 
 
 def locate(where: str | Path) -> Path:
-    """An absolute path, or for a URL such as ``s3://bucket/key`` an object that behaves as one."""
+    """Give an absolute path, or for a URL such as ``s3://bucket/key`` an object that behaves as one."""
     text = str(where)
     if "://" not in text:
         return Path(text).expanduser().absolute()
@@ -48,7 +48,7 @@ def is_local(path: Path) -> bool:
 
 
 def real_path(path: Path) -> str:
-    """The one name of a file that links may give several."""
+    """Give the one name of a file to which links may give several."""
     return os.path.realpath(path) if is_local(path) else str(path)
 
 
@@ -58,12 +58,12 @@ def make_folder(path: Path) -> None:
 
 
 def names_in(folder: Path) -> set[str]:
-    """The names in a folder; none if there is no such folder."""
+    """List the names in a folder, or none if there is no such folder."""
     return {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
 
 
 def files_under(folder: Path, depth: int) -> list[Path]:
-    """The files in a folder and, to that depth, in the folders below it."""
+    """List the files in a folder and, to that depth, in the folders below it."""
     entries = [folder / name for name in sorted(names_in(folder))] if depth else []
     return [path for entry in entries for path in (files_under(entry, depth - 1) if entry.is_dir() else [entry])]
 
@@ -131,7 +131,7 @@ def remove_drafts(folder: Path, *, below: bool) -> None:
 
 @contextmanager
 def atomic(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
-    """A binary file that appears at ``path`` whole or not at all.
+    """Open a binary file that appears at ``path`` whole or not at all.
 
     It is flushed before it replaces another. A ``durable`` one is always flushed, and so is its name.
     """
@@ -194,7 +194,7 @@ def append_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Records and manifests are what commits other files, so they are flushed."""
+    """Write JSON and flush it, since records and manifests are what commits other files."""
     with atomic(path, durable=True) as handle:
         handle.write(f"{json.dumps(content, indent=2, allow_nan=False)}\n".encode())
 
@@ -212,7 +212,7 @@ def read_json(path: Path) -> Any:
 
 
 def save_array(path: Path, array: np.ndarray, *more: np.ndarray) -> None:
-    """``more`` goes on from the end of a one-dimensional array."""
+    """Write an array as .npy. Any ``more`` go on from the end of a one-dimensional one."""
     header = np.lib.format.header_data_from_array_1_0(array)
     header |= {"shape": (len(array) + sum(map(len, more)),)} if more else {}
     # np.save writes to a real file through C, which loses the reason for a failure such as a full disk.
@@ -223,14 +223,14 @@ def save_array(path: Path, array: np.ndarray, *more: np.ndarray) -> None:
 
 
 def load_array(path: Path) -> np.ndarray:
-    """A read-only array that ``save_array`` wrote."""
+    """Give a read-only array that ``save_array`` wrote."""
     content = None if is_local(path) else io.BytesIO(path.read_bytes())
     with NUMPY_HEADER_LOCK:
         return np.asarray(np.load(content) if content else np.load(path, mmap_mode="r"))
 
 
 def read_rows(path: Path, rows: np.ndarray, row_bytes: int, offset: int = 0) -> np.ndarray:
-    """The given rows of a file of equal rows, as read-only uint8 of shape (rows, row_bytes)."""
+    """Read the given rows of a file of equal rows, as read-only uint8 of shape (rows, row_bytes)."""
     if is_local(path):
         with path.open("rb") as handle:
             mapped = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
@@ -243,7 +243,7 @@ def read_rows(path: Path, rows: np.ndarray, row_bytes: int, offset: int = 0) -> 
 
 
 def _download_rows(remote: Any, rows: np.ndarray, row_bytes: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
-    """Runs of rows that include the wanted ones, and where those lie among them."""
+    """Fetch runs of rows that include the wanted ones, and where those lie among them."""
     ordered = np.unique(rows)
     runs = np.split(ordered, np.flatnonzero(np.diff(ordered) * row_bytes > max(_GAP_WORTH_A_REQUEST, row_bytes)) + 1)
     starts, ends = ([offset + (int(run[end]) - end) * row_bytes for run in runs] for end in (0, -1))
@@ -256,18 +256,18 @@ def _download_rows(remote: Any, rows: np.ndarray, row_bytes: int, offset: int) -
 
 
 def fingerprint(*things: Any) -> str:
-    """A short digest of anything that JSON can hold."""
+    """Give a short digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(things, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def content_fingerprint(path: Path) -> str:
-    """The SHA-256 of a file that is read whole in any case."""
+    """Give the SHA-256 of a file that is read whole in any case."""
     with path.open("rb") as handle:
         return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
 def checksum(path: Path) -> str:
-    """The length and CRC-32 of a file. It shows accidents as well as a hash does, and is as fast as reading."""
+    """Give a file's length and CRC-32, which show accidents as well as a hash does and are as fast as reading."""
     crc = size = 0
     with path.open("rb") as handle:
         while content := handle.read(_CHECKSUM_BYTES):
@@ -276,7 +276,7 @@ def checksum(path: Path) -> str:
 
 
 def quick_fingerprint(path: Path) -> str:
-    """A digest of the size, time of change and both ends of a file that is too large to read whole."""
+    """Digest the size, time of change and both ends of a file that is too large to read whole."""
     status = path.stat()
     with path.open("rb") as handle:
         start = handle.read(_FINGERPRINT_BYTES)
@@ -285,7 +285,7 @@ def quick_fingerprint(path: Path) -> str:
 
 
 def identify(path: Path, *, bulky: bool) -> str:
-    """What a file is known by. A pipe can be read only once, so it is never taken for the same again."""
+    """Give what a file is known by. A pipe can be read only once, so it is never taken for the same again."""
     if not path.is_file():
         return uuid.uuid4().hex
     return quick_fingerprint(path) if bulky else checksum(path)

@@ -1,4 +1,4 @@
-"""File locks, which the kernel releases when their holder dies, however it dies."""
+"""The system releases these file locks when their holder dies, however it dies."""
 
 import errno
 import fcntl
@@ -34,7 +34,7 @@ def _try_lock(handle: IO[bytes], kind: int) -> bool:
 
 
 def _is_still_at(path: Path, handle: IO[bytes]) -> bool:
-    """An owner may delete its lock file as it ends, and a lock on a deleted file shuts nobody out."""
+    """Check that an owner has not deleted the file as it ended, since a lock on a deleted file shuts nobody out."""
     try:
         return os.path.samestat(path.stat(), os.fstat(handle.fileno()))
     except FileNotFoundError:

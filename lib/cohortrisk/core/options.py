@@ -1,4 +1,4 @@
-"""Options that several steps share."""
+"""Several steps share these options."""
 
 from typing import Annotated, Any
 
@@ -8,11 +8,11 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class IsPath:
-    """Marks a field that holds paths, which a job makes absolute so that workers find them."""
+    """This marks a field that holds paths, which a job makes absolute so that workers find them."""
 
 
 class IsModel(IsPath):
-    """Marks a field that holds models: paths, unless they are names."""
+    """This marks a field that holds models: paths, unless they are names."""
 
 
 def _as_list(value: Any) -> Any:
@@ -20,7 +20,7 @@ def _as_list(value: Any) -> Any:
 
 
 class _OneOrMore(BeforeValidator):
-    """Lets one value stand for a list of one, in the JSON Schema too."""
+    """This lets one value stand for a list of one, in the JSON Schema too."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
         several = handler(schema)
@@ -35,7 +35,7 @@ def comma_separated(values: list[str]) -> list[str]:
 
 
 def refuse_first(problems: dict[str, Any]) -> None:
-    """Each message is paired with whether it applies."""
+    """Raise the first message that is paired with a true value."""
     for problem, found in problems.items():
         if found:
             raise ValueError(problem)

@@ -1,4 +1,4 @@
-"""Parts: the units of finished work, and how rows are divided among them."""
+"""A part is a file of finished work. This module writes and checks parts, and divides rows among them."""
 
 import io
 import zipfile
@@ -57,7 +57,7 @@ def load_table(path: Path) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Part:
-    """A file that is written atomically from its pieces' results, merged in order. Each piece is one task."""
+    """This file is written atomically from its pieces' results, merged in order. Each piece is one task."""
 
     path: Path
     pieces: Sequence[Callable[[CancelMarker], Any]]
@@ -66,7 +66,7 @@ class Part:
 
 
 def _seal(part: Path, content: Path) -> Path:
-    """An empty file whose name holds a part's checksum. A task that runs twice leaves a valid one either way."""
+    """Name the empty file that holds a part's checksum. A task that runs twice leaves a valid one either way."""
     return part.with_name(f"{part.name}.{files.checksum(content)}.seal")
 
 
@@ -92,12 +92,12 @@ def unfinished_parts(parts: Sequence[Part]) -> list[Part]:
 
 
 def task_count(work: float) -> int:
-    """Enough tasks to keep cores evenly busy, each long enough to hide the scheduler. It depends on no cluster."""
+    """Choose enough tasks to keep cores busy, each long enough to hide the scheduler. No cluster changes this."""
     return int(np.clip(max(min(work / _SMALLEST_TASK, _TASKS_TO_BALANCE), work / _LARGEST_TASK), 1, MOST_TASKS))
 
 
 def split_rows(rows: int, pieces: int, allowed: np.ndarray | None = None) -> list[range]:
-    """Up to ``pieces`` ranges of about equal length, each starting at a row where ``allowed`` holds."""
+    """Give up to ``pieces`` ranges of about equal length, each starting at a row where ``allowed`` holds."""
     starts = np.arange(pieces) * rows // pieces // 4 * 4
     if allowed is not None:
         choices = np.flatnonzero(allowed)

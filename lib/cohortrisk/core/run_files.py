@@ -1,4 +1,4 @@
-"""The files that a step leaves in its folder: the record of its result, and the work of its attempts."""
+"""A step leaves in its folder the record of its result, and the work of unfinished attempts."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ STATE_FOLDER, JOB = ".cohortrisk", "job.json"
 
 
 def read_record(folder: Path) -> Record | None:
-    """The ``run.json`` that commits a step's outputs, if there is one."""
+    """Read the ``run.json`` that commits a step's outputs, if there is one."""
     if not (folder / RECORD).is_file():
         return None
     record = files.read_json(folder / RECORD)
@@ -32,7 +32,7 @@ def sizes(folder: Path, names: Iterable[str]) -> dict[str, int | None]:
 
 
 def attempts_in(scratch: Path) -> list[Path]:
-    """Our folders are named by fingerprints. Anything else in a folder called ``.work`` is the user's."""
+    """List our folders there, which are named by fingerprints. Anything else in ``.work`` is the user's."""
     return [scratch / name for name in files.names_in(scratch) if re.fullmatch("[0-9a-f]{20}", name)]
 
 

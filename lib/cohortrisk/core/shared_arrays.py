@@ -1,4 +1,4 @@
-"""Tasks, such as fits, that share read-only arrays. Each that has finished survives a crash."""
+"""Tasks such as fits can share read-only arrays. Each that has finished survives a crash."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ Work = Callable[[Mapping[str, np.ndarray], Any, Callable[[], None]], Arrays]
 
 
 class SharedArrays(Mapping[str, np.ndarray]):
-    """Read-only arrays in a step's work folder, which tasks map as they need them."""
+    """These read-only arrays lie in a step's work folder, and tasks map them as they need them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -42,7 +42,7 @@ class SharedArrays(Mapping[str, np.ndarray]):
 
 
 def share_arrays(executor: Executor, **arrays: np.ndarray | None) -> SharedArrays:
-    """An array that is None is left out, so ``get`` gives None for it."""
+    """Save arrays for tasks. One that is None is left out, so ``get`` gives None for it."""
     return SharedArrays(executor.work / "shared").save(**arrays)
 
 
@@ -53,7 +53,7 @@ def _run(work: Work, data: SharedArrays, task: Any, cancel: CancelMarker) -> Arr
 def run_tasks(
     executor: Executor, stage: str, work: Work, data: SharedArrays, tasks: Sequence[Any], *, holds_gil: bool = False
 ) -> list[Arrays]:
-    """Each task's result. A task is a few settings, never an array; ``stage`` is its own within the step."""
+    """Give each task's result. A task is a few settings and never an array. No two calls may share a ``stage``."""
     folder = executor.work / "tasks" / stage.replace(" ", "-")
     parts = [Part(folder / f"{number}.npz", [partial(_run, work, data, task)]) for number, task in enumerate(tasks)]
     executor.run_parts(stage, parts, holds_gil=holds_gil)

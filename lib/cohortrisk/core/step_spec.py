@@ -1,4 +1,4 @@
-"""What all steps share. Each step is also a command, whose options are its fields."""
+"""A specification says what a step is to do. Each is also a command, whose options are its fields."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ TAGS, USUAL_KINDS = ("run", "kind", "recipe"), ("genotypes", "build")
 
 
 class InputFile(NamedTuple):
-    """A file that a step reads, or would read if it were there.
+    """A step reads this file, or would read it if it were there.
 
     ``name`` holds no absolute path, so that results stay valid when their inputs are moved. A ``bulky`` file is too
     large to be known by its whole content. ``group`` is set for the manifest of a store's group.
@@ -44,7 +44,7 @@ class StepSpec(Spec):
 
     @classmethod
     def command(cls) -> str:
-        """As it is typed, such as ``score`` or ``train hla-oor``."""
+        """Give the command as it is typed, such as ``score`` or ``train hla-oor``."""
         return " ".join(cls.model_fields[tag].default for tag in TAGS if tag in cls.model_fields)
 
     def files_behind(self, field: str, name: str) -> Sequence[InputFile] | None:
@@ -66,7 +66,7 @@ class Simulate(StepSpec):
 
 
 class StoreSpec(StepSpec):
-    """A step whose ``out`` is a store."""
+    """The ``out`` of such a step is a store."""
 
 
 class Import(SampleOptions, StoreSpec):
@@ -77,7 +77,7 @@ class Import(SampleOptions, StoreSpec):
 
 
 def path_fields(step: StepSpec) -> Iterator[tuple[str, bool]]:
-    """The names of the fields that hold paths, and whether each holds models."""
+    """Give the names of the fields that hold paths, and whether each holds models."""
     for name, declared in type(step).model_fields.items():
         if getattr(step, name) and (IsPath in declared.metadata or IsModel in declared.metadata):
             yield name, IsModel in declared.metadata

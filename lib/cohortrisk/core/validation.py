@@ -1,4 +1,4 @@
-"""Checking a specification, with errors in the user's terms."""
+"""This module checks a specification, and words its errors in the user's terms."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ SpecType = TypeVar("SpecType", bound=BaseModel)
 
 
 def explain(error: ValidationError, place: Callable[[Sequence[Any]], str]) -> str:
-    """Pydantic's findings as plain sentences. ``place`` names a location."""
+    """Give pydantic's findings as plain sentences. ``place`` names a location."""
     problems = []
     for each in error.errors():
         message = each["msg"].removeprefix("Value error, ")
@@ -31,7 +31,7 @@ def explain(error: ValidationError, place: Callable[[Sequence[Any]], str]) -> st
 
 
 def make_spec(kind: type[SpecType], values: dict[str, Any], spell: Callable[[str], str] = str) -> SpecType:
-    """A checked specification from keyword arguments. ``spell`` gives a field's name as the user knows it."""
+    """Make a checked specification from keyword arguments. ``spell`` gives a field's name as the user knows it."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""The demo: the Swedish newborn job, on a cluster that lives as long as it does."""
+"""The demo runs the Swedish newborn job, on a cluster that lives as long as it does."""
 
 from pathlib import Path
 
@@ -11,6 +11,6 @@ _HERE = Path(__file__).parent
 
 
 def run_demo(out: str | Path, listener: Listener | None = None) -> Record:
-    """Gives the record of the job's screen step."""
+    """Run the job, and give the record of its screen step."""
     job = load_job(_HERE / "swedish_newborns.yaml", out)
     return run_attached(job, cluster=str(_HERE / "demo_cluster.yaml"), listener=listener)["screening"]

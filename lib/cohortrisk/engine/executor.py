@@ -1,4 +1,4 @@
-"""The engine's ``Executor``, and the progress of the run that it reports to."""
+"""This module has the engine's ``Executor``, and the progress of the run to which that reports."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -39,7 +39,7 @@ Listener = Callable[[RunStatus], None]
 
 @dataclass
 class Progress:
-    """Keeps a run's status current, on disk and for a listener, and notices a request to cancel."""
+    """This keeps a run's status current, on disk and for a listener, and notices a request to cancel."""
 
     run: RunFolder
     status: RunStatus

@@ -1,4 +1,4 @@
-"""The Dask graph that computes a stage's parts."""
+"""A Dask graph computes a stage's parts."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ def _run_and_save(piece: Callable[[], Any], save: Callable[[Any], None]) -> None
 
 
 def build_graph(stage: str, parts: Sequence[Part], cancel: CancelMarker) -> tuple[Graph, dict[str, int]]:
-    """The graph, and the number of pieces behind each part's key. Tasks carry paths and numbers, never arrays."""
+    """Give the graph, and the number of pieces behind each part's key. Tasks carry paths and numbers only."""
     # A scheduler may still remember the keys of an earlier attempt, errors and all.
     prefix = f"{stage.replace(' ', '_')}-{uuid.uuid4().hex[:12]}"
     graph: Graph = {}

@@ -1,4 +1,4 @@
-"""One state of a step's inputs: the fingerprint that its results are kept under, and a check that it still holds."""
+"""A step sees one state of its inputs, under whose fingerprint its results are kept."""
 
 import time
 from collections.abc import Collection, Iterable
@@ -25,7 +25,7 @@ class InputsChangedError(CohortriskError):
 
 
 class InputState:
-    """Made before a step reads anything, so that every later change to an input shows."""
+    """This is made before a step reads anything, so that every later change to an input shows."""
 
     def __init__(self, step: StepSpec) -> None:
         self._step = step

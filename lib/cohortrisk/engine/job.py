@@ -1,4 +1,4 @@
-"""A job: named steps that use each other's outputs."""
+"""A job is a list of named steps that use each other's outputs."""
 
 from functools import reduce
 from operator import or_

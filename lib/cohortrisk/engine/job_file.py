@@ -1,4 +1,4 @@
-"""Job files."""
+"""This module reads job files."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from cohortrisk.io.spec_file import read_spec
 
 
 def load_job(where: str | Path, out: str | Path | None = None) -> Job:
-    """A resolved job. Its paths are relative to its file; its run folder is ``out``, the file's, or ``runs/NAME``."""
+    """Read a job, whose paths are relative to its file. Its run folder is ``out``, the file's, or ``runs/NAME``."""
     path = files.locate(where)
     job: Job = read_spec(path, Job, "the job file")
     if out is not None or job.out is None:

@@ -1,4 +1,4 @@
-"""The folder that a step writes, and which of the files in it are ours to replace."""
+"""This module writes a step's folder, and knows which of the files in it are ours to replace."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Who may write to a folder, and whether a run is still being driven.
+"""This module settles who may write to a folder, and whether a run is still being driven.
 
 On a disk, the owner holds a file lock. An object store has no locks, so there each owner creates the next numbered
 claim, which only one can do, and only once the last claim's owner has gone.
@@ -25,7 +25,7 @@ def this_process() -> Owner:
 
 
 def task_state(owner: Owner) -> str | None:
-    """What the scheduler says of a detached run's task: None if it is over, or the scheduler has gone."""
+    """Ask the scheduler about a detached run's task. Give None if that is over, or the scheduler has gone."""
     if "key" not in owner:
         return None
     from cohortrisk.engine.cluster.connect import UnreachableError, connect
@@ -57,7 +57,7 @@ def _process_may_be_alive(owner: Owner) -> bool:
 
 
 def _last_claim(state: Path) -> tuple[int, Owner]:
-    """The number and owner of the newest claim; the owner is empty if it let go."""
+    """Give the number and owner of the newest claim. The owner is empty if it let go."""
     number = max(map(int, files.names_in(state / "claims")), default=0)
     return number, files.read_json(state / "claims" / str(number)) if number else {}
 

@@ -1,4 +1,4 @@
-"""Checking a whole job, and estimating its steps, before any work starts."""
+"""A whole job is checked, and its steps estimated, before any work starts."""
 
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.step import Estimate, Upstream, step_of
@@ -6,7 +6,7 @@ from cohortrisk.engine.job import Job
 
 
 def plan_job(job: Job) -> dict[str, Estimate]:
-    """Raises for the first input that is missing or unusable, naming its step."""
+    """Estimate each step, or raise for the first input that is missing or unusable."""
     upstream, estimates = Upstream(), {}
     for name, step in job.steps.items():
         try:

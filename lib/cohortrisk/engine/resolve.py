@@ -1,4 +1,4 @@
-"""Making a job stand alone: absolute paths and one output folder for each step, so that any machine can run it."""
+"""A resolved job has absolute paths and one output folder for each step, so that any machine can run it."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ def _share_a_store(step: StepSpec, other: StepSpec) -> bool:
 
 
 def _refuse_outputs_in_stores(run: str, steps: dict[str, StepSpec]) -> None:
-    """Whatever lay in a store would be lost with the next import, and kept by a purge."""
+    """Refuse an output in a store, where it would be lost with the next import and kept by a purge."""
     stores = {files.real_path(files.locate(step.out or "")) for step in steps.values() if isinstance(step, StoreSpec)}
     outputs = [(step.out or "", isinstance(step, StoreSpec)) for step in steps.values()]
     # An import or purge that is a command of its own keeps its run in its store until it ends.
@@ -46,7 +46,7 @@ def _is_readable_store(folder: Path) -> bool:
 
 
 def resolve_job(job: Job, base: Path) -> Job:
-    """``job.out`` must be set. Relative paths are taken from ``base``."""
+    """Resolve a job whose ``out`` is set. Relative paths are taken from ``base``."""
     run = _absolute(job.out or "", base)
     steps: dict[str, StepSpec] = {}
     writers: dict[str, list[str]] = {}
@@ -77,7 +77,7 @@ def resolve_job(job: Job, base: Path) -> Job:
 
 
 def paths_for_workers(job: Job, *, detached: bool) -> list[Path]:
-    """The inputs that exist now and that workers will read: the genotypes or, if a worker drives the job, all."""
+    """List the existing inputs that workers will read: the cohort or, if a worker drives the job, all of them."""
     names = [
         name
         for step in job.steps.values()

@@ -1,4 +1,4 @@
-"""``run_job``: the one way in which work gets done."""
+"""``run_job`` is the one way in which work gets done."""
 
 import errno
 import time

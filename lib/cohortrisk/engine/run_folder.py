@@ -1,4 +1,4 @@
-"""A run's folder: its job, status and log. This is all the state that a run has."""
+"""A run's folder holds its job, status and log, which are all the state that a run has."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""The state of a run, as its folder records it."""
+"""A run's folder records its state in this form."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal

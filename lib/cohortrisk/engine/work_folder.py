@@ -1,4 +1,4 @@
-"""A step's scratch space, which keeps finished parts from one attempt to the next."""
+"""A step's work folder keeps finished parts from one attempt to the next."""
 
 import json
 from contextlib import suppress

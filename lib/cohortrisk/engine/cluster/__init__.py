@@ -1,1 +1,1 @@
-"""Starting and reaching Dask clusters."""
+"""This package starts and reaches Dask clusters."""

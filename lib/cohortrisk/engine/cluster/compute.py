@@ -1,4 +1,4 @@
-"""Running a task graph on this machine or on a distributed cluster."""
+"""A task graph runs on this machine or on a distributed cluster."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -16,7 +16,7 @@ class Watcher(Protocol):
     def task_done(self, key: str) -> None: ...
 
     def idle(self, *, has_workers: bool) -> None:
-        """Called about once a second while nothing finishes. Raising from either method stops the graph."""
+        """This is called about once a second while nothing finishes. Raising from either method stops the graph."""
 
 
 class Compute(Protocol):
@@ -27,7 +27,7 @@ class Compute(Protocol):
         """Raise if a worker has another version of cohortrisk, or cannot see one of ``paths``."""
 
     def run(self, graph: Graph, keys: list[str], watcher: Watcher, *, holds_gil: bool) -> None:
-        """Compute ``keys``, telling the watcher of each as it finishes. Raises the first error of any task."""
+        """Compute ``keys``, and tell the watcher of each as it finishes. Raise the first error of any task."""
 
 
 def thread_count(compute: Compute) -> int:
@@ -37,7 +37,7 @@ def thread_count(compute: Compute) -> int:
 
 
 class LocalCompute:
-    """Dask's local scheduler, on threads or, for readers that hold the GIL, on processes. It opens no port."""
+    """Dask's local scheduler runs on threads or, for readers that hold the GIL, on processes. It opens no port."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads
@@ -65,7 +65,7 @@ class LocalCompute:
 
 
 def _start_process() -> None:
-    """A killed run must not leave its processes behind, so each exits with its parent."""
+    """Make the process exit with its parent, since a killed run must leave none behind."""
     import os
     import threading
 

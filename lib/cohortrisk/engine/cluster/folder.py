@@ -1,4 +1,4 @@
-"""A cluster's folder: its keys, its profile and, while it runs, its address."""
+"""A cluster's folder holds its keys, its profile and, while it runs, its address."""
 
 import os
 from pathlib import Path
@@ -55,5 +55,5 @@ class ClusterFolder:
         return TypeAdapter[Profile](Profile).validate_python(files.read_json(self.profile))
 
     def read_record(self) -> dict[str, Any]:
-        """Empty unless the cluster has been started and not stopped."""
+        """Read the record, which is empty unless the cluster has been started and not stopped."""
         return files.read_json(self.record) if self.record.is_file() else {}

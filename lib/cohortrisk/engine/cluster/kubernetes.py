@@ -1,4 +1,4 @@
-"""A cluster on Kubernetes, as a resource for the dask-kubernetes operator.
+"""A cluster on Kubernetes is a resource for the dask-kubernetes operator.
 
 ``KubeCluster`` talks to its scheduler without TLS, so the resource is applied with kubectl instead.
 """

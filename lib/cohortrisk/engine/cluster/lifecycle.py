@@ -1,4 +1,4 @@
-"""Starting, inspecting, joining and stopping clusters."""
+"""This module starts, inspects, joins and stops clusters."""
 
 import importlib.util
 import os
@@ -69,7 +69,7 @@ def _prepare(path: Path, profile: Profile) -> ClusterFolder:
 
 
 def _launch(folder: ClusterFolder, profile: Profile, *, tied: bool) -> subprocess.Popen[bytes] | None:
-    """A ``tied`` owner stops when this process ends, however it ends."""
+    """Start the owner. A ``tied`` one stops when this process ends, however it ends."""
     command = [sys.executable, "-m", "cohortrisk.engine.cluster.owner", str(folder.path)]
     if isinstance(profile, KubernetesProfile):
         kubernetes.start(profile, folder)
@@ -180,7 +180,7 @@ def join(path: Path, *, workers: int, threads: int, host: str | None, lifetime: 
 
 @contextmanager
 def reach(cluster: str, scratch: Path) -> Iterator[Client]:
-    """As ``connect``, but a profile starts a cluster for the length of the block, with its folder under ``scratch``."""
+    """Connect to a cluster. For a profile, start one under ``scratch`` that lasts as long as the block."""
     with ExitStack() as stack:
         if is_profile(cluster):
             profile = read_profile(files.locate(cluster))

@@ -1,4 +1,4 @@
-"""A Dask preload that closes a scheduler's or worker's HTTP port, which TLS does not protect."""
+"""This Dask preload closes a scheduler's or worker's HTTP port, which TLS does not protect."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The process that owns a cluster: ``python -m cohortrisk.engine.cluster.owner FOLDER``."""
+"""This process owns a cluster. It is started as ``python -m cohortrisk.engine.cluster.owner FOLDER``."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Cluster profiles."""
+"""A profile says how to start a cluster."""
 
 from typing import Annotated, Literal
 
@@ -26,13 +26,13 @@ class _OwnedProfile(_Profile):
 
 
 class LocalProfile(_OwnedProfile):
-    """Worker processes on this machine, one for each core unless told. The scheduler listens on loopback."""
+    """Worker processes run on this machine, one for each core unless told. The scheduler listens on loopback."""
 
     kind: Literal["local"] = "local"
 
 
 class SlurmProfile(_OwnedProfile):
-    """Workers as Slurm jobs, started and stopped to follow the work. The scheduler listens on this host's name."""
+    """Workers are Slurm jobs, started and stopped to follow the work. The scheduler listens on this host's name."""
 
     kind: Literal["slurm"] = "slurm"
     min_workers: int = Field(0, ge=0, description="Workers to keep while there is no work.")
@@ -50,7 +50,7 @@ class SlurmProfile(_OwnedProfile):
 
 
 class KubernetesProfile(_Profile):
-    """A DaskCluster resource for the dask-kubernetes operator."""
+    """The cluster is a DaskCluster resource for the dask-kubernetes operator."""
 
     kind: Literal["kubernetes"] = "kubernetes"
     image: str = Field(description="An image with this version of cohortrisk; deploy/Dockerfile builds one.")

@@ -1,4 +1,4 @@
-"""Running the programs of Slurm and Kubernetes."""
+"""This module runs the programs of Slurm and Kubernetes."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""The Dask settings of every scheduler and worker that we start."""
+"""These are the Dask settings of every scheduler and worker that we start."""
 
 import json
 from typing import Any
@@ -26,7 +26,7 @@ def scheduler_settings(*, dashboard: bool) -> dict[str, Any]:
 
 
 def as_environment(settings: dict[str, Any]) -> dict[str, str]:
-    """Settings as the variables that Dask reads."""
+    """Give settings as the variables that Dask reads."""
     return {
         "DASK_" + key.upper().replace(".", "__").replace("-", "_"): json.dumps(value)
         if isinstance(value, list)

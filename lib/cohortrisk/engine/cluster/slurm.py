@@ -1,4 +1,4 @@
-"""Workers, and optionally the scheduler, as Slurm jobs."""
+"""Workers, and optionally the scheduler, run as Slurm jobs."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ _LONGEST_MARGIN_SECONDS = 300
 
 
 def retirement(walltime: str) -> tuple[int, int]:
-    """A worker's lifetime and the stagger either side of it, in seconds, both well inside the wall time."""
+    """Give a worker's lifetime and the stagger either side of it, in seconds, both well inside the wall time."""
     *days, hours, minutes, seconds = map(int, re.split("[-:]", walltime))
     total = ((sum(days) * 24 + hours) * 60 + minutes) * 60 + seconds
     margin = min(total // 5, _LONGEST_MARGIN_SECONDS)
@@ -79,5 +79,5 @@ def submit_scheduler(profile: SlurmProfile, folder: ClusterFolder, command: list
 
 
 def queued_jobs() -> set[str]:
-    """The ids of this user's jobs that are waiting or running, in hidden partitions too."""
+    """List the ids of this user's jobs that are waiting or running, in hidden partitions too."""
     return set(run_program("squeue", "--me", "--all", "--noheader", "--format=%i").split())

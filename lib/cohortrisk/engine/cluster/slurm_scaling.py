@@ -1,4 +1,4 @@
-"""Following the work with whole Slurm jobs.
+"""This module starts and stops whole Slurm jobs to follow the work.
 
 Dask's own scaling counts workers. With several in a job, it cancels a queued job to be rid of one of its workers, and
 never replaces a job that has ended.
@@ -32,7 +32,7 @@ def jobs_wanted(profile: SlurmProfile, workers: int) -> int:
 
 
 class SlurmScaler:
-    """Keeps as many jobs of a ``SLURMCluster`` queued or running as its scheduler has work for."""
+    """This keeps as many jobs of a ``SLURMCluster`` queued or running as its scheduler has work for."""
 
     def __init__(self, cluster: Any, profile: SlurmProfile) -> None:
         self._cluster, self._profile = cluster, profile
