@@ -45,7 +45,7 @@ def test_zarr_and_xarray_read_the_store_by_themselves(store, cohort):
 
 
 def test_the_docs_list_every_variable():
-    text = (ROOT / "docs/store.md").read_text()
+    text = (ROOT / "docs/formats/store.md").read_text()
     assert all(f"`{variable.name}`" in text for variable in VARIANT_VARIABLES.values())
 
 
