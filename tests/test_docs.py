@@ -57,11 +57,22 @@ def test_the_reference_of_commands_is_current():
     assert (ROOT / "docs/commands.md").read_text() == manual(), "run `make schemas`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def links(page):
+    """List the file and the anchor of each link from a page to another place in the repository."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / (target or page.name)).resolve(), anchor) for target, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / (target or page.name)).read_text()
-        headings = [
-            re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in re.findall("^#.*", text, re.M)
-        ]
-        assert not anchor or anchor in headings, f"{target}#{anchor}"
+    for target, anchor in links(page):
+        assert target.is_file()
+        if anchor:
+            headings = re.findall("^#.*", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in headings]
+
+
+def test_the_readme_links_to_every_page_of_methods_and_formats():
+    pages = {page.resolve() for page in PAGES if page.parent.name in ("methods", "formats")}
+    assert pages
+    assert pages <= {target for target, _ in links(ROOT / "README.md")}
