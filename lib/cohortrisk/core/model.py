@@ -1,4 +1,4 @@
-"""The one protocol that every model follows, built in or not."""
+"""This module defines the one protocol that every model follows, built in or not."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class ScoreOptions(Protocol):
 
 @dataclass(frozen=True)
 class People:
-    """A block of people to score, with the data that the model asked for.
+    """``People`` are a block of people to score, with the data that the model asked for.
 
     Attributes
     ----------

@@ -1,16 +1,18 @@
-"""The ``model.json`` of a model folder."""
+"""This module defines the ``model.json`` of a model folder."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from cohortrisk.core.options import Spec
 
 MODEL_FORMAT_VERSION = 1
+# A card may name only files in its own folder.
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class ModelCard(Spec):
-    """What a trained model is, and all that scoring needs besides its weights."""
+    """A model card says what a trained model is, and holds all that scoring needs besides its weights."""
 
     format_version: int = MODEL_FORMAT_VERSION
     cohortrisk_version: str = Field("", description="The version that trained it.")
@@ -27,5 +29,6 @@ class ModelCard(Spec):
     participant_data: bool = Field(False, description="Whether the model itself holds individuals' data.")
     settings: dict[str, Any] = Field({}, description="What this kind of model needs besides its weights.")
     weights_sha256: str = ""
+    attachments_sha256: dict[FileName, str] = Field({}, description="For each further file that the model reads.")
     trained_on_sha256: str = Field("", description="Of trained_on.parquet, which may be left out but not changed.")
     checksum: str = Field("", description="Of all else in this file. Models of version 0.1.0 have none.")

@@ -1,5 +1,6 @@
-"""From a model's name or path to the model."""
+"""This module finds and loads a model from its name or its path."""
 
+import platform
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -36,7 +37,7 @@ def is_model_folder(path: Path) -> bool:
 
 
 def load_model(name: str, options: Spec | None = None) -> Model:
-    """For a step that takes one model."""
+    """Load the model of this name or path, and refuse a file that holds several."""
     first, *others = models_named(name, options)
     if others:
         raise InputError(
@@ -47,7 +48,7 @@ def load_model(name: str, options: Spec | None = None) -> Model:
 
 
 def models_named(name: str, options: Spec | None) -> Sequence[Model]:
-    """One model, unless the name is that of a scoring file with several scores."""
+    """Load one model, or each score of a scoring file that holds several."""
     path = named_model(name) or files.locate(name)
     if is_model_folder(path):
         return [_load_folder(path)]
@@ -65,7 +66,10 @@ def _load_folder(path: Path) -> Model:
         return kind.load(path)
     # This refuses a card that is damaged, or of a later format, in better words.
     stated = ModelFolder.load(path).card.kind
-    raise InputError(f"{path}: is a model of the unknown kind {stated!r}. Install its plugin, or upgrade cohortrisk.")
+    raise InputError(
+        f"{path}: is a model of the unknown kind {stated!r}, which no plugin on {platform.node()} adds. Install its "
+        "plugin, or upgrade cohortrisk. On a cluster, do so for every worker, and start the workers again."
+    )
 
 
 def _models_or_refusal(options: Spec | None, name: str) -> Sequence[Model] | str:
@@ -78,7 +82,7 @@ def _models_or_refusal(options: Spec | None, name: str) -> Sequence[Model] | str
 def load_models(
     names: list[str], options: Spec | None, each: Callable[..., Iterable[Any]] = map
 ) -> tuple[list[Model], dict[str, str]]:
-    """The models that load, and for each name that does not, why. ``each`` may be an executor's ``map``."""
+    """Give the models that load, and the reason for each name that does not. ``each`` may be a pool's ``map``."""
     models: dict[str, Model] = {}
     names, refused = list(dict.fromkeys(names)), {}
     for name, loaded in zip(names, each(partial(_models_or_refusal, options), names), strict=True):

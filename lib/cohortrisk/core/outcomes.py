@@ -1,4 +1,4 @@
-"""Who gets a result from a model, and the outcomes of those who do not."""
+"""This module decides who gets a result from a model, and names the outcomes of those who do not."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,12 +25,12 @@ def column_name(model: str, what: str) -> str:
 
 
 def lacks_too_much(share: Any, min_coverage: float) -> Any:
-    """Whether a person or a cohort that lacks this share of a model's weight gets no result. Lacking all always is."""
+    """Say whether a person or a cohort that lacks this share of a model's weight gets no result. All is too much."""
     return (share > 1 - min_coverage + SUM_TOLERANCE) | (share > 1 - SUM_TOLERANCE)
 
 
 def filled_share(missing_weight: Any, absent_weight: float) -> np.ndarray:
-    """The share of the weight that a cohort has for which each person's calls were missing, and so were filled in."""
+    """Give the share of each person's score that was filled in, out of the weight that the cohort has."""
     return np.clip((np.nan_to_num(missing_weight) - absent_weight) / (1 - absent_weight), 0, 1)
 
 
@@ -44,7 +44,7 @@ class ModelRefusedError(InputError):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Who gets a result."""
+    """A ``Verdict`` says who gets a result. ``lacking`` is the share of the model's weight that each person lacks."""
 
     lacking: np.ndarray
     min_coverage: float
@@ -52,9 +52,12 @@ class Verdict:
     decimals: int = DECIMALS
 
     def columns(self, results: dict[str, np.ndarray], key_tag_missing: np.ndarray | None = None) -> dict[str, Any]:
-        """``results``, blanked for people who get none, then the share of weight that each lacks and the outcome."""
+        """Give the output columns: ``results``, then the share of weight that each person lacks, and the outcome.
+
+        Each result has a number for each person, and the score is under ``""``. People who get no result get NaN.
+        """
         outcome = np.zeros(len(self.lacking), np.int8)
-        outcome[np.isnan(results[""])] = PERSON_OUTCOMES.index(NO_FREQUENCY)
+        outcome[~np.isfinite(results[""])] = PERSON_OUTCOMES.index(NO_FREQUENCY)
         if key_tag_missing is not None:
             outcome[key_tag_missing] = PERSON_OUTCOMES.index(KEY_TAG_MISSING)
         outcome[lacks_too_much(self.lacking, self.min_coverage)] = PERSON_OUTCOMES.index(TOO_MUCH_MISSING)

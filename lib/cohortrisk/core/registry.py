@@ -1,4 +1,4 @@
-"""The one registry of steps, kinds of model, store groups and report sections. The built-ins enter it as plugins."""
+"""This module is the registry of steps, kinds of model, store groups and reports. The built-ins enter it as plugins."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,20 +14,21 @@ ENTRY_POINT_GROUP = "cohortrisk.plugins"
 # These are named here, and not as entry points, since finding those reads the metadata of every installed package.
 _BUILT_IN = (
     "genotypes", "hla", "clinical", "fusion", "cells", "scoring", "cohort", "reference_build", "evaluation",
-    "screening", "report",
+    "screening", "report", "estimator",
 )  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """What a package adds to cohortrisk. An entry point in the group ``cohortrisk.plugins`` names one of these.
+    """A ``Plugin`` lists what a package adds. An entry point in the group ``cohortrisk.plugins`` names one.
 
-    Code is named as ``"package.module:name"`` and imported on first use, so a run loads only the libraries it needs.
+    Code that is named as ``"package.module:name"`` is imported on first use, so a run loads only what it needs.
 
     Parameters
     ----------
     model_kinds
-        For each ``kind`` that a ``model.json`` may state, a class whose ``load(path)`` gives the model of a folder.
+        For each ``kind`` that a ``model.json`` may state, a class whose ``load(path)`` gives the model of a folder,
+        or the name of that class.
     models
         A folder of model folders, each of which can then be named like a built-in model.
     model_files
@@ -40,7 +41,7 @@ class Plugin:
         For each step or recipe, a module whose ``sections(record, disclosure)`` gives its part of a report.
     """
 
-    model_kinds: Mapping[str, str] = field(default_factory=dict)
+    model_kinds: Mapping[str, str | type] = field(default_factory=dict)
     models: Path | None = None
     model_files: str | None = None
     steps: Mapping[type[StepSpec], str] = field(default_factory=dict)
@@ -58,6 +59,7 @@ def _installed_plugins() -> tuple[Plugin, ...]:
     from importlib.metadata import entry_points
 
     found = []
+    owners = {kind: "cohortrisk itself" for plugin in built_in_plugins() for kind in plugin.model_kinds}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         try:
             plugin = entry.load()
@@ -65,6 +67,11 @@ def _installed_plugins() -> tuple[Plugin, ...]:
             raise CohortriskError(f"The plugin {entry.name} does not load ({error}). Mend or uninstall it.") from error
         if not isinstance(plugin, Plugin):
             raise CohortriskError(f"The plugin {entry.name} must name a cohortrisk.Plugin, and {entry.value} is none.")
+        for kind in plugin.model_kinds:
+            if (owner := owners.setdefault(kind, entry.value)) != entry.value:
+                raise CohortriskError(
+                    f"The plugin {entry.name} adds the kind of model {kind!r}, as {owner} does. Uninstall it."
+                )
         found.append(plugin)
     return tuple(found)
 
@@ -77,8 +84,11 @@ def plugins() -> Iterator[Plugin]:
 
 def registered(table: str, key: Any) -> Any:
     """Import what the first plugin to know ``key`` has under it in this field, or give None."""
-    name = next((entries[key] for plugin in plugins() if key in (entries := getattr(plugin, table))), None)
-    return name and resolve_name(name)
+    entry = next((entries[key] for plugin in plugins() if key in (entries := getattr(plugin, table))), None)
+    try:
+        return resolve_name(entry) if isinstance(entry, str) else entry
+    except (ImportError, AttributeError) as error:
+        raise CohortriskError(f"{entry} does not load ({error}). Mend its package, or install it again.") from error
 
 
 @cache
