@@ -1,0 +1,70 @@
+"""A package of its own adds a kind of model, and faults in plugins are named."""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers import ROOT, cli, close
+
+TOY = ROOT / "tests/toy_plugin"
+
+
+@pytest.fixture(scope="module")
+def with_toy(tmp_path_factory):
+    """The environment of a command for which the toy plugin is installed."""
+    folder = tmp_path_factory.mktemp("plugin")
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--target", folder / "installed"]
+    source = shutil.copytree(TOY, folder / "source")
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, source], check=True, capture_output=True)
+    return os.environ | {"PYTHONPATH": str(folder / "installed")}
+
+
+@pytest.fixture
+def variants(cohort):
+    return cohort.weights().assign(allelefrequency_effect=np.linspace(0.2, 0.8, 40))
+
+
+@pytest.fixture
+def score(cohort, variants, tmp_path):
+    """The command that scores a cohort with a model of the toy's kind."""
+    runpy.run_path(str(TOY / "cohortrisk_toy.py"))["save"](tmp_path / "largest", variants)
+    return ["score", cohort.bed(tmp_path / "g.bed"), "--model", tmp_path / "largest", "--out", tmp_path / "out"]
+
+
+def test_an_installed_plugin_scores_on_a_cluster(with_toy, score, cohort, variants, tmp_path):
+    cli("cluster", "start", tmp_path / "cluster", "--workers", 2, env=with_toy)
+    try:
+        cli(*score, "--cluster", tmp_path / "cluster", env=with_toy)
+    finally:
+        cli("cluster", "stop", tmp_path / "cluster")
+    each_variant = [cohort.slow_scores(variants[row : row + 1]) for row in range(len(variants))]
+    close(pd.read_parquet(tmp_path / "out/scores.parquet")["largest"], np.max(each_variant, axis=0))
+    assert len(pd.read_parquet(tmp_path / "out/match_log.parquet")) == len(variants)
+
+
+def test_workers_that_lack_the_plugin_say_so(with_toy, score, cluster, tmp_path):
+    said = " ".join(cli(*score, "--cluster", cluster, env=with_toy, code=2).stderr.split())
+    assert "unknown kind 'largest-effect'" in said
+    assert "for every worker" in said
+    assert not (tmp_path / "out/scores.parquet").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("import a_library_that_is_missing", "The plugin toy does not load (No module named 'a_library_that"),
+        ("PLUGIN = {}", "must name a cohortrisk.Plugin"),
+        ("PLUGIN = Plugin({'largest-effect': 'cohortrisk_toy:Gone'})", "cohortrisk_toy:Gone does not load"),
+        ("PLUGIN = Plugin({'snp-net': dict})", "adds the kind of model 'snp-net', as cohortrisk itself does"),
+    ],
+)
+def test_a_broken_plugin_is_named(with_toy, score, tmp_path, code, message):
+    broken = shutil.copytree(with_toy["PYTHONPATH"], tmp_path / "broken")
+    (broken / "cohortrisk_toy.py").write_text(f"from cohortrisk import Plugin\n{code}\n")
+    assert message in " ".join(cli(*score, env=os.environ | {"PYTHONPATH": str(broken)}, code=1).stderr.split())
