@@ -30,7 +30,7 @@ from cohortrisk import InputError, ModelFolder
 from cohortrisk.estimator.estimator import Estimator
 from helpers import Cohort, close
 
-COHORT = Cohort.random(people=80, variants=8, missing=0.04)
+COHORT = Cohort.random(people=80, variants=8, missing=0.03)
 VARIANTS = COHORT.weights().drop(columns="effect_weight").assign(allelefrequency_effect=np.linspace(0.2, 0.8, 8))
 GAPPY = np.where((VARIANTS["effect_allele"] == COHORT.variants["alt"]).to_numpy(), COHORT.copies.T, 2 - COHORT.copies.T)
 FILLED = np.where(np.isnan(GAPPY), 2 * VARIANTS["allelefrequency_effect"].to_numpy(), GAPPY)

@@ -22,7 +22,7 @@ _ALSO_ALLOWED = """
     max_pool1d max_pool2d movedim mv narrow new_ones new_zeros numpy_T one_hot ones ones_like pad prelu relu6 reshape
     rms_norm rnn_tanh scaled_dot_product_attention softmax split stack std t to transpose type_as unbind unflatten
     view_as zeros zeros_like _native_batch_norm_legit_no_training _unsafe_view
-""".split()
+""".split()  # noqa: SIM905
 _SETTINGS = (torch.dtype, torch.layout, torch.memory_format)
 
 
