@@ -27,10 +27,13 @@ from xgboost import XGBClassifier
 
 import cohortrisk
 from cohortrisk import InputError, ModelFolder
+from cohortrisk.estimator import skops_file
 from cohortrisk.estimator.estimator import Estimator
 from helpers import Cohort, close
 
-COHORT = Cohort.random(people=80, variants=8, missing=0.03)
+COHORT = Cohort.random(people=80, variants=8, missing=0)
+# The first 24 people lack one call, and the first four of those another.
+COHORT.copies[np.arange(24) % 8, np.arange(24)] = COHORT.copies[7, :4] = np.nan
 VARIANTS = COHORT.weights().drop(columns="effect_weight").assign(allelefrequency_effect=np.linspace(0.2, 0.8, 8))
 GAPPY = np.where((VARIANTS["effect_allele"] == COHORT.variants["alt"]).to_numpy(), COHORT.copies.T, 2 - COHORT.copies.T)
 FILLED = np.where(np.isnan(GAPPY), 2 * VARIANTS["allelefrequency_effect"].to_numpy(), GAPPY)
@@ -244,6 +247,7 @@ def test_a_folder_is_the_same_each_time_is_checked_and_unpickles_nothing(make, f
     assert Estimator("mine", make(), variants=VARIANTS).save(folder) == folder
     with pytest.raises(InputError, match="is not this model"):
         Estimator("mine", make(), variants=NO_FREQUENCIES).save(folder)
+    skops_file._built.cache_clear()
     for module, name in ((pickle, "load"), (pickle, "loads"), (pickle, "Unpickler"), (torch, "load")):
         monkeypatch.delattr(module, name)
     assert cohortrisk.score(genotypes, folder)["a"].notna().all()

@@ -12,6 +12,7 @@ import pandas as pd
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError, listed
+from cohortrisk.core.garbage import collecting_rarely
 from cohortrisk.core.model_card import ModelCard
 from cohortrisk.core.model_folder import VARIANTS, ModelFolder
 from cohortrisk.estimator.inputs import check_feature_names, variants_file
@@ -58,6 +59,7 @@ class Estimator:
         Whether the model was fitted to simulated people. Every output then says so.
     """
 
+    @collecting_rarely()
     def __init__(
         self,
         name: str,

@@ -7,6 +7,7 @@ import warnings
 from functools import partial
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -25,7 +26,9 @@ def _predict(fitted: Any, inputs: np.ndarray) -> np.ndarray:
     names = getattr(fitted, "feature_names_in_", None)
     # The copy is for steps that change their input in place.
     table = inputs.copy() if names is None else pd.DataFrame(inputs, columns=names)
-    return fitted.predict_proba(table)[:, 1] if is_classifier(fitted) else fitted.predict(table)
+    # Tasks run side by side, so each keeps to one thread whatever the estimator's n_jobs is.
+    with joblib.parallel_config("sequential"):
+        return fitted.predict_proba(table)[:, 1] if is_classifier(fitted) else fitted.predict(table)
 
 
 def _output(name: str, fitted: Any) -> str:

@@ -4,6 +4,7 @@ import io
 import re
 import sys
 import zipfile
+from functools import lru_cache
 from typing import Any
 
 import sklearn
@@ -83,6 +84,12 @@ def holds_training_rows(content: bytes) -> bool:
     return bool(_TRAINING_ROWS.search(_schema(content)))
 
 
+@lru_cache(maxsize=2)
+def _built(content: bytes) -> Any:
+    """Build an estimator once for all of a process's threads."""
+    return skops.io.loads(content, trusted=_TRUSTED)
+
+
 def loads(source: str, content: bytes) -> Any:
     """Load an estimator that holds only trusted types. ``source`` names it in messages."""
     saved_by = re.search(rb'"_sklearn_version": \{[^}]*?"content": "\\"(\d+\.\d+)', _schema(content))
@@ -94,7 +101,7 @@ def loads(source: str, content: bytes) -> Any:
     try:
         # skops reads arrays with numpy, which cannot parse two headers at once.
         with files.NUMPY_HEADER_LOCK:
-            return skops.io.loads(content, trusted=_TRUSTED)
+            return _built(content)
     except skops.io.exceptions.UntrustedTypesFoundException:
         untrusted = [name for name in skops.io.get_untrusted_types(data=content) if name not in _TRUSTED]
         raise InputError(
