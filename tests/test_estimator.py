@@ -109,6 +109,22 @@ def test_a_module_may_cast_reshape_and_hold_plain_tensors(score):
     close(score(module)["mine"], in_float64(module.layer, FILLED - centre.double().numpy()))
 
 
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.convolve = nn.Embedding(3, 4), nn.Conv1d(8, 8, 3, padding=1)
+        self.attend, self.recur = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), nn.LSTM(4, 2, batch_first=True)
+
+    def forward(self, inputs):
+        hidden = self.attend(nn.functional.silu(self.convolve(self.embed(inputs.round().long()))))
+        return self.recur(hidden)[0].mean(1).softmax(1)[:, 1]
+
+
+def test_common_layers_give_their_own_predictions(score):
+    module = Layers()
+    close(score(module)["mine"], in_float64(module))
+
+
 @pytest.mark.parametrize(
     "estimator",
     [

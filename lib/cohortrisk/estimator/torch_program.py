@@ -4,6 +4,7 @@
 """
 
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
@@ -16,12 +17,14 @@ from cohortrisk.core.errors import InputError
 BATCH = 1024
 # torch's core and element-wise operations are allowed, and so are these. Some others can read or write files.
 _ALSO_ALLOWED = """
-    adaptive_avg_pool1d adaptive_max_pool1d alpha_dropout avg_pool1d batch_norm bilinear chunk concat contiguous conv1d
-    conv2d detach dropout einsum expand_as feature_dropout flatten getitem glu group_norm gru hardswish instance_norm
-    layer_norm lift_fresh_copy linalg_vector_norm linear log_sigmoid log_softmax logsumexp lstm masked_fill matmul
-    max_pool1d max_pool2d movedim mv narrow new_ones new_zeros numpy_T one_hot ones ones_like pad prelu relu6 reshape
-    rms_norm rnn_tanh scaled_dot_product_attention softmax split stack std t to transpose type_as unbind unflatten
-    view_as zeros zeros_like _native_batch_norm_legit_no_training _unsafe_view
+    __and__ __invert__ __or__ _native_batch_norm_legit_no_training _unsafe_view adaptive_avg_pool1d
+    adaptive_max_pool1d alpha_dropout avg_pool1d batch_norm bilinear chunk column_stack concat contiguous conv1d
+    conv2d cumprod detach dropout einsum expand_as eye feature_dropout flatten full_like glu group_norm gru hardswish
+    hstack instance_norm layer_norm lift_fresh lift_fresh_copy linalg_vector_norm linear log_sigmoid log_softmax
+    logsumexp lstm masked_fill matmul max_pool1d max_pool2d median movedim mv narrow new_full new_ones new_zeros norm
+    numpy_T one_hot ones ones_like outer pad prelu relu6 repeat_interleave reshape rms_norm rnn_relu rnn_tanh rsub
+    scaled_dot_product_attention softmax softplus split split_with_sizes square stack std swapaxes t tensordot tile to
+    transpose tril triu type_as unbind unflatten view_as zeros zeros_like
 """.split()  # noqa: SIM905
 _SETTINGS = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -72,10 +75,12 @@ def _operator(source: str, name: str) -> Callable[..., Any]:
     if name == "getitem":
         return operator.getitem
     namespace, family, overload = [*name.split("."), "", ""][:3]
-    # An operation that works in place is allowed if its plain form is.
+    found = getattr(getattr(torch.ops.aten, family, None), overload, None)
+    # An operation is allowed in all its forms, the one that works in place included.
     plain = family if family.endswith("__") else family.removesuffix("_")
-    found, plain_form = (getattr(getattr(torch.ops.aten, each, None), overload, None) for each in (family, plain))
-    tags = {*getattr(found, "tags", ()), *getattr(plain_form, "tags", ())}
+    forms: Any = getattr(torch.ops.aten, plain, None)
+    is_known = isinstance(forms, torch._ops.OpOverloadPacket)
+    tags = {tag for form in forms.overloads() for tag in getattr(forms, form).tags} if is_known else set()
     is_allowed = plain in _ALSO_ALLOWED or tags & {torch.Tag.core, torch.Tag.pointwise}
     if namespace != "aten" or not isinstance(found, torch._ops.OpOverload) or not is_allowed:
         raise InputError(
@@ -90,7 +95,10 @@ def trace(module: torch.nn.Module, example: torch.Tensor) -> tuple[Program, dict
 
     In float32, the rounding of a person's score would depend on how many others were in the batch.
     """
-    exported = torch.export.export(module, (example,), strict=False)
+    with warnings.catch_warnings():
+        # torch's own recurrent layers cause this warning, though they are traced rightly.
+        warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
+        exported = torch.export.export(module, (example,), strict=False)
     signature, tensors = exported.graph_signature, {**exported.state_dict, **exported.constants}
     weights = {}
     for spec in signature.input_specs:
