@@ -49,6 +49,7 @@ lint: install
 schemas: install
 	$(BIN)/python -m cohortrisk.cli.json_schemas schemas
 	$(BIN)/python -m cohortrisk.cli.manual docs/commands.md
+	$(BIN)/python -m cohortrisk.api.generating docs/api.md
 
 benchmark: install
 	$(BIN)/python benchmarks/run.py

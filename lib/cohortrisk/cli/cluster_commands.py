@@ -1,6 +1,6 @@
 """The ``cluster`` commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,13 @@ def start(
     """Start a cluster and leave it running."""
     from cohortrisk import api
 
-    settings = {"workers": workers, "threads": threads, "host": host, "port": port, "dashboard": dashboard or None}
+    settings: dict[str, Any] = {
+        "workers": workers,
+        "threads": threads,
+        "host": host,
+        "port": port,
+        "dashboard": dashboard or None,
+    }
     print_facts(api.cluster_start(folder, profile=profile, foreground=foreground, **settings))
 
 

@@ -1,8 +1,8 @@
-"""A single step as a job of its own, which is what a command is."""
+"""This module runs a single step as a job of its own, which is what a command is."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
@@ -17,9 +17,16 @@ from cohortrisk.engine.run_folder import RunFolder
 from cohortrisk.engine.submit import run_attached
 from cohortrisk.io.store.root import check_destination, check_store
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 def run_command(
-    step: StepSpec, *, cluster: Any = None, threads: int | None = None, listener: Listener | None = None
+    step: StepSpec,
+    *,
+    cluster: "str | Client | None" = None,
+    threads: int | None = None,
+    listener: Listener | None = None,
 ) -> Record:
     """Run a step whose output folder is also its run folder."""
     job = resolve_job(Job(out=step.out, steps={step.run: step}), Path.cwd())
@@ -37,7 +44,7 @@ def run_command(
     if state_was_there and len(files.read_json(out / STATE_FOLDER / "job.json")["steps"]) > 1:
         raise InputError(f"{out}: is the run folder of a job. Name another folder to write.")
     try:
-        record = run_attached(job, cluster=cluster and str(cluster), threads=threads, listener=listener)[step.run]
+        record = run_attached(job, cluster=cluster or None, threads=threads, listener=listener)[step.run]
     except InputError:
         # Input that is refused before any work leaves nothing behind.
         if not was_there and files.names_in(out) == {STATE_FOLDER} and not is_claimed(out / STATE_FOLDER):
@@ -72,7 +79,7 @@ def _leave_no_run(run: RunFolder, earlier: dict[Path, bytes]) -> None:
                     files.remove(run.state)
 
 
-def analyse(step: StepSpec, *, cluster: Any = None) -> Record:
+def analyse(step: StepSpec, *, cluster: "str | Client | None" = None) -> Record:
     """Evaluate or screen. Either takes seconds in this process, so it is a run only if it has a folder to keep."""
     if step.out is None:
         return cast(Analysis, step_of(step)).compute(step)

@@ -1,8 +1,9 @@
-"""Submitting a job here, to a cluster or detached, and asking after it."""
+"""This module runs a job here, on a cluster or detached, and asks after its run."""
 
 import time
 import uuid
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cohortrisk.core import files
 from cohortrisk.core.cancelling import CancelledError
@@ -17,18 +18,27 @@ from cohortrisk.engine.run import open_run, run_job
 from cohortrisk.engine.run_folder import RunFolder
 from cohortrisk.engine.status import ENDED, RunStatus
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _CANCEL_SECONDS = 30
 
 
 def run_attached(
-    job: Job, *, cluster: str | None = None, threads: int | None = None, listener: Listener | None = None
+    job: Job, *, cluster: "str | Client | None" = None, threads: int | None = None, listener: Listener | None = None
 ) -> dict[str, Record]:
+    """Drive a job from this process, and give each step's record. A client that is given stays open."""
     if cluster is None:
         return run_job(job, LocalCompute(threads), listener=listener)
     from cohortrisk.engine.cluster import connect
     from cohortrisk.engine.cluster.lifecycle import reach
     from cohortrisk.engine.cluster.remote import DistributedCompute
 
+    if not isinstance(cluster, str):
+        if cluster.status != "running" or cluster.scheduler is None:
+            raise InputError("The Client that was given as the cluster is closed. Give one that is connected.")
+        owner = {"cluster": cluster.scheduler.address}
+        return run_job(job, DistributedCompute(cluster, job.priority), listener=listener, owner=owner)
     with reach(cluster, RunFolder(files.locate(job.out or "")).state) as client:
         compute = DistributedCompute(client, job.priority)
         return run_job(job, compute, listener=listener, owner={"cluster": connect.absolute(cluster)})
@@ -45,14 +55,14 @@ def _drive_detached(job: Job, owner: Owner) -> None:
         run_job(job, compute, owner=owner, is_retiring=lambda: client.status != "running")
 
 
-def run_detached(job: Job, cluster: str | None) -> None:
+def run_detached(job: Job, cluster: "str | Client | None") -> None:
     """Hand the whole job to the scheduler, as one task that it restarts if its worker is lost."""
     from distributed import fire_and_forget
 
     from cohortrisk.engine.cluster import connect
     from cohortrisk.engine.cluster.remote import check_workers
 
-    if cluster is None or connect.is_profile(cluster):
+    if not isinstance(cluster, str) or connect.is_profile(cluster):
         raise InputError(
             "--detach needs a cluster that outlives this command. Pass --cluster with its folder or address."
         )
@@ -84,7 +94,7 @@ def run_detached(job: Job, cluster: str | None) -> None:
 
 
 def run_status(where: str | Path) -> RunStatus:
-    """The recorded status, corrected by asking whether anything still drives the run."""
+    """Give the recorded status, corrected by asking whether anything still drives the run."""
     run = RunFolder.existing(where)
     status = run.read_status()
     if status.state in ENDED:
@@ -122,7 +132,7 @@ def cancel_run(where: str | Path) -> RunStatus:
 
 
 def _withdraw(run: RunFolder, status: RunStatus) -> None:
-    """A detached run without workers has no driver to see the marker."""
+    """Take a detached run from the scheduler, since without workers it has no driver to see the marker."""
     from cohortrisk.engine.cluster.connect import connect
 
     key = status.owner["key"]

@@ -1,4 +1,4 @@
-"""Reaching a cluster by its folder, its profile or its address."""
+"""This module reaches a cluster by its folder, its profile or its address."""
 
 import logging
 import warnings
@@ -17,7 +17,7 @@ _CONNECT_SECONDS = 5
 
 
 class UnreachableError(InputError):
-    """No scheduler answers."""
+    """An ``UnreachableError`` says that no scheduler answers."""
 
 
 def is_address(cluster: str) -> bool:
@@ -34,7 +34,7 @@ def absolute(cluster: str) -> str:
 
 @contextmanager
 def connect(cluster: str) -> Iterator[Client]:
-    """A client of a running cluster. For an address, TLS files come from Dask's own configuration."""
+    """Give a client of a running cluster. For an address, TLS files come from Dask's own configuration."""
     address, security = cluster, None
     if not is_address(cluster):
         folder = ClusterFolder(files.locate(cluster))

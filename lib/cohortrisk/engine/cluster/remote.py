@@ -1,4 +1,4 @@
-"""Computing through a distributed client."""
+"""This module computes task graphs through a distributed client."""
 
 import queue
 import warnings
@@ -20,6 +20,7 @@ _IDLE_SECONDS = 1
 
 @contextmanager
 def cluster_errors() -> Iterator[None]:
+    """Turn the loss of workers or of the scheduler into an error that says how to go on."""
     try:
         yield
     except KilledWorker as error:
@@ -56,6 +57,8 @@ def check_workers(client: Client, paths: list[Path]) -> None:
 
 
 class DistributedCompute:
+    """A ``DistributedCompute`` is the ``Compute`` of a cluster."""
+
     threads: int | None = None
 
     def __init__(self, client: Client, priority: int = 0) -> None:

@@ -1,24 +1,26 @@
-"""Which reader a path needs."""
+"""This module finds the genotype files that a name stands for, and the reader that each needs."""
 
 import glob
 import re
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.formats.genotype_file import GenotypeFile
 from cohortrisk.genotypes.options import ReadOptions
+from cohortrisk.genotypes.sources.selection import SUFFIX as SELECTION
+from cohortrisk.genotypes.sources.selection import Selection
 from cohortrisk.genotypes.store.batch import GenotypeStore, Manifest, batches_in
 from cohortrisk.io import delimited
 from cohortrisk.io.store.groups import groups_in
 from cohortrisk.io.store.root import GENOTYPES, check_store, is_store
 
-# Named, not imported, so that a run loads only the libraries of the formats that it meets.
-_READERS = {
+# Readers are named and not imported, so that a run loads only the libraries of the formats that it meets.
+_FORMATS = {
     ".pgen": "pgen.PgenFile",
     ".bed": "bed.BedFile",
     ".bgen": "bgen.BgenFile",
@@ -26,10 +28,15 @@ _READERS = {
     **dict.fromkeys((".vcz", ".vcz.zip"), "vcf_zarr.VcfZarrFile"),
     **dict.fromkeys((".vcf", ".vcf.gz", ".vcf.bgz", ".gvcf", ".gvcf.gz"), "vcf.VcfFile"),
 }
+# The Python functions write these two for the datasets that they are given.
+_READERS = {suffix: f"formats.{reader}" for suffix, reader in _FORMATS.items()} | {
+    ".cohortrisk-dosages": "formats.dosage_zarr.DosageZarr",
+    SELECTION: "sources.selection.Selection",
+}
 _COMPANIONS = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
 _LISTS = (".txt", ".list", ".lst")
 
-# A path, and the manifest of a batch if the path is a store's. It is plain data, for tasks.
+# An address is a path and, if that is a store's, the manifest of a batch. It is plain data, which tasks can carry.
 Address = tuple[str, dict[str, Any] | None]
 
 
@@ -43,7 +50,7 @@ def is_list_of_files(path: Path) -> bool:
 
 
 def _listed_in(path: Path) -> list[Path]:
-    """Each line of a list names genotypes, relative to the list's own folder."""
+    """Find the genotypes that each line of a list names, relative to the list's own folder."""
     found = []
     for number, line in enumerate(delimited.lines(path), 1):
         if not (name := line.strip().strip("\"'")) or name.startswith("#"):
@@ -78,7 +85,7 @@ def _paths_named_by(path: Path) -> list[Path]:
     if path.exists() and _reader_name(path):
         return [path]
     if path.is_file():
-        raise InputError(f"{path}: is not a store or a known genotype format ({', '.join(_READERS)}).")
+        raise InputError(f"{path}: is not a store or a known genotype format ({', '.join(_FORMATS)}).")
     prefix = path / "genotypes" if path.is_dir() else path
     for suffix in (".pgen", ".bed"):
         if prefix.with_name(prefix.name + suffix).is_file():
@@ -92,14 +99,13 @@ def _paths_named_by(path: Path) -> list[Path]:
 
 
 def genotype_paths(names: Sequence[str]) -> list[Path]:
-    """Each name is a store, a genotype file, a PLINK prefix, a pattern, a list, or a folder that ``simulate`` wrote."""
+    """Find the files behind names of stores, files, PLINK prefixes, patterns, lists or ``simulate``'s folders."""
     return list(dict.fromkeys(path for name in names for path in _paths_named_by(files.locate(name))))
 
 
 @cache
 def _reader(name: str) -> type[GenotypeFile]:
-    module, reader = name.split(".")
-    return getattr(import_module(f"cohortrisk.genotypes.formats.{module}"), reader)
+    return resolve_name(f"cohortrisk.genotypes.{name}")
 
 
 def open_genotypes(path: Path, options: ReadOptions) -> GenotypeFile:
@@ -109,7 +115,10 @@ def open_genotypes(path: Path, options: ReadOptions) -> GenotypeFile:
 
 def genotype_files(path: Path, options: ReadOptions) -> Sequence[GenotypeFile]:
     """Give the reader of a file, or one for each batch of a store."""
-    return batches_in(path, options) if is_store(path) else [open_genotypes(path, options)]
+    if is_store(path):
+        return batches_in(path, options)
+    file = open_genotypes(path, options)
+    return [file.batch if isinstance(file, Selection) and file.is_whole else file]
 
 
 def address_of(file: GenotypeFile) -> Address:
@@ -131,5 +140,5 @@ def has_genotypes(inputs: Sequence[str]) -> bool:
 
 
 def genotype_sources(inputs: Sequence[str]) -> list[str]:
-    """All but the stores that hold only other data; if that leaves none, the reader says what is wrong."""
+    """Leave out the stores that hold only other data. If that would leave none, the reader says what is wrong."""
     return list(filter(_may_hold_genotypes, inputs)) or [*inputs]
