@@ -114,11 +114,11 @@ def test_a_title_gives_the_prevalence_only_if_all_models_share_it(run, tmp_path)
     assert "Precision and recall, at a prevalence of 2" in page and "Decision curve, at a prevalence of 2" in page
 
 
-def test_a_hidden_count_cannot_be_had_from_the_other_parts():
+def test_a_hidden_count_cannot_be_had_from_the_other_bins():
     disclosure = Disclosure(5)
     for small in range(5):
         # Whatever the hidden count, what is published is the same.
-        assert disclosure.parts([50 - small, small, 48]) == [50, 0, 50]
+        assert disclosure.bins([50 - small, small, 48]) == [50, 0, 50]
         assert disclosure.show(disclosure.rounded(small)) == "<5"
 
 

@@ -1,4 +1,4 @@
-"""The report of a classifier of cells. It names no cell and no donor."""
+"""This module reports a classifier of cells. It names no cell and no donor."""
 
 from typing import Any
 
@@ -15,8 +15,9 @@ _SPLITS = {"donor": "whole donors held out", "cell": "split by cell"}
 _COUNTS = ("tp", "fp", "fn", "tn")
 
 
-def _answer(metrics: Record, disclosure: Disclosure) -> list[str]:
-    auc = wording.with_interval(wording.fixed, metrics["auc"], metrics["auc_low"], metrics["auc_high"])
+def _answer(record: Record, disclosure: Disclosure) -> list[str]:
+    metrics = record["metrics"]
+    auc = wording.auc(metrics)
     if metrics["split"] == "cell":
         return [
             f"Split by cell, the AUC is {auc}.",
@@ -31,7 +32,7 @@ def _answer(metrics: Record, disclosure: Disclosure) -> list[str]:
 
 
 def _mean_curve(folds: list[Record], disclosure: Disclosure) -> pd.DataFrame | None:
-    """The folds' ROC curves averaged vertically, so that its area is the mean of their AUCs."""
+    """Average the folds' ROC curves vertically, so that the area is the mean of their AUCs."""
     rates, curves = np.linspace(0, 1, 101), []
     for fold in folds:
         if not disclosure.allows(fold["cases"], fold["controls"]):
@@ -52,12 +53,12 @@ def _components(table: pd.DataFrame) -> bytes:
             cells = table[table["class"] == name]
             style: dict[str, Any] = {"color": colour, "markersize": 3, "markeredgewidth": 0, "alpha": 0.6}
             drawing.axes.plot(cells["component_1"], cells["component_2"], marker, label=name, **style)
-    return drawing.svg
+    return drawing.svg()
 
 
 def _accuracy(record: Record, disclosure: Disclosure) -> Section:
     metrics, details = record["metrics"], record["details"]
-    section = Section("Accuracy", _answer(metrics, disclosure))
+    section = Section("Accuracy", _answer(record, disclosure))
     rows, confusion, curves = [], [], []
     for split, results in details["splits"].items():
         name, counts = _SPLITS[split], {key: disclosure.rounded(results[key]) for key in _COUNTS}
@@ -65,9 +66,8 @@ def _accuracy(record: Record, disclosure: Disclosure) -> Section:
             key.replace("f1", "F1"): wording.fixed(ranges.rate(ranges.extremes(values)))
             for key, values in classification_metrics(*disclosure.corners(*map(results.get, _COUNTS))).items()
         }
-        auc = wording.with_interval(wording.fixed, results["auc"], results["auc_low"], results["auc_high"])
         each = ", ".join(wording.fixed(fold["auc"], 2) for fold in results["folds"])
-        rows.append({"validation": name, "AUC": auc, **rates, "AUC in each fold": each})
+        rows.append({"validation": name, "AUC": wording.auc(results), **rates, "AUC in each fold": each})
         for truth, keys in (("case", ("tp", "fn")), ("control", ("fp", "tn"))):
             called = dict(
                 zip(("called a case", "called a control"), (disclosure.show(counts[k]) for k in keys), strict=True)
@@ -98,11 +98,10 @@ def _accuracy(record: Record, disclosure: Disclosure) -> Section:
         )
     if "components" in metrics:
         aucs = ", ".join(f"{wording.fixed(auc)} with {n}" for n, auc in enumerate(details["inner_aucs"], 1))
+        inner = f" Inner cross-validation gave an AUC of {aucs}." if aucs else ""
         section.remarks.append(
             f"The model has {metrics['components']} component(s), which explain "
-            f"{wording.percent(sum(details['explained']))} of the label's variance in training."
-            + f" Inner cross-validation gave an AUC of {aucs}."
-            * bool(aucs)
+            f"{wording.percent(sum(details['explained']))} of the label's variance in training.{inner}"
         )
     return section
 

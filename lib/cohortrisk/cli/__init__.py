@@ -1,4 +1,4 @@
-"""The command line. Each command parses, calls one function and prints; heavy imports wait until then."""
+"""This package is the command line. Each command parses, calls one function and prints, and imports late."""
 
 import io
 import os

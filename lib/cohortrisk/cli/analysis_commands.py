@@ -1,22 +1,25 @@
-"""Commands that turn scores into answers."""
+"""These commands turn scores into answers."""
 
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import typer
 
 from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, with_options_of
+from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.report import wording
+from cohortrisk.report.ranges import Figure
 from cohortrisk.report.spec import Report
 from cohortrisk.screening import wording as yield_wording
+from cohortrisk.screening.results import Screened
 from cohortrisk.screening.spec import Screen
 
 app = typer.Typer()
 
 
-def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> dict[str, Any] | None:
-    """The record to print as text; None if it has been printed as JSON."""
+def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> Record | None:
+    """Run the analysis, and give its record to print as text. Give None if it has been printed as JSON."""
     from cohortrisk.engine.commands import analyse
 
     record = analyse(spec, cluster=cluster)
@@ -29,20 +32,21 @@ def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> dict[s
     return record
 
 
-def _print_section(title: str, rows: list[dict[str, str]]) -> None:
+def _print_section(title: str, rows: wording.Rows) -> None:
     if rows:
         print(f"\n{printable(title)}")
         print_table([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
-def print_yield(record: dict[str, Any]) -> None:
-    results = record["results"]
+def _print_yield(record: Record) -> None:
+    screened = cast(Screened[Figure], record)
+    results = screened["results"]
     print(yield_wording.headline(results[0]))
     _print_section("Expected yield", yield_wording.yield_rows(results))
     for row in results:
-        for title, rows in yield_wording.stratum_tables(row, record["route"]).items():
+        for title, rows in yield_wording.stratum_tables(row, screened["route"]).items():
             _print_section(title, rows)
-    print("", *record["assumptions"], sep="\n")
+    print("", *screened["assumptions"], sep="\n")
 
 
 @app.command()
@@ -57,7 +61,7 @@ def evaluate(spec: Evaluate, cluster: Cluster = None, json: Json = False) -> Non
 @with_options_of(Screen, arguments=["scores"], required=[])
 def screen(spec: Screen, cluster: Cluster = None, json: Json = False) -> None:
     if record := _analyse(spec, cluster, json):
-        print_yield(record)
+        _print_yield(record)
 
 
 @app.command()
@@ -77,5 +81,5 @@ def demo(out: Annotated[str, typer.Option(help="The folder to write.")] = "demo"
     with progress_bar() as listener:
         record = run_demo(out, listener)
     print(SIMULATED)
-    print_yield(record)
+    _print_yield(record)
     print(f"\nThe report is {out}/report/report.html.")

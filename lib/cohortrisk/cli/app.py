@@ -1,4 +1,4 @@
-"""The tree of commands."""
+"""This module builds the tree of commands."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The ``cluster`` commands."""
+"""These commands start, inspect, join and stop a cluster."""
 
 from typing import Annotated, Any
 

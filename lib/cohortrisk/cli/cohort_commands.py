@@ -1,4 +1,4 @@
-"""Commands that read and score cohorts."""
+"""These commands read and score cohorts."""
 
 from typing import Annotated
 

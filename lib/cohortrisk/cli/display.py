@@ -1,4 +1,4 @@
-"""Results on standard output; progress and notes on standard error."""
+"""This module prints results on standard output, and progress and notes on standard error."""
 
 import json
 import math
@@ -14,7 +14,7 @@ SIMULATED = "SIMULATED DATA: these figures describe no real people."
 
 
 def printable(text: Any) -> str:
-    """Names come from users' files, and must not carry commands to the terminal."""
+    """Escape control characters, since names come from users' files and must not carry commands to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], str(text))
 
 
@@ -44,15 +44,10 @@ def print_facts(facts: dict[str, Any], indent: str = "") -> None:
         if isinstance(value, dict):
             print(f"{indent}{printable(key)}:")
             print_facts(value, indent + "  ")
-        else:
-            shown = (
-                ", ".join(map(str, value))
-                if isinstance(value, list)
-                else f"{value:.4g}"
-                if isinstance(value, float)
-                else value
-            )
-            print(printable(f"{indent}{key}: {shown}"))
+            continue
+        if isinstance(value, list):
+            value = ", ".join(map(str, value))
+        print(printable(f"{indent}{key}: {value:.4g}" if isinstance(value, float) else f"{indent}{key}: {value}"))
 
 
 def in_units(size: float) -> str:
@@ -62,7 +57,7 @@ def in_units(size: float) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[RunStatus], None]]:
-    """A listener that draws a bar on a terminal, and elsewhere prints a line for each stage that has tasks."""
+    """Give a listener that draws a bar on a terminal, and elsewhere prints a line for each stage that has tasks."""
     if not sys.stderr.isatty():
         said: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""Writes the JSON Schemas of the files that users write: ``python -m cohortrisk.cli.json_schemas FOLDER``."""
+"""``python -m cohortrisk.cli.json_schemas FOLDER`` writes the JSON Schemas of the files that users write."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from cohortrisk.engine.job import Job
 
 
 def json_schemas() -> dict[str, str]:
-    """Each schema's text, by file name."""
+    """Give each schema's text, by file name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     kinds: dict[str, Any] = {"job": Job, "profile": Profile, "model": ModelCard, "mapping": ClinicalMapping}
     return {

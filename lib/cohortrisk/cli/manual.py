@@ -1,4 +1,4 @@
-"""Writes the reference of commands from the commands themselves: ``python -m cohortrisk.cli.manual FILE``."""
+"""``python -m cohortrisk.cli.manual FILE`` writes the page of commands from the commands themselves."""
 
 import re
 import sys
@@ -31,7 +31,10 @@ def _row(parameter: Any, command: Any) -> tuple[str, str]:
     name = parameter.opts[0] if parameter.opts[0].startswith("--") else parameter.name.upper()
     # Of the types that the help shows, only a choice says more than the description does.
     choices = re.search(r"[\w:-]+(\|[\w:-]+)+", spelled)
-    name += (f" {choices[0]}" if choices else "") + "..." * (parameter.multiple or parameter.nargs < 0)
+    if choices:
+        name += f" {choices[0]}"
+    if parameter.multiple or parameter.nargs < 0:
+        name += "..."
     return name.replace("|", "\\|"), " ".join(said.split()).replace("|", "\\|")
 
 
@@ -51,7 +54,8 @@ def manual() -> str:
         also = [f"`{option}`" for option, said in rows[name] if shared.get(option) == said]
         own = _table([(option, said) for option, said in rows[name] if shared.get(option) != said])
         sections += [f"## {name}\n", " ".join(command.help.split()) + "\n", own]
-        sections += [f"[Shared options](#shared-options): {', '.join(also)}.\n"] * bool(also)
+        if also:
+            sections.append(f"[Shared options](#shared-options): {', '.join(also)}.\n")
     return "\n".join(filter(None, [*sections, "## Shared options\n", _table(sorted(shared.items()))]))
 
 

@@ -1,4 +1,4 @@
-"""Command options made from the fields of a step, so that commands and job files cannot drift apart."""
+"""This module makes a command's options from the fields of a step, so that commands and job files stay alike."""
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
@@ -17,7 +17,7 @@ Command = Callable[..., None]
 
 
 def _as_typed(annotation: Any) -> Any:
-    """Typer takes no choice of types, and lists of plain values only. The step's own checks follow."""
+    """Simplify a type for Typer, which takes no choice of types and only plain lists. The step's own checks follow."""
     if get_origin(annotation) is not list:
         return str | None if len(get_args(annotation)) > 2 and get_origin(annotation) is not Literal else annotation
     item = get_args(annotation)[0]

@@ -1,4 +1,4 @@
-"""The ``reference`` commands."""
+"""This command builds a reference population."""
 
 import typer
 

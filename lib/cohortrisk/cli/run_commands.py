@@ -1,4 +1,4 @@
-"""Commands that submit jobs and look after their runs."""
+"""These commands submit jobs and look after their runs."""
 
 import time
 from typing import Annotated, Any

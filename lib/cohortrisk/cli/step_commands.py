@@ -1,23 +1,24 @@
-"""``import``, ``simulate`` and ``train``: a subcommand for each kind of step, made from its fields."""
+"""This module gives ``import``, ``simulate`` and ``train`` a subcommand for each kind of step."""
 
-from typing import Any
+from typing import Any, cast
 
 import typer
 
 from cohortrisk.cli.display import SIMULATED, note, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Threads, with_options_of
 from cohortrisk.core.registry import kinds_of
+from cohortrisk.core.run_files import Record
 from cohortrisk.core.step_spec import StepSpec
 
 app = typer.Typer()
-_GROUPS: dict[str, tuple[str, dict[str, Any]]] = {
+_VERBS: dict[str, tuple[str, dict[str, Any]]] = {
     "simulate": ("Make up a cohort.", {}),
     "import": ("Import files into a cohort store.", {"arguments": ["sources"], "renamed": {"out": "to"}}),
     "train": ("Train a model by one of the recipes.", {"arguments": ["inputs"]}),
 }
 
 
-def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = None) -> dict[str, Any]:
+def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = None) -> Record:
     from cohortrisk.engine.commands import run_command
 
     with progress_bar() as listener:
@@ -29,14 +30,14 @@ def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = N
 
 
 def run_and_summarise(spec: StepSpec, cluster: Cluster = None, threads: Threads = None) -> None:
-    from cohortrisk.core.step import step_of
+    from cohortrisk.core.step import Summarised, step_of
 
     record = run_step(spec, cluster, threads)
-    print(printable(step_of(spec).summary(spec, record)))
+    print(printable(cast(Summarised, step_of(spec)).summary(spec, record)))
 
 
-for run, (purpose, layout) in _GROUPS.items():
-    group = typer.Typer(help=purpose, no_args_is_help=True)
+for run, (purpose, layout) in _VERBS.items():
+    verb = typer.Typer(help=purpose, no_args_is_help=True)
     for name, kind in kinds_of(run).items():
-        group.command(name)(with_options_of(kind, **layout)(run_and_summarise))
-    app.add_typer(group, name=run)
+        verb.command(name)(with_options_of(kind, **layout)(run_and_summarise))
+    app.add_typer(verb, name=run)

@@ -1,7 +1,6 @@
-"""The report of ``clinical-net``: the methods over the splits, absolute risk, and who was studied."""
+"""This module reports ``clinical-net``: the methods over the splits, absolute risk, and who was studied."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,22 +8,21 @@ import pandas as pd
 from cohortrisk.clinical.spec import IMBALANCE
 from cohortrisk.core.run_files import Record
 from cohortrisk.learning.split_comparison import TESTED_METRICS, metrics_of
-from cohortrisk.report import figures, ranges, wording
-from cohortrisk.report.accuracy import accuracy_section
+from cohortrisk.report import accuracy, figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import Section
 
 _TITLES = {"auc": "AUC", "balanced_accuracy": "Balanced accuracy", "f1": "F1", "f2": "F2"}
 _QUARTILES = {"whislo": "least", "q1": "lower_quartile", "med": "median", "q3": "upper_quartile", "whishi": "greatest"}
 _FEWEST_RISK_GROUPS = 2
-_PARTS = ("validation", "test")
+_SETS = ("validation", "test")
 
 
 def _box_plot(title: str, table: pd.DataFrame) -> bytes:
     methods = list(dict.fromkeys(table["method"]))
     with figures.drawing_of(title, "", height=max(2.4, 1 + 0.4 * len(methods))) as drawing:
-        for number, part in enumerate(_PARTS):
-            rows = table[table["part"] == part].to_dict("records")
+        for number, set_name in enumerate(_SETS):
+            rows = table[table["part"] == set_name].to_dict("records")
             drawn = drawing.axes.bxp(
                 [{key: row[name] for key, name in _QUARTILES.items()} for row in rows],
                 positions=np.arange(len(rows)) + 0.36 * (number - 0.5),
@@ -36,26 +34,26 @@ def _box_plot(title: str, table: pd.DataFrame) -> bytes:
                 medianprops={"color": "black"},
                 manage_ticks=False,
             )
-            drawn["boxes"][0].set_label(part)
+            drawn["boxes"][0].set_label(set_name)
         drawing.axes.set_yticks(range(len(methods)), methods)
         drawing.axes.invert_yaxis()
         drawing.axes.grid(axis="x", alpha=0.3)
-    return drawing.svg
+    return drawing.svg()
 
 
 def _quartiles(names: list[str], values: np.ndarray, digits: int) -> pd.DataFrame:
-    """Of values of shape (splits, methods, parts)."""
+    """Give the quartiles over the splits, from values of shape (splits, methods, sets)."""
     cuts = np.quantile(values, np.linspace(0, 1, len(_QUARTILES)), axis=0).round(digits)
     rows = [
-        {"method": name, "part": part, **dict(zip(_QUARTILES.values(), cuts[:, method, number], strict=True))}
+        {"method": name, "part": set_name, **dict(zip(_QUARTILES.values(), cuts[:, method, number], strict=True))}
         for method, name in enumerate(names)
-        for number, part in enumerate(_PARTS)
+        for number, set_name in enumerate(_SETS)
     ]
     return pd.DataFrame(rows)
 
 
-def _with_sd(mean: Any, sd: Any, digits: int = 3) -> str:
-    return wording.fixed(mean, digits) + (f" ({wording.fixed(sd, digits)})" if sd is not None and sd == sd else "")
+def _with_sd(mean: float | None, sd: float | None, digits: int = 3) -> str:
+    return wording.fixed(mean, digits) + (f" ({wording.fixed(sd, digits)})" if wording.is_known(sd) else "")
 
 
 def _mean_and_sd(values: np.ndarray) -> str:
@@ -63,7 +61,7 @@ def _mean_and_sd(values: np.ndarray) -> str:
 
 
 def _mean_bounds(measures: np.ndarray, disclosure: Disclosure) -> dict[str, np.ndarray]:
-    """For each metric that is a ratio of counts, the bounds of its mean, of shape (2, methods, parts)."""
+    """Give the bounds of the mean of each metric that is a ratio of counts, in the shape (2, methods, sets)."""
     corners = disclosure.class_corners(*np.moveaxis(measures[..., 1:].astype(int), -1, 0))
     metrics = metrics_of(np.stack([np.zeros(corners[0].shape), *corners], axis=-1))
     return {name: ranges.extremes(values).mean(axis=1) for name, values in metrics.items() if name != "auc"}
@@ -77,21 +75,21 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
     details, own, options = record["details"], record["metrics"], record["options"]
     names = [f"{name} ({options['imbalance']})" if name == record["recipe"] else name for name in details["methods"]]
     measures, splits = np.array(details["measures"]), own["splits"]
-    section = Section(f"Methods over {splits} split{'s' * (splits > 1)}")
+    section = Section(f"Methods over {splits} splits" if splits > 1 else "Methods over 1 split")
     if measures[..., -2:].min() < disclosure.minimum:
         section.remarks = ["Some parts have too few cases or controls to show without revealing small counts."]
         return section
     metrics = metrics_of(measures)
     # A mean over enough splits gives back nobody's count.
     bounded = _mean_bounds(measures, disclosure) if splits < disclosure.minimum else {}
-    auc = wording.with_interval(wording.fixed, own["auc"], own["auc_low"], own["auc_high"])
-    section.answer = [f"The {'mean ' * (splits > 1)}test AUC of {record['model']} is {auc}."]
+    what = "mean test AUC" if splits > 1 else "test AUC"
+    section.answer = [f"The {what} of {record['model']} is {wording.auc(own)}."]
     section.answer += [
         f"Against {test['against']} that is {_difference(test)}."
         for test in own["comparisons"]
         if test["metric"] == "auc" and test["against"] in record["results"]
     ]
-    for number, part in reversed(list(enumerate(_PARTS))):
+    for number, set_name in reversed(list(enumerate(_SETS))):
         rows = [
             {"method": name}
             | {
@@ -102,7 +100,7 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
             }
             for method, name in enumerate(names)
         ]
-        section.add_table(f"On the {part} part, mean (SD)", rows)
+        section.add_table(f"On the {set_name} part, mean (SD)", rows)
     if splits > 1:
         for metric in (metric for metric in TESTED_METRICS if metric not in bounded):
             boxes = _quartiles(names, metrics[metric], 4 if metric == "auc" or disclosure.minimum == 1 else 2)
@@ -138,7 +136,7 @@ def _risk_plot(table: pd.DataFrame) -> bytes:
         top = 1.05 * max(table["mean_risk"].max(), (risks + above).max())
         drawing.axes.plot([0, top], [0, top], **figures.GUIDE)
         drawing.axes.errorbar(table["mean_risk"], risks, [below, above], fmt="o", markersize=4)
-    return drawing.svg
+    return drawing.svg()
 
 
 def _absolute_risk(record: Record, disclosure: Disclosure) -> list[Section]:
@@ -150,11 +148,11 @@ def _absolute_risk(record: Record, disclosure: Disclosure) -> list[Section]:
         f"In held-out people the mean risk of {record['model']} is {wording.percent(checked['mean_risk'])}, against "
         f"Kaplan-Meier's {wording.percent(checked['kaplan_meier'])}."
     ]
-    # Two digits, and no sizes, so that no count can be worked back.
+    # Risks keep two digits and sizes are left out, so that no count can be worked back.
     rows = [
-        [float(f"{value:.2g}") for value in (group["mean_risk"], group["kaplan_meier"], 1.96 * group["standard_error"])]
-        for group in checked["groups"]
-        if disclosure.allows(group["cases"], group["people"] - group["cases"]) and group["kaplan_meier"] is not None
+        [float(f"{value:.2g}") for value in (level["mean_risk"], level["kaplan_meier"], 1.96 * level["standard_error"])]
+        for level in checked["groups"]
+        if disclosure.allows(level["cases"], level["people"] - level["cases"]) and level["kaplan_meier"] is not None
     ]
     table = pd.DataFrame(rows, columns=["mean_risk", "kaplan_meier", "margin"])
     if len(rows) < _FEWEST_RISK_GROUPS:
@@ -171,10 +169,10 @@ def _absolute_risk(record: Record, disclosure: Disclosure) -> list[Section]:
 
 
 def _level_cells(counts: list[int], disclosure: Disclosure) -> list[str]:
-    shares = map(ranges.rate, disclosure.part_shares(counts).T)
+    shares = map(ranges.rate, disclosure.bin_shares(counts).T)
     return [
         f"{disclosure.show(people)} ({wording.percent(share)})"
-        for people, share in zip(disclosure.part_figures(counts), shares, strict=True)
+        for people, share in zip(disclosure.bin_figures(counts), shares, strict=True)
     ]
 
 
@@ -183,7 +181,7 @@ def _characteristic_rows(row: Record, disclosure: Disclosure) -> wording.Rows:
         return []
     if "levels" not in row:
         digits = 2 if (row["mean"][1] or 0) < 10 else 1
-        cells = [[_with_sd(*figures_, digits) for figures_ in zip(row["mean"], row["sd"], strict=True)]]
+        cells = [[_with_sd(mean, sd, digits) for mean, sd in zip(row["mean"], row["sd"], strict=True)]]
         titles = [row["title"]]
     else:
         cells = list(map(list, zip(*(_level_cells(counts, disclosure)[1:] for counts in row["counts"]), strict=True)))
@@ -212,6 +210,6 @@ def _people(record: Record, disclosure: Disclosure) -> Section:
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    saved = accuracy_section(record, disclosure, "Accuracy of the saved model, on the first split's test part")
+    [saved] = accuracy.sections(record, disclosure, "Accuracy of the saved model, on the first split's test part")
     saved.answer = []
     return [_comparison(record, disclosure), *_absolute_risk(record, disclosure), _people(record, disclosure), saved]

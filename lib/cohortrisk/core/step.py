@@ -105,6 +105,10 @@ class Step(Protocol):
     def run(self, spec: Any, executor: Executor) -> Record:
         """Do the work, or reuse an identical result, and give its record."""
 
+
+class Summarised(Step, Protocol):
+    """A step whose command prints only its summary. A plugin's step has no command, and so needs none."""
+
     def summary(self, spec: Any, record: Record) -> str:
         """Say what was done, for the terminal."""
 

@@ -1,1 +1,1 @@
-"""Metrics, calibration and screening yield."""
+"""This package measures how well scores tell cases from controls."""

@@ -1,4 +1,4 @@
-"""A score's accuracy where there are no labels to measure it by, and the risks that follow from it."""
+"""This module assumes a score's accuracy where no labels can measure it, and gives the risks that follow."""
 
 import re
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from cohortrisk.evaluation.normal import DEVIATES, deviate_at, share_below
 ROC_DEVIATES = np.linspace(-4, 2, 25)
 # Gauss-Hermite quadrature, for a mean over a normal distribution.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-# As 1000 Genomes, gnomAD and biobanks name them.
+# These are the names that 1000 Genomes, gnomAD and biobanks use.
 _EUROPEAN = {"eur", "europe", "european", "europeans", "white", "caucasian", "nfe", "fin", "ceu", "gbr", "ibs", "tsi"}
 
 
 def separation_of(auc: float) -> float:
-    """How many SDs apart two normal distributions of one variance lie, if they have this AUC."""
+    """Give the distance in SDs between two normal distributions that have one variance and this AUC."""
     return 2**0.5 * float(deviate_at(auc))
 
 
 @dataclass(frozen=True)
 class AssumedAccuracy:
-    """An AUC, and its ROC curve's ``sensitivities`` at ``ROC_DEVIATES`` if the model gives them.
+    """An ``AssumedAccuracy`` is an AUC, with the ``sensitivities`` at ``ROC_DEVIATES`` if the model gives them.
 
     Without those, some rising function of the score is taken to be normal, with one variance, in cases and in others.
     """
@@ -34,7 +34,7 @@ class AssumedAccuracy:
     sensitivities: list[float] | None = None
 
     def with_calls_filled(self, filled: float) -> "AssumedAccuracy":
-        """With this share of the score's variance filled in, cases lie fewer SDs from the others."""
+        """Give the lower accuracy that is left when this share of the score's variance is filled in."""
         kept = (1 - filled) ** 0.5
         auc = round(float(share_below(kept * deviate_at(self.auc))), 3)
         if self.sensitivities is None:
@@ -44,7 +44,7 @@ class AssumedAccuracy:
 
     @cached_property
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """False positive rates and sensitivities on a fine grid, from 0 to 1."""
+        """Give false positive rates and sensitivities on a fine grid, from 0 to 1."""
         gap: Any = separation_of(self.auc)
         if self.sensitivities:
             gap = np.interp(DEVIATES, ROC_DEVIATES, deviate_at(self.sensitivities) - ROC_DEVIATES)
@@ -52,19 +52,14 @@ class AssumedAccuracy:
         return false_rates, sensitivities
 
     def sensitivity(self, flag_rate: Any, risk: float) -> np.ndarray:
-        """The share of cases found by flagging this share of people who have this risk."""
+        """Give the share of cases found by flagging this share of people at this risk, in the shape of ``flag_rate``."""
         false_rates, sensitivities = self._curve
         return np.interp(flag_rate, risk * sensitivities + (1 - risk) * false_rates, sensitivities)
 
 
-def accuracy_of(screen: dict[str, Any]) -> AssumedAccuracy | None:
-    """The accuracy that a screen's record assumes, if it has no labels."""
-    return AssumedAccuracy(screen["auc"], screen.get("assumed_sensitivities")) if screen["auc"] else None
-
-
 @dataclass(frozen=True)
 class LikelihoodRatios:
-    """The logarithm of a score's likelihood ratio at rising ``centiles`` of a population, its cases included.
+    """These are the logarithms of a score's likelihood ratio at rising ``centiles`` of a population with its cases.
 
     That population has this ``prevalence``, and the score's variants give the log-odds this ``variance`` in it.
     """
@@ -76,14 +71,14 @@ class LikelihoodRatios:
 
     @staticmethod
     def binormal(auc: float, prevalence: float) -> "LikelihoodRatios":
-        """In a population with this ``prevalence``, for a score that is normal in cases and others once rescaled."""
+        """Give the ratios at this ``prevalence``, for a score that is normal in cases and in others once rescaled."""
         separation = separation_of(auc)
         grid = DEVIATES + np.linspace(0, separation, len(DEVIATES))
         below = prevalence * share_below(grid - separation) + (1 - prevalence) * share_below(grid)
         return LikelihoodRatios(100 * below, separation * (grid - separation / 2), prevalence, separation**2)
 
     def risks(self, centiles: np.ndarray, prevalence: float, filled: Any = 0) -> np.ndarray:
-        """By Bayes' rule, for people among whom the disease has this ``prevalence``, whatever the population's is.
+        """Turn ``centiles`` of shape (people,) into risks at this ``prevalence`` by Bayes' rule. NaN stays NaN.
 
         A share of each score was ``filled`` in at its mean. The risk of a mean score is not the mean risk, so it is
         averaged over what the missing calls could have been.
@@ -97,7 +92,7 @@ class LikelihoodRatios:
         return expit(logit(prevalence) + logit(in_population) - logit(self.prevalence))
 
 
-def is_european(group: str) -> bool:
-    """Whether a group's name says so, as "EUR" and "White British" do, and "non-European" does not."""
-    words = re.findall("[a-z]+", re.sub("non.(finnish|hispanic)", "", group.lower()))
+def is_european(population: str) -> bool:
+    """Say whether a population's name is European, as "EUR" and "White British" are, and "non-European" is not."""
+    words = re.findall("[a-z]+", re.sub("non.(finnish|hispanic)", "", population.lower()))
     return not _EUROPEAN.isdisjoint(words) and {"non", "not", "mixed", "and"}.isdisjoint(words)

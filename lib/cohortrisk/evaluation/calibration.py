@@ -1,4 +1,4 @@
-"""Probabilities: correction to a prevalence, calibration, risk bands and decision curves."""
+"""This module corrects probabilities to a prevalence, and gives their calibration, risk bands and decision curves."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,10 @@ from cohortrisk.evaluation.discrimination import count_above
 from cohortrisk.evaluation.logistic import expit, fit_logistic, logit
 from cohortrisk.evaluation.probability import at_prevalence
 from cohortrisk.evaluation.rates import net_benefit
+from cohortrisk.evaluation.results import Calibration, DecisionCurve
 
-# The SNP network paper's bands, which it set on probabilities from a 1:3 sample.
+# "Enhancing Type 1 Diabetes Polygenic Risk Prediction Through Neural Networks and Entropy-Derived Insights" set these
+# bands on probabilities from a sample of one case to three controls.
 BAND_PREVALENCE = 0.25
 BAND_EDGES = np.array([0.1, 0.35, 0.65, 0.9])
 _CALIBRATION_BINS = 10
@@ -23,13 +25,13 @@ def log_odds_of(probability: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ScoreScale:
-    """Whether scores are probabilities, and if it is known, the ``prevalence`` that they are calibrated to."""
+    """A ``ScoreScale`` says whether scores are probabilities, and at what ``prevalence`` if that is known."""
 
     is_probability: bool = False
     prevalence: float | None = None
 
     def linear(self, scores: np.ndarray) -> np.ndarray:
-        """What a logistic regression takes: a raw score itself, or a probability's log-odds."""
+        """Give what a logistic regression takes: a raw score itself, or a probability's log-odds. NaN stays NaN."""
         if not self.is_probability:
             return scores
         # A probability of 0 or 1 has no log-odds, and any stand-in far beyond the others would decide the fit.
@@ -39,19 +41,19 @@ class ScoreScale:
 
 @dataclass(frozen=True)
 class RiskScale:
-    """Scores as probabilities at ``prevalence``: as they stand, or else through a ``line`` in their linear scale."""
+    """A ``RiskScale`` reads scores as probabilities at ``prevalence``, as they are or through a fitted ``line``."""
 
     scores: ScoreScale
     prevalence: float
     line: tuple[float, float] | None = None
 
     def log_odds(self, scores: np.ndarray, prevalence: float) -> np.ndarray:
-        """Corrected to another prevalence, by Bayes' rule."""
+        """Give the log-odds of each score at another prevalence, by Bayes' rule."""
         own = log_odds_of(scores) if self.line is None else self.line[0] + self.line[1] * self.scores.linear(scores)
         return at_prevalence(own, self.prevalence, prevalence)
 
     def cuts(self, probabilities: np.ndarray, prevalence: float) -> np.ndarray:
-        """The scores at which these probabilities are reached. The slope must be positive."""
+        """Give the score at which each probability is reached. The slope must be positive."""
         if self.line is None and prevalence == self.prevalence:
             return probabilities
         own = at_prevalence(logit(probabilities), prevalence, self.prevalence)
@@ -59,8 +61,11 @@ class RiskScale:
         return expit(linear) if self.scores.is_probability else linear
 
 
-def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> dict[str, Any]:
-    """At the sample's prevalence. A scale fitted to these people has slope 1 and intercept 0, so those are left out."""
+def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> Calibration:
+    """Measure calibration at the sample's prevalence, from arrays of shape (people,) that have no NaN.
+
+    A scale that was fitted to these people has slope 1 and intercept 0, so those are left out for it.
+    """
     log_odds = scale.log_odds(scores, float(is_case.mean()))
     predicted = expit(log_odds)
     # Bins hold equal shares of the predicted cases; with a rare disease, most deciles of people would have none.
@@ -69,7 +74,7 @@ def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> di
     edges = ordered[np.searchsorted(mass[1:], mass[-1] * np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS)]
     ends = np.unique(np.append(np.searchsorted(ordered, edges, "right"), len(ordered)))
     people, cases = np.diff(ends, prepend=0), np.diff(np.searchsorted(of_cases, ordered[ends - 1], "right"), prepend=0)
-    result: dict[str, Any] = {
+    result: Calibration = {
         "brier": float(np.mean((predicted - is_case) ** 2)),
         "curve": {"predicted": np.diff(mass[ends], prepend=0) / people, "people": people, "cases": cases},
     }
@@ -85,22 +90,20 @@ def calibration(scale: RiskScale, scores: np.ndarray, is_case: np.ndarray) -> di
 
 
 def band_counts(scale: RiskScale, ordered: np.ndarray) -> np.ndarray:
-    """How many of the sorted scores lie in each band. A score on an edge is in the lower band."""
+    """Count the sorted scores in each of the five bands. A score on an edge is in the lower band."""
     return -np.diff([len(ordered), *count_above(ordered, scale.cuts(BAND_EDGES, BAND_PREVALENCE)), 0])
 
 
-def tidy_risks(risks: Any) -> np.ndarray:
-    """With odds of three digits, since a multiple of the sample's odds would give back its numbers of people."""
+def rounded_risks(risks: Any) -> np.ndarray:
+    """Round the odds of each risk to three digits, since a multiple of the sample's odds would reveal its counts."""
     odds = np.array([float(f"{risk / (1 - risk):.3g}") for risk in risks])
     return odds / (1 + odds)
 
 
-def decision_curve(
-    scale: RiskScale, cases: np.ndarray, controls: np.ndarray, prevalence: float
-) -> dict[str, np.ndarray]:
-    """Net benefit at risk thresholds whose odds run from a tenth of the prevalence's to a hundred times them."""
+def decision_curve(scale: RiskScale, cases: np.ndarray, controls: np.ndarray, prevalence: float) -> DecisionCurve:
+    """Give the net benefit of sorted scores, at risks whose odds run from 0.1 to 100 times the prevalence's."""
     risks = expit(logit(prevalence) + np.log(10) * np.linspace(-1, 2, 31))
-    risks = tidy_risks(risks[risks < max(0.9, risks[10])])
+    risks = rounded_risks(risks[risks < max(0.9, risks[10])])
     tp, fp = (count_above(scores, scale.cuts(risks, prevalence)) for scores in (cases, controls))
     return {
         "risk_threshold": risks,

@@ -1,25 +1,25 @@
-"""What a score adds to covariates: its adjusted odds ratio, and the AUC that it gains."""
+"""This module measures what a score adds to covariates: its adjusted odds ratio, and the AUC that it gains."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cohortrisk.evaluation.discrimination import compare_placements, placements
 from cohortrisk.evaluation.logistic import fit_logistic
+from cohortrisk.evaluation.results import Adjusted
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """``values`` are NaN where missing. Those of a categorical covariate number its categories."""
+    """A ``Covariate`` has one value for each person, or NaN. The values of a categorical one number its categories."""
 
     name: str
     values: np.ndarray
     categorical: bool
 
     def columns(self, people: np.ndarray) -> np.ndarray:
-        """As (columns, people): itself, or one column for each category but the first. A constant has none."""
+        """Give an array (columns, people) of the values, or of each category but the first. A constant has no columns."""
         values = self.values[people]
         if self.categorical:
             return (np.unique(values)[1:, None] == values).astype(float)
@@ -32,8 +32,8 @@ class Covariate:
         return f"{distinct} categories" if self.categorical else "a straight line"
 
 
-def _undecided(covariates: Sequence[Covariate], people: np.ndarray, is_case: np.ndarray) -> np.ndarray:
-    """Those who are in no category of cases alone or of controls alone.
+def _without_separation(covariates: Sequence[Covariate], people: np.ndarray, is_case: np.ndarray) -> np.ndarray:
+    """Mark the people who are in no category of cases alone or of controls alone.
 
     The likelihood is greatest where such a category's coefficient is infinite. Its people are then predicted exactly,
     and say nothing about the other coefficients.
@@ -53,12 +53,15 @@ def adjusted(
     is_case: np.ndarray,
     usable: np.ndarray,
     clusters: np.ndarray | None,
-) -> dict[str, Any]:
-    """On the ``usable`` people who have every covariate. Without a fit, it has only their numbers."""
+) -> Adjusted:
+    """Fit the covariates with and without the score, on the ``usable`` people who have every covariate.
+
+    All arrays have the shape (people,). The scores of usable people must not be NaN.
+    """
     people = usable & ~np.isnan([covariate.values for covariate in covariates]).any(axis=0)
-    result: dict[str, Any] = {"cases": int((people & is_case).sum()), "controls": int((people & ~is_case).sum())}
-    fitted = _undecided(covariates, people, is_case)
-    if not min(result.values()) or not fitted.any():
+    result: Adjusted = {"cases": int((people & is_case).sum()), "controls": int((people & ~is_case).sum())}
+    fitted = _without_separation(covariates, people, is_case)
+    if not result["cases"] or not result["controls"] or not fitted.any():
         return result
     result["covariates"] = {covariate.name: covariate.use(people) for covariate in covariates}
     others = np.vstack([covariate.columns(fitted) for covariate in covariates])

@@ -1,13 +1,15 @@
-"""How well scores rank cases above controls: AUC with DeLong's variance, and counts above cuts.
+"""This module measures how well scores rank cases above controls. An inverted score gets an AUC below 0.5.
 
-DeLong, DeLong and Clarke-Pearson 1988; for clustered people, Obuchowski 1997. Higher scores mean cases: an inverted
-score gets an AUC below 0.5.
+Variances follow DeLong, DeLong and Clarke-Pearson 1988, and Obuchowski 1997 for clustered people. ``scores``,
+``is_case`` and ``clusters`` have the shape (people,), and no score may be NaN.
 """
 
 import math
 from statistics import NormalDist
 
 import numpy as np
+
+from cohortrisk.evaluation.results import Auc, AucDifference
 
 Z_95 = NormalDist().inv_cdf(0.975)
 
@@ -17,7 +19,7 @@ def two_sided_p(z: float) -> float:
 
 
 def _share_below(others: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The share of the sorted ``others`` below each of the sorted ``values``, ties counting half."""
+    """Give the share of the sorted ``others`` below each of the sorted ``values``. Ties count half."""
     if len(values) <= len(others):
         twice = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
     else:
@@ -32,7 +34,7 @@ def count_above(ordered: np.ndarray, cuts: np.ndarray | float) -> np.ndarray:
 
 
 def _variance(of_cases: np.ndarray, of_controls: np.ndarray, clusters: tuple[np.ndarray, np.ndarray] | None) -> float:
-    """The variance of an AUC, or of a difference of two, from each person's placement."""
+    """Give the variance of an AUC, or of a difference of two, from each person's placement."""
     if min(len(of_cases), len(of_controls)) < 2:
         return math.nan
     if clusters is None:
@@ -48,7 +50,7 @@ def _variance(of_cases: np.ndarray, of_controls: np.ndarray, clusters: tuple[np.
 
 
 def placements(scores: np.ndarray, is_case: np.ndarray, *, keep_order: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each case the share of controls below it, and for each control the share of cases above it."""
+    """Give the share of controls below each case, and the share of cases above each control."""
     classes = scores[is_case], scores[~is_case]
     if not keep_order:
         cases, controls = map(np.sort, classes)
@@ -68,10 +70,10 @@ def _split(clusters: np.ndarray | None, is_case: np.ndarray) -> tuple[np.ndarray
     return None if clusters is None else (clusters[is_case], clusters[~is_case])
 
 
-def auc_with_interval(scores: np.ndarray, is_case: np.ndarray, clusters: np.ndarray | None = None) -> dict[str, float]:
-    """``auc``, with its 95% interval. Scores must not be NaN; without both classes all are NaN."""
+def auc_with_interval(scores: np.ndarray, is_case: np.ndarray, clusters: np.ndarray | None = None) -> Auc:
+    """Give the AUC with its 95% interval. All three numbers are NaN unless both classes are there."""
     if is_case.all() or not is_case.any():
-        return dict.fromkeys(("auc", "auc_low", "auc_high"), math.nan)
+        return Auc(auc=math.nan, auc_low=math.nan, auc_high=math.nan)
     of_cases, of_controls = placements(scores, is_case, keep_order=clusters is not None)
     auc, margin = float(of_cases.mean()), Z_95 * math.sqrt(_variance(of_cases, of_controls, _split(clusters, is_case)))
     low, high = np.clip([auc - margin, auc + margin], 0, 1).tolist()
@@ -83,8 +85,8 @@ def compare_placements(
     second: tuple[np.ndarray, np.ndarray],
     is_case: np.ndarray,
     clusters: np.ndarray | None,
-) -> dict[str, float]:
-    """The paired test of two scores of the same people: the first's AUC less the second's."""
+) -> AucDifference:
+    """Test two scores of the same people against each other. The difference is the first's AUC less the second's."""
     of_cases, of_controls = first[0] - second[0], first[1] - second[1]
     difference, error = float(of_cases.mean()), math.sqrt(_variance(of_cases, of_controls, _split(clusters, is_case)))
     p = two_sided_p(difference / error) if error else float(difference == 0)
@@ -92,6 +94,6 @@ def compare_placements(
 
 
 def average_precision(cases: np.ndarray, controls: np.ndarray, prevalence: float) -> float:
-    """The area under the precision-recall steps at a prevalence. Both classes' scores are sorted."""
+    """Give the area under the precision-recall steps at a prevalence. Both classes' scores must be sorted."""
     recall, false_rate = (1 - np.searchsorted(scores, cases, "left") / len(scores) for scores in (cases, controls))
     return float(np.mean(prevalence * recall / (prevalence * recall + (1 - prevalence) * false_rate)))

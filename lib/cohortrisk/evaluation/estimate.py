@@ -1,4 +1,4 @@
-"""Checking the inputs of ``evaluate`` and ``screen`` before a job starts, and the memory that they will need."""
+"""This module checks the inputs of ``evaluate`` and ``screen`` before a job starts, and estimates their memory."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _MEMORY_PER_PERSON, _MEMORY_PER_SCORE, _MEMORY_PER_BYTE_OF_TEXT = 350, 30, 6
 
 
 def _rows_and_models(path: Path) -> tuple[int, int]:
-    """Of a Parquet file. One that is damaged is refused, with its reason, when it is read."""
+    """Count the rows and the models of a Parquet file. A damaged file is refused later, when it is read."""
     try:
         with path.open("rb") as handle:
             described = pyarrow.parquet.read_metadata(handle)
@@ -43,7 +43,7 @@ def check_inputs(spec: ReadsScores, upstream: Upstream) -> int:
 
 
 def memory_for(spec: ReadsScores, upstream: Upstream) -> int:
-    """For the tables of scores and their people's labels, whether they exist or an earlier step will write them."""
+    """Estimate the bytes that the scores and the labels need, whether they exist or an earlier step will write them."""
     chosen, memory = len(spec.models) if isinstance(spec, Evaluate) else 1, BASE_MEMORY
     for name in filter(None, (spec.scores, getattr(spec, "cohort", None))):
         if maker := upstream.will_make(name):

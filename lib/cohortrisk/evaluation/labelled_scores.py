@@ -1,4 +1,4 @@
-"""Scores joined with a table of labels, for ``evaluate`` and ``screen``."""
+"""This module joins scores with a table of labels, for ``evaluate`` and ``screen``."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +34,7 @@ def read_labels(spec: ReadsScores) -> PeopleTable:
 
 
 def categorical_columns(path: Path) -> list[str]:
-    """The columns that pandas marked as categorical in a Parquet file. Arrow gives numeric ones as plain numbers."""
+    """List the columns that pandas marked as categorical in a Parquet file. Arrow reads numeric ones as numbers."""
     try:
         with path.open("rb") as handle:
             described = pyarrow.parquet.read_schema(handle).pandas_metadata or {}
@@ -51,13 +51,13 @@ def read_scores(spec: ReadsScores, name: str, models: Sequence[str], *, choose: 
 
 
 def reference_groups(tables: Sequence[pd.Series]) -> list[Categories]:
-    """Each table's most similar groups, numbered alike."""
+    """Number the values of ``reference_group`` alike in several tables."""
     names = sorted({name for groups in tables for name in groups.unique()} - {""})
     return [Categories(pd.Index(names).get_indexer(groups), names) for groups in tables]
 
 
 class LabelledPeople:
-    """Columns of the labels, in the order of ``ids``, which are those of ``source``."""
+    """This class gives columns of the labels in the order of ``ids``, which are those of ``source``."""
 
     _what = "the cohort"
 
@@ -66,6 +66,7 @@ class LabelledPeople:
         self._rows = labels.rows_of(ids, source)
 
     def aligned(self, values: np.ndarray, missing: Any) -> np.ndarray:
+        """Turn a value for each row of the labels into one for each id. An id that has no row gets ``missing``."""
         values = values[self._rows]
         values[self._rows < 0] = missing
         return values
@@ -75,14 +76,14 @@ class LabelledPeople:
         return Categories(self.aligned(codes, -1), names)
 
     def clusters(self, column: str) -> np.ndarray:
-        """Each person's family or donor, as a number. Someone with none is a family of one."""
+        """Give each person's family or donor as a number. Someone with none is a family of one."""
         clusters = self.aligned(self.labels.categories(column, most=None)[0], -1)
         alone = clusters < 0
         clusters[alone] = clusters.max() + 1 + np.arange(alone.sum())
         return clusters
 
     def classes(self, spec: UsesLabels) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-        """Who is a case, who is a control, and how many are neither, by reason."""
+        """Mark the cases and the controls, each in an array (people,), and count the others by reason."""
         every = self.labels.classes(spec.label or "", spec.positive, spec.negative)
         classes = self.aligned(every, NEITHER)
         for code, name in ((CASE, "cases"), (CONTROL, "controls")):
@@ -108,7 +109,7 @@ class LabelledScores(LabelledPeople):
         self.scores = scores
 
     def groups(self, column: str) -> Categories:
-        """The groups that a reference put people in come from the scores, unless the labels have that column."""
+        """Read a column of categories. ``reference_group`` comes from the scores, unless the labels have it."""
         if column != GROUP_COLUMN or self.labels.table.find(column):
             return super().groups(column)
         if self.scores.groups is None:
@@ -116,7 +117,7 @@ class LabelledScores(LabelledPeople):
         return reference_groups([self.scores.groups])[0]
 
     def classes(self, spec: UsesLabels) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-        """Refuses to judge a model by the people that it was fitted to."""
+        """Mark the classes, but refuse to judge a model by the people that it was fitted to."""
         is_case, is_control, left_out = super().classes(spec)
         for model, marks in self.scores.trained_on.items():
             if seen := np.count_nonzero(marks & (is_case | is_control)):

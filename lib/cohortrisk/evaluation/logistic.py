@@ -1,4 +1,4 @@
-"""Logistic regression on a few columns and millions of people, with clustered errors."""
+"""This module fits a logistic regression to a few columns and millions of people, with clustered errors."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cohortrisk.evaluation.discrimination import Z_95, two_sided_p
+from cohortrisk.evaluation.results import Term
 
 _MOST_STEPS = 50
 _TOLERANCE = 1e-8
@@ -27,20 +28,18 @@ class LogisticFit:
     coefficients: np.ndarray
     errors: np.ndarray
 
-    def term(self, column: int, scale: float = 1) -> dict[str, float]:
-        """A coefficient for ``scale`` units of its column, as a log-odds and as an odds ratio."""
+    def term(self, column: int, scale: float = 1) -> Term:
+        """Give the coefficient for ``scale`` units of a column, as a log-odds and as an odds ratio."""
         value, error = float(self.coefficients[column] * scale), float(self.errors[column] * scale)
-        ratios = np.exp(np.minimum([value, value - Z_95 * error, value + Z_95 * error], 700)).tolist()
+        ratio, low, high = np.exp(np.minimum([value, value - Z_95 * error, value + Z_95 * error], 700)).tolist()
         z = value / error if error else np.nan
-        return {"coefficient": value, "se": error, "z": z, "p": two_sided_p(z)} | dict(
-            zip(("odds_ratio", "low", "high"), ratios, strict=True)
-        )
+        return Term(coefficient=value, se=error, z=z, p=two_sided_p(z), odds_ratio=ratio, low=low, high=high)
 
 
 def fit_logistic(
     columns: np.ndarray, outcome: np.ndarray, *, offset: np.ndarray | None = None, clusters: np.ndarray | None = None
 ) -> LogisticFit:
-    """Newton's method on ``columns`` of shape (columns, people)."""
+    """Fit ``columns`` of shape (columns, people) by Newton's method. Other arrays are (people,). None may have NaN."""
     width, people = len(columns) + 1, len(outcome)
     failed = LogisticFit(np.full(width, np.nan), np.full(width, np.nan))
     if outcome.all() or not outcome.any() or not (spread := columns.std(axis=1)).all():
@@ -51,7 +50,7 @@ def fit_logistic(
 
     def derivatives(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         likelihood, gradient, information = 0.0, np.zeros(width), np.zeros((width, width))
-        # In blocks, so that the temporary arrays stay in cache.
+        # People are taken in blocks, so that the temporary arrays stay in cache.
         for start in range(0, people, _PEOPLE_AT_ONCE):
             some = slice(start, start + _PEOPLE_AT_ONCE)
             log_odds = coefficients @ design[:, some] + offset[some]
@@ -80,10 +79,8 @@ def fit_logistic(
         return failed
     if clusters is not None:
         residual = outcome - expit(coefficients @ design + offset)
-        sums, count = (
-            np.array([np.bincount(clusters, row * residual) for row in design]),
-            np.count_nonzero(np.bincount(clusters)),
-        )
+        sums = np.array([np.bincount(clusters, row * residual) for row in design])
+        count = np.count_nonzero(np.bincount(clusters))
         covariance = covariance @ sums @ sums.T @ covariance * (count / (count - 1) if count > 1 else np.nan)
     to_units = np.diag(np.append(1, 1 / spread))
     to_units[0, 1:] = -centre / spread

@@ -1,4 +1,4 @@
-"""The standard normal distribution over arrays, to 1e-7, without the third of a second that importing scipy takes."""
+"""This module gives the standard normal distribution to 1e-7, since importing scipy takes a third of a second."""
 
 from functools import cache
 from statistics import NormalDist
@@ -15,8 +15,10 @@ def _shares() -> np.ndarray:
 
 
 def share_below(deviates: Any) -> np.ndarray:
+    """Give the cumulative distribution at ``deviates`` of any shape. NaN stays NaN."""
     return np.interp(deviates, DEVIATES, _shares())
 
 
 def deviate_at(shares: Any) -> np.ndarray:
+    """Give the quantiles at ``shares`` of any shape, between -6 and 6. NaN stays NaN."""
     return np.interp(shares, _shares(), DEVIATES)

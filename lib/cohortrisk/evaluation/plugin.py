@@ -1,4 +1,4 @@
-"""What evaluation adds to the registry."""
+"""This module registers the ``evaluate`` step."""
 
 from cohortrisk.core.registry import Plugin
 from cohortrisk.evaluation.spec import Evaluate

@@ -1,10 +1,11 @@
-"""Rates from counts above a cut. A rate whose denominator is zero is NaN."""
+"""This module gives rates from counts above a cut. Arrays broadcast, and a rate whose denominator is zero is NaN."""
 
 from typing import Any
 
 import numpy as np
 
 from cohortrisk.evaluation.discrimination import Z_95
+from cohortrisk.evaluation.results import ThresholdMetrics
 
 
 def ratio(numerator: Any, denominator: Any) -> np.ndarray:
@@ -20,7 +21,7 @@ def wilson_interval(share: np.ndarray, people: Any) -> tuple[np.ndarray, np.ndar
 
 
 def design_effect(flagged: np.ndarray, clusters: np.ndarray) -> float:
-    """How many times clustering multiplies the variance of a share; never taken as less than one."""
+    """Give the factor, at least 1, by which clustering multiplies the variance of the share of people flagged."""
     share, count = flagged.mean(), np.count_nonzero(np.bincount(clusters))
     if count < 2 or share in (0, 1):
         return len(flagged) / count
@@ -35,8 +36,11 @@ def threshold_metrics(
     controls: Any,
     prevalence: float | None,
     effects: tuple[Any, Any] = (1, 1),
-) -> dict[str, np.ndarray]:
-    """PPV, NPV and the F scores are at ``prevalence``, or the sample's. ``effects`` are the classes' design effects."""
+) -> ThresholdMetrics:
+    """Give the metrics at each cut, in the shape of ``tp`` and ``fp``. ``effects`` are the classes' design effects.
+
+    PPV, NPV and the F scores are at ``prevalence``, or at the sample's if that is None.
+    """
     share = cases / (cases + controls) if prevalence is None else prevalence
     sensitivity, specificity = ratio(tp, cases), ratio(controls - fp, controls)
     found, false_alarms = share * sensitivity, (1 - share) * (1 - specificity)
@@ -60,5 +64,5 @@ def threshold_metrics(
 
 
 def net_benefit(sensitivity: Any, false_rate: Any, prevalence: Any, risk_threshold: np.ndarray) -> np.ndarray:
-    """Cases found per person, less false positives weighed by the threshold's odds (Vickers and Elkin 2006)."""
+    """Give the cases found per person, less false positives times the threshold's odds (Vickers and Elkin 2006)."""
     return prevalence * sensitivity - (1 - prevalence) * false_rate * risk_threshold / (1 - risk_threshold)

@@ -1,4 +1,4 @@
-"""What a column of scores is, from what its run recorded: a raw score, or a probability."""
+"""This module tells a raw score from a probability, by what the score's run recorded."""
 
 from cohortrisk.core.run_files import read_record
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
@@ -9,7 +9,7 @@ _PROBABILITIES = {"snp-net": BAND_PREVALENCE, "clinical-net": None, "fusion-net"
 
 
 def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:
-    """None if the table does not say."""
+    """Give the scale of a column of scores, or None if the table does not record it."""
     if column.removesuffix("_raw_probability") in set(scores.facts) - {column}:
         return ScoreScale(is_probability=True)
     if (facts := scores.facts.get(column)) is None:

@@ -1,4 +1,4 @@
-"""The specification of the ``evaluate`` step, and the options of every step that reads labels."""
+"""This module specifies the ``evaluate`` step, and the options of every step that reads labels."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,6 +1,7 @@
-"""The ``evaluate`` step."""
+"""This module is the ``evaluate`` step."""
 
 import math
+from typing import Final
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from cohortrisk.evaluation.labelled_scores import (
     read_labels,
     read_scores,
 )
+from cohortrisk.evaluation.results import Evaluation, ModelResult
 from cohortrisk.evaluation.score_scales import recorded_scale
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.evaluation.study import Study, compare_models, evaluate_model
@@ -29,17 +31,12 @@ from cohortrisk.io.scores import Scores
 from cohortrisk.io.table import column_key
 
 OUTPUTS = ("evaluation.tsv", "thresholds.tsv")
-SUMMARY = (
-    "auc",
-    "auc_low",
-    "auc_high",
-    "cases",
-    "controls",
-    "cases_without_result",
-    "controls_without_result",
-    "average_precision",
-)
-_PAPER_THRESHOLDS = [0.1, 0.35, 0.5, 0.65, 0.9]
+_SUMMARY: Final = (
+    "auc", "auc_low", "auc_high", "cases", "controls", "cases_without_result", "controls_without_result",
+    "average_precision", "simulated",
+)  # fmt: skip
+# These cuts come from the same study as the risk bands.
+_BAND_THRESHOLDS = [0.1, 0.35, 0.5, 0.65, 0.9]
 _MOST_CODES = 30
 
 
@@ -63,7 +60,7 @@ def _covariates(spec: Evaluate, joined: LabelledScores) -> list[Covariate]:
 
 
 def _may_be_codes(covariate: Covariate) -> bool:
-    """Two values give the same fit either way."""
+    """Say whether a covariate is a few whole numbers. Two values give the same fit as a line and as categories."""
     values = pd.Series(covariate.values).dropna().unique()
     return not covariate.categorical and 2 < len(values) <= _MOST_CODES and bool((values % 1 == 0).all())
 
@@ -83,7 +80,7 @@ def _study(spec: Evaluate, joined: LabelledScores) -> tuple[Study, dict[str, int
 
 
 def _scale_of(spec: Evaluate, scores: Scores, name: str) -> tuple[ScoreScale, list[str]]:
-    """Whether a model's scores are probabilities, and notes on that."""
+    """Decide whether a model's scores are probabilities, and give any notes on that."""
     recorded, low, high = recorded_scale(scores, name), np.nanmin(scores.models[name]), np.nanmax(scores.models[name])
     if not spec.probability_at:
         # A frame keeps what its run recorded even after its scores are transformed.
@@ -103,14 +100,14 @@ def _scale_of(spec: Evaluate, scores: Scores, name: str) -> tuple[ScoreScale, li
     return ScoreScale(True, spec.probability_at), []
 
 
-def _evaluated(spec: Evaluate, study: Study, scores: Scores, name: str) -> tuple[Record, list[str]]:
-    """One model's results, and notes on them."""
+def _evaluated(spec: Evaluate, study: Study, scores: Scores, name: str) -> tuple[ModelResult, list[str]]:
+    """Give one model's results, and any notes on them."""
     for people, kind in ((study.is_case, "case"), (study.is_control, "control")):
         if np.isnan(scores.models[name][people]).all():
             raise InputError(f"{spec.scores}: no {kind} has a result for {name}. Choose other models with --model.")
     scale, notes = _scale_of(spec, scores, name)
-    # Few people reach the paper's cuts in a risk of a rare disease.
-    usual = _PAPER_THRESHOLDS if spec.probability_at or scale.prevalence == BAND_PREVALENCE else []
+    # Few people reach the bands' cuts in a risk of a rare disease.
+    usual = _BAND_THRESHOLDS if spec.probability_at or scale.prevalence == BAND_PREVALENCE else []
     result = evaluate_model(
         study, scores.models[name], scale, thresholds=spec.thresholds or usual, prevalence=spec.prevalence
     )
@@ -126,17 +123,18 @@ def _evaluated(spec: Evaluate, study: Study, scores: Scores, name: str) -> tuple
 
 
 def compute(spec: Evaluate) -> Record:
-    return evaluate_scores(spec, read_scores(spec, spec.scores, spec.models), read_labels(spec))
+    return dict(evaluate_scores(spec, read_scores(spec, spec.scores, spec.models), read_labels(spec)))
 
 
-def evaluate_scores(spec: Evaluate, scores: Scores, labels: PeopleTable) -> Record:
+def evaluate_scores(spec: Evaluate, scores: Scores, labels: PeopleTable) -> Evaluation:
     study, left_out = _study(spec, LabelledScores(scores, labels))
     notes, simulated = notes_on(left_out), scores.simulated or labels.simulated
     notes += [
         f"{covariate.name} is fitted as a straight line. If its numbers are codes, pass --categorical {covariate.name}."
         for covariate in filter(_may_be_codes, study.covariates)
     ]
-    results, comparisons = {}, compare_models(study, scores.models)
+    results: dict[str, ModelResult] = {}
+    comparisons = compare_models(study, scores.models)
     for name in scores.models:
         result, more = _evaluated(spec, study, scores, name)
         results[name] = result | {"comparisons": comparisons[name], "simulated": simulated}
@@ -152,11 +150,8 @@ def evaluate_scores(spec: Evaluate, scores: Scores, labels: PeopleTable) -> Reco
 
 
 def summary_table(record: Record) -> pd.DataFrame:
-    rows = [
-        {"model": name, **{key: result[key] for key in (*SUMMARY, "simulated")}}
-        for name, result in record["results"].items()
-    ]
-    return pd.DataFrame(rows)
+    results: dict[str, ModelResult] = record["results"]
+    return pd.DataFrame([{"model": name} | {key: each[key] for key in _SUMMARY} for name, each in results.items()])
 
 
 def run(spec: Evaluate, executor: Executor) -> Record:
@@ -165,9 +160,10 @@ def run(spec: Evaluate, executor: Executor) -> Record:
     executor.stage("evaluating")
     record = compute(spec)
     write_tables(executor.staging / "evaluation", [summary_table(record)], ["tsv"])
+    results: dict[str, ModelResult] = record["results"]
     thresholds = [
-        pd.DataFrame({"model": name, **result["thresholds"], "simulated": record["simulated"]})
-        for name, result in record["results"].items()
+        pd.DataFrame({"model": name, **result["thresholds"], "simulated": result["simulated"]})
+        for name, result in results.items()
     ]
     write_tables(executor.staging / "thresholds", [pd.concat(thresholds)], ["tsv"])
     return executor.publish(record)

@@ -1,4 +1,4 @@
-"""Everything that ``evaluate`` says about the models scored on a labelled study."""
+"""This module computes all that ``evaluate`` says about the models scored on a labelled study."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +16,8 @@ from cohortrisk.evaluation.discrimination import (
 )
 from cohortrisk.evaluation.logistic import fit_logistic
 from cohortrisk.evaluation.rates import design_effect, threshold_metrics
+from cohortrisk.evaluation.results import Auc, ClassSizes, Comparison, Marker, ModelResult, Subgroup, Thresholds
 
-Columns = dict[str, Any]
 # Beyond this many models, each is compared only with the first.
 MOST_MODELS_IN_ALL_PAIRS = 8
 _CONTROL_CENTILES = [0.5, 0.8, 0.9, 0.95, 0.99]
@@ -26,7 +26,7 @@ _CURVE_POINTS, _DENSITY_BINS = 100, 30
 
 @dataclass(frozen=True)
 class Categories:
-    """Each person's number among ``names``, or -1."""
+    """``codes`` has each person's number among ``names``, or -1 for a person who has none."""
 
     codes: np.ndarray
     names: list[str]
@@ -34,7 +34,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Study:
-    """What is known of the people scored, in their order. Markers are 1, 0, or -1 where unknown or left out."""
+    """A ``Study`` holds what is known of the people scored, in their order. A marker is 1, 0, or -1 if unknown."""
 
     is_case: np.ndarray
     is_control: np.ndarray
@@ -56,45 +56,42 @@ def _quantiles(ordered: np.ndarray, shares: Any) -> np.ndarray:
     return ordered[np.round(np.asarray(shares) * (len(ordered) - 1)).astype(int)]
 
 
-def _tidy(values: np.ndarray, spread: float) -> np.ndarray:
-    """Distinct cuts with few digits, which are nobody's own score."""
+def _rounded_cuts(values: np.ndarray, spread: float) -> np.ndarray:
+    """Round cuts to few digits, so that none is a person's own score, and drop repeats."""
     return np.unique(np.round(values, 3 - int(np.floor(np.log10(spread or 1)))))
 
 
 def density_edges(low: float, high: float) -> np.ndarray:
-    low, high = _tidy(np.array([low, high]), high - low)[[0, -1]]
+    low, high = _rounded_cuts(np.array([low, high]), high - low)[[0, -1]]
     return np.linspace(low, high, _DENSITY_BINS + 1) if high > low else np.array([low - 0.5, low + 0.5])
 
 
 def density_counts(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The outer bins take in the tails."""
+    """Count the sorted scores in each bin between ``edges``. The outer bins take in the tails."""
     return -np.diff([len(ordered), *count_above(ordered, edges[1:-1]), 0])
 
 
-def _class_sizes(is_case: np.ndarray) -> dict[str, Any]:
+def _class_sizes(is_case: np.ndarray) -> ClassSizes:
     return {"cases": int(is_case.sum()), "controls": int((~is_case).sum())}
 
 
-def _auc(study: Study, scores: np.ndarray, people: np.ndarray) -> dict[str, Any]:
-    is_case = study.is_case[people]
-    return auc_with_interval(scores[people], is_case, study.clusters_of(people)) | _class_sizes(is_case)
+def _auc(study: Study, scores: np.ndarray, people: np.ndarray) -> Auc:
+    return auc_with_interval(scores[people], study.is_case[people], study.clusters_of(people))
 
 
-def _subgroups(study: Study, by: Categories, scores: np.ndarray, usable: np.ndarray) -> list[dict[str, Any]]:
-    """A column that only cases have, such as GADA status, sets each group's cases against all controls."""
+def _subgroups(study: Study, by: Categories, scores: np.ndarray, usable: np.ndarray) -> list[Subgroup]:
+    """Give each stratum's AUC. If only cases have the column, as with GADA status, each is set against all controls."""
     shared = not (by.codes[study.is_control] >= 0).any()
-    return [
-        {
-            "group": name,
-            **_auc(study, scores, usable & ((by.codes == code) | study.is_control & shared)),
-            "all_controls": shared,
-        }
-        for code, name in enumerate(by.names)
-    ]
+    rows: list[Subgroup] = []
+    for code, name in enumerate(by.names):
+        people = usable & ((by.codes == code) | study.is_control & shared)
+        sizes = _class_sizes(study.is_case[people])
+        rows.append({"group": name, **_auc(study, scores, people), **sizes, "all_controls": shared})
+    return rows
 
 
-def _markers(study: Study, scores: np.ndarray) -> list[dict[str, Any]]:
-    rows = []
+def _markers(study: Study, scores: np.ndarray) -> list[Marker]:
+    rows: list[Marker] = []
     for name, marker in study.markers.items():
         people = (marker >= 0) & ~np.isnan(scores)
         positive = marker[people] == 1
@@ -103,7 +100,7 @@ def _markers(study: Study, scores: np.ndarray) -> list[dict[str, Any]]:
     return rows
 
 
-def _at_thresholds(study: Study, scores: np.ndarray, cuts: np.ndarray, prevalence: float | None) -> Columns:
+def _at_thresholds(study: Study, scores: np.ndarray, cuts: np.ndarray, prevalence: float | None) -> Thresholds:
     classes = [mask & ~np.isnan(scores) for mask in (study.is_case, study.is_control)]
     cases, controls = (scores[people] for people in classes)
     tp, fp = (np.array([np.count_nonzero(values > cut) for cut in cuts]) for values in (cases, controls))
@@ -113,43 +110,51 @@ def _at_thresholds(study: Study, scores: np.ndarray, cuts: np.ndarray, prevalenc
         )
         for values, people in zip((cases, controls), classes, strict=True)
     ]
-    counts = {"threshold": cuts, "tp": tp, "fp": fp, "tn": len(controls) - fp, "fn": len(cases) - tp}
-    metrics = threshold_metrics(tp, fp, len(cases), len(controls), prevalence, (effects[0], effects[1]))
-    return counts | metrics | {"design_effect_cases": effects[0], "design_effect_controls": effects[1]}
+    return {
+        "threshold": cuts,
+        "tp": tp,
+        "fp": fp,
+        "tn": len(controls) - fp,
+        "fn": len(cases) - tp,
+        **threshold_metrics(tp, fp, len(cases), len(controls), prevalence, (effects[0], effects[1])),
+        "design_effect_cases": effects[0],
+        "design_effect_controls": effects[1],
+    }
 
 
-def _sorted_by_group(study: Study, scores: np.ndarray) -> dict[str, np.ndarray]:
-    """Cases, controls, each label that is neither, and then cases and controls within ``by``."""
-    groups = {"cases": study.is_case, "controls": study.is_control}
+def _sorted_by_class(study: Study, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """Sort the scores of cases, of controls, of each other label, and of the cases and the controls in each stratum."""
+    classes = {"cases": study.is_case, "controls": study.is_control}
     others = ~study.labelled
-    groups |= {f"label {name}": others & (study.labels.codes == code) for code, name in enumerate(study.labels.names)}
-    for code, name in enumerate(study.by.names if study.by else ()):
-        groups |= {
-            f"{kind}, {name}": groups[kind] & (study.by.codes == code) for kind in ("cases", "controls") if study.by
-        }
+    classes |= {f"label {name}": others & (study.labels.codes == code) for code, name in enumerate(study.labels.names)}
+    if study.by:
+        for code, name in enumerate(study.by.names):
+            classes |= {f"{kind}, {name}": classes[kind] & (study.by.codes == code) for kind in ("cases", "controls")}
     scored = ~np.isnan(scores)
-    return {name: np.sort(values) for name, people in groups.items() if len(values := scores[people & scored])}
+    return {name: np.sort(values) for name, people in classes.items() if len(values := scores[people & scored])}
 
 
 def evaluate_model(
     study: Study, scores: np.ndarray, kind: calibration.ScoreScale, *, thresholds: list[float], prevalence: float | None
-) -> dict[str, Any]:
-    """People without a score are left out and counted. Tables are dictionaries of columns. Needs both classes."""
+) -> ModelResult:
+    """Measure ``scores`` of shape (people,). People whose score is NaN are left out, and both classes must remain."""
     usable = study.labelled & ~np.isnan(scores)
-    own, is_case, groups = scores[usable], study.is_case[usable], _sorted_by_group(study, scores)
-    cases, controls, spread = groups["cases"], groups["controls"], float(own.std(ddof=1))
+    own, is_case, classes = scores[usable], study.is_case[usable], _sorted_by_class(study, scores)
+    cases, controls, spread = classes["cases"], classes["controls"], float(own.std(ddof=1))
     at = float(is_case.mean()) if prevalence is None else prevalence
     linear = kind.linear(scores)
     fit = fit_logistic(linear[usable][None], is_case, clusters=study.clusters_of(usable))
-    usual = _tidy(_quantiles(controls, _CONTROL_CENTILES), spread)
+    usual = _rounded_cuts(_quantiles(controls, _CONTROL_CENTILES), spread)
     shares = np.linspace(0, 1, _CURVE_POINTS + 1)[1:-1]
     # The controls' upper tail decides precision for a rare disease.
     upper = np.append(shares, 1 - np.geomspace(1e-4, 1e-2, 20))
-    grid = _tidy(np.append(_quantiles(cases, shares), _quantiles(controls, upper)), spread / 100)
+    grid = _rounded_cuts(np.append(_quantiles(cases, shares), _quantiles(controls, upper)), spread / 100)
     edges = density_edges(
         *np.sort(np.append(_quantiles(cases, [0.005, 0.995]), _quantiles(controls, [0.005, 0.995])))[[0, -1]]
     )
-    result = _auc(study, scores, usable) | {
+    result: ModelResult = {
+        **_auc(study, scores, usable),
+        **_class_sizes(is_case),
         "cases_without_result": int(study.is_case.sum()) - len(cases),
         "controls_without_result": int(study.is_control.sum()) - len(controls),
         "prevalence": at,
@@ -161,7 +166,7 @@ def evaluate_model(
         "curve": {"threshold": grid, "tp": count_above(cases, grid), "fp": count_above(controls, grid)},
         "densities": {
             "edges": edges,
-            "counts": {name: density_counts(values, edges) for name, values in groups.items()},
+            "counts": {name: density_counts(values, edges) for name, values in classes.items()},
         },
     }
     # A score that falls with risk, or that separates the classes, has no rising scale of probabilities.
@@ -173,7 +178,7 @@ def evaluate_model(
             "probability_at": kind.prevalence,
             "log_odds_line": scale.line and {"intercept": line[0], "slope": line[1], "prevalence": scale.prevalence},
             "calibration": calibration.calibration(scale, own, is_case),
-            "bands": {name: calibration.band_counts(scale, values) for name, values in groups.items()},
+            "bands": {name: calibration.band_counts(scale, values) for name, values in classes.items()},
             "decision_curve": calibration.decision_curve(scale, cases, controls, at),
         }
     if study.by:
@@ -183,11 +188,11 @@ def evaluate_model(
     return result | {"markers": _markers(study, linear)}
 
 
-def compare_models(study: Study, models: dict[str, np.ndarray]) -> dict[str, list[dict[str, Any]]]:
-    """For each model, paired DeLong tests against earlier ones, on the people who have both scores."""
+def compare_models(study: Study, models: dict[str, np.ndarray]) -> dict[str, list[Comparison]]:
+    """Test each model against earlier ones by DeLong's method, on the people whose two scores are not NaN."""
     names = list(models)
     cached: dict[str, tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]] = {}
-    comparisons: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    comparisons: dict[str, list[Comparison]] = {name: [] for name in names}
 
     def placed(name: str, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if name not in cached or not np.array_equal(cached[name][0], people):

@@ -1,4 +1,4 @@
-"""The report of ``fusion-net``: that of ``clinical-net``, and how complete each class's genotypes are."""
+"""This module reports ``fusion-net`` as ``clinical-net`` is reported, and adds how complete the genotypes are."""
 
 from cohortrisk.clinical import report as clinical_net
 from cohortrisk.core.run_files import Record

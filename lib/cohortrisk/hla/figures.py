@@ -1,4 +1,4 @@
-"""The figures of an HLA study."""
+"""This module draws the figures of an HLA study."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from scipy.cluster import hierarchy
 from cohortrisk.report.figures import COLOURS, drawing_of
 from cohortrisk.report.ranges import LEAST, bounds_in, rate_points
 
-GROUPS = ("cases, training", "controls, training", "cases, test", "controls, test")
+CLASSES_BY_SET = ("cases, training", "controls, training", "cases, test", "controls, test")
 _LARGEST_Z = 10
 _LINKED_FROM, _MOST_LINKS = 0.6, 8
 _CASE_COLOURS = "RdBu_r"
@@ -23,7 +23,10 @@ _CASE_COLOURS = "RdBu_r"
 
 @dataclass(frozen=True)
 class CaseShares:
-    """Each group's share of cases; or, with a ``divide``, 1 if it is surely above that, 0 if below, and else 0.5."""
+    """``values`` has the share of cases in each cluster of similar people.
+
+    With a ``divide``, a value is instead 1 if the share is surely above that, 0 if it is surely below, and else 0.5.
+    """
 
     values: np.ndarray
     divide: float | None = None
@@ -48,7 +51,7 @@ class CaseShares:
 
 
 def _short(alleles: list[str]) -> list[str]:
-    """Without the gene, where all have the same one."""
+    """Drop the gene from the names of alleles, if all have the same one."""
     one_gene = len({allele.split("*")[0] for allele in alleles}) == 1
     return [allele.split("*")[-1] if one_gene else allele for allele in alleles]
 
@@ -56,23 +59,23 @@ def _short(alleles: list[str]) -> list[str]:
 def allele_frequencies(table: pd.DataFrame) -> bytes:
     with drawing_of("Allele frequency", "", height=max(2.4, 1.3 + 0.25 * len(table))) as drawing:
         axes = drawing.axes
-        for number, group in enumerate(GROUPS):
-            colour, (least, most) = COLOURS[number % 2], bounds_in(table, group)
+        for number, name in enumerate(CLASSES_BY_SET):
+            colour, (least, most) = COLOURS[number % 2], bounds_in(table, name)
             places, is_test = np.arange(len(table)) + 0.2 * (number - 1.5), number > 1
             # A frequency that is known only within bounds is a bar between them.
             axes.hlines(places, least, most, color=colour, linewidth=1 if is_test else 2)
-            axes.plot(table[group], places, "o", color=colour, mfc="none" if is_test else colour, ms=4, label=group)
+            axes.plot(table[name], places, "o", color=colour, mfc="none" if is_test else colour, ms=4, label=name)
         axes.set_yticks(range(len(table)), _short(list(table["allele"])), fontsize=8)
         axes.set(ylim=(len(table) - 0.5, -0.5), xlim=(0, None))
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.grid(alpha=0.3)
-    return drawing.svg
+    return drawing.svg()
 
 
 def _genotype_grid(table: pd.DataFrame, below: str, above: str | None) -> tuple[np.ndarray, list[str]]:
     alleles = sorted({*table["allele_1"], *table["allele_2"]})
     low, high = np.sort([pd.Index(alleles).get_indexer(table[name]) for name in ("allele_1", "allele_2")], axis=0)
-    # One more column, so that each triangle has a diagonal of its own.
+    # The grid has one more column, so that each triangle has a diagonal of its own.
     grid = np.full((len(alleles), len(alleles) + bool(above)), np.nan)
     grid[high, low] = table[below]
     if above:
@@ -82,7 +85,7 @@ def _genotype_grid(table: pd.DataFrame, below: str, above: str | None) -> tuple[
 
 def genotype_frequencies(table: pd.DataFrame) -> bytes:
     label = "% of the group, at least" if f"cases{LEAST}" in table else "% of the group"
-    table = table.assign(**{group: bounds_in(table, group)[0] for group in ("cases", "controls")})
+    table = table.assign(**{name: bounds_in(table, name)[0] for name in ("cases", "controls")})
     grid, alleles = _genotype_grid(table, "cases", "controls")
     with drawing_of("Cases lie below the line, and controls above it", "", height=4.4) as drawing:
         axes, steps = drawing.axes, np.arange(len(alleles) + 1)
@@ -92,7 +95,7 @@ def genotype_frequencies(table: pd.DataFrame) -> bytes:
         axes.set_xticks(range(len(alleles)), alleles, fontsize=7, rotation=90)
         axes.secondary_xaxis("top").set_xticks(steps[1:], alleles, fontsize=7, rotation=90)
         axes.figure.colorbar(image, label=label, shrink=0.6)
-    return drawing.svg
+    return drawing.svg()
 
 
 def z_map(table: pd.DataFrame) -> bytes:
@@ -109,11 +112,11 @@ def z_map(table: pd.DataFrame) -> bytes:
         axes.set_yticks(range(len(alleles)), alleles, fontsize=7)
         axes.set_xticks(range(len(alleles)), alleles, fontsize=7, rotation=90)
         axes.figure.colorbar(image, label="Z: protective to risk", shrink=0.6, extend="both")
-    return drawing.svg
+    return drawing.svg()
 
 
 def heat_map(similarity: np.ndarray, case_shares: CaseShares, labels: list[str]) -> bytes:
-    """(groups, exemplars), with groups in the order of a dendrogram."""
+    """Draw ``similarity`` of shape (clusters, exemplars), with the clusters in the order of a dendrogram."""
     tree = hierarchy.dendrogram(hierarchy.linkage(similarity, "ward"), no_plot=True)
     order, rows = tree["leaves"], len(labels)
     with drawing_of(
@@ -138,17 +141,17 @@ def heat_map(similarity: np.ndarray, case_shares: CaseShares, labels: list[str])
         case_shares.name_colours(
             axes.figure.colorbar(cases, label="Share who are cases (top bar)", shrink=0.5, pad=0.02)
         )
-    return drawing.svg
+    return drawing.svg()
 
 
 def network(similarity: np.ndarray, case_shares: CaseShares) -> bytes:
-    """Groups are linked where their similarities to the exemplars correlate at 0.6 or more."""
+    """Link the clusters whose rows of ``similarity``, of shape (clusters, exemplars), correlate at 0.6 or more."""
     centred = similarity - similarity.mean(axis=1, keepdims=True)
     centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
     correlation = centred @ centred.T - np.eye(len(centred))
     nearest = correlation >= np.sort(correlation, axis=1)[:, -min(_MOST_LINKS, len(centred)), None]
     graph = networkx.from_numpy_array(correlation * ((nearest | nearest.T) & (correlation >= _LINKED_FROM)))
-    # A faint pull between all groups keeps those with no link from flying off and squeezing the rest.
+    # A faint pull between all clusters keeps those with no link from flying off and squeezing the rest.
     pulls = networkx.from_numpy_array(networkx.to_numpy_array(graph) + 0.3 / len(graph))
     places = np.array(list(networkx.spring_layout(pulls, seed=0, iterations=100).values()))
     with drawing_of("", "", height=4.4) as drawing:
@@ -167,4 +170,4 @@ def network(similarity: np.ndarray, case_shares: CaseShares) -> bytes:
         )
         axes.set_axis_off()
         case_shares.name_colours(axes.figure.colorbar(nodes, label="Share who are cases", shrink=0.6))
-    return drawing.svg
+    return drawing.svg()

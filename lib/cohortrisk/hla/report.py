@@ -1,4 +1,4 @@
-"""The report of ``train hla-oor``. An allele, genotype or exemplar that few real people have is not named."""
+"""This module reports ``train hla-oor``. It names no allele, genotype or exemplar that few real people have."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,7 @@ import pandas as pd
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.discrimination import two_sided_p
 from cohortrisk.hla import figures as hla_figures
-from cohortrisk.report import ranges, wording
-from cohortrisk.report.accuracy import accuracy_section
+from cohortrisk.report import accuracy, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import Exhibit, Section
 
@@ -37,10 +36,10 @@ def _exemplars(record: Record, disclosure: Disclosure) -> Section:
         for number, (value, people) in enumerate(zip(exemplars["log_odds_ratio"], exemplars["people"], strict=True))
     ]
     section.add_table("Exemplars of the saved model", rows)
-    groups = [group for group in record["details"]["groups"] if group["people"] >= disclosure.minimum]
-    if len(groups) > 1:
-        similarity = np.array([group["similarity"] for group in groups])
-        cases, people = ([group[name] for group in groups] for name in ("cases", "people"))
+    clusters = [cluster for cluster in record["details"]["groups"] if cluster["people"] >= disclosure.minimum]
+    if len(clusters) > 1:
+        similarity = np.array([cluster["similarity"] for cluster in clusters])
+        cases, people = ([cluster[name] for cluster in clusters] for name in ("cases", "people"))
         overall = disclosure.share(sum(cases), sum(people)).mean()
         shares = hla_figures.CaseShares.of(disclosure.share(cases, people), overall)
         labels = [f"{row['exemplar']} ({row['odds ratio']})" for row in rows]
@@ -54,7 +53,7 @@ def _exemplars(record: Record, disclosure: Disclosure) -> Section:
             Exhibit("Similarity network", None, hla_figures.network(similarity, shares)),
         ]
         section.remarks.append(
-            f"Each column and node is a group of at least {min(group['people'] for group in groups):,} similar people. "
+            f"Each column and node is a group of at least {min(people):,} similar people. "
             "A node is linked to its eight nearest, where they correlate at 0.6 or more."
         )
     section.remarks.append(
@@ -64,7 +63,7 @@ def _exemplars(record: Record, disclosure: Disclosure) -> Section:
 
 
 def _columns(names: Sequence[str], bounds: np.ndarray) -> dict[str, np.ndarray]:
-    """From bounds of shape (2, rows, names)."""
+    """Give the columns of a table, from bounds of shape (2, rows, names)."""
     each = (ranges.columns(name, bounds[..., number]) for number, name in enumerate(names))
     return {column: values for columns in each for column, values in columns.items()}
 
@@ -78,7 +77,7 @@ def _frequencies(loci: Record, disclosure: Disclosure) -> Section:
         most_if_rare = np.reshape([0, 2 * (disclosure.minimum - 1)], (2, 1, 1))
         copies = np.where(rare, most_if_rare, disclosure.bounds(alleles["copies"]))
         shares = copies / (2 * np.maximum(disclosure.bounds(people)[::-1, None], 1))
-        table = pd.DataFrame({"allele": alleles["name"]} | _columns(hla_figures.GROUPS, shares))
+        table = pd.DataFrame({"allele": alleles["name"]} | _columns(hla_figures.CLASSES_BY_SET, shares))
         if not rare.all():
             section.add_figure(f"Alleles of {name}", [table[~rare.all(axis=1)]], hla_figures.allele_frequencies)
         counts = np.reshape(genotypes["people"], (-1, 2, 2)).sum(axis=1)
@@ -102,15 +101,15 @@ def _scan(loci: Record, disclosure: Disclosure) -> Section:
         table = table.assign(**{key: np.array(genotypes[key], float).round(2) for key in ("coefficient", "se", "z")})
         table = table.assign(p=[wording.p_value(two_sided_p(z)) for z in table["z"]])
         shown = np.array(genotypes["people"])[:, :2].sum(axis=1) >= disclosure.minimum
-        section.add_figure(
-            f"Z of each genotype of {name} as an exemplar", [table[shown]] * bool(shown.any()), hla_figures.z_map
-        )
+        if shown.any():
+            section.add_figure(f"Z of each genotype of {name} as an exemplar", [table[shown]], hla_figures.z_map)
     section.remarks.append("Each cell is one logistic regression in the training set. Z is written where it reaches 2.")
     return section
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    accuracy, loci = accuracy_section(record, disclosure, "Accuracy in the held-out people"), record["details"]["loci"]
+    [held_out] = accuracy.sections(record, disclosure, "Accuracy in the held-out people")
+    loci = record["details"]["loci"]
     if record["options"]["markers"]:
-        accuracy.remarks.append("Markers are related to the saved model's scores in all the cases.")
-    return [accuracy, _exemplars(record, disclosure), _scan(loci, disclosure), _frequencies(loci, disclosure)]
+        held_out.remarks.append("Markers are related to the saved model's scores in all the cases.")
+    return [held_out, _exemplars(record, disclosure), _scan(loci, disclosure), _frequencies(loci, disclosure)]

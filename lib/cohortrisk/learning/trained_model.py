@@ -1,4 +1,4 @@
-"""What every recipe leaves in its model folder: the model, held-out scores, metrics and a report."""
+"""This module writes what every recipe leaves in its folder: the model, held-out scores, metrics and a report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_card import ModelCard
 from cohortrisk.core.model_folder import CARD, METRICS, READABLE_CARD, REPORT_DATA, TRAINED_ON, WEIGHTS, ModelFolder
 from cohortrisk.core.run_files import Record
+from cohortrisk.evaluation.results import Evaluation, ModelResult
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.evaluation.step import evaluate_scores
 from cohortrisk.io.export import marked, plain, write_tables
@@ -26,10 +27,11 @@ OUTPUTS = (CARD, WEIGHTS, READABLE_CARD, TRAINED_ON, METRICS, REPORT_DATA, "scor
 
 @dataclass
 class Trained:
-    """``held_out`` has ``sample_id``, the model's scores under ``score``, and a column for each model set beside it.
+    """A ``Trained`` is all that a recipe hands over to be written.
 
+    ``held_out`` has ``sample_id``, the model's scores under ``score``, and a column for each model set beside it.
     ``fitted_to`` has ``sample_id`` and ``score``, as scoring gives it, for everyone whom the saved model learned from.
-    ``metrics`` may replace ``auc`` and its interval. ``details`` reach the recipe's module in ``report/recipes``.
+    ``metrics`` may replace ``auc`` and its interval. ``details`` reach the module that reports the recipe.
     ``evaluation`` has options of ``evaluate`` for the held-out scores, and ``results`` replace parts of what that
     gives for the model. ``tables``, and those made of the model's results, are written as text.
     """
@@ -43,13 +45,13 @@ class Trained:
     evaluation: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    tables_of_results: Callable[[Record], dict[str, pd.DataFrame]] | None = None
+    tables_of_results: Callable[[ModelResult], dict[str, pd.DataFrame]] | None = None
     notes: list[str] = field(default_factory=list)
-    # Whether any are real, though the card says simulated. Reports then protect them.
+    # Some people may be real though the card says simulated. Reports then protect them.
     real_people: bool = False
 
 
-def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels: PeopleTable, id_: str) -> Record:
+def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels: PeopleTable, id_: str) -> Evaluation:
     simulated = trained.card.simulated
     scores = trained.held_out.rename(columns={"score": id_})
     facts = {"held_out": True, "kind": spec.recipe, "probability_at": trained.evaluation.get("probability_at")}
@@ -67,17 +69,18 @@ def publish_model(spec: Train, executor: Executor, trained: Trained, labels: Peo
     executor.stage("writing")
     staging, card = executor.staging, trained.card
     # A folder named after a model that is set beside it must not take that one's column.
-    id_ = executor.folder.name + "-trained" * (executor.folder.name in set(trained.held_out) - {"score"})
+    id_ = executor.folder.name
+    if id_ != "score" and id_ in trained.held_out:
+        id_ += "-trained"
     evaluated = _held_out_results(spec, executor, trained, labels, id_)
     own = evaluated["results"][id_]
-    own |= plain(trained.results)
+    own.update(plain(trained.results))
     headline = {name: own[name] for name in ("auc", "auc_low", "auc_high", "cases", "controls")}
     beside = {name: result["auc"] for name, result in evaluated["results"].items() if name != id_}
     metrics = plain(
         {"recipe": spec.recipe, **headline, "beside": beside, "simulated": card.simulated} | trained.metrics
     )
-    auc = wording.with_interval(wording.fixed, metrics["auc"], metrics["auc_low"], metrics["auc_high"])
-    accuracy = f"Held-out AUC {auc}. {card.accuracy}".strip()
+    accuracy = f"Held-out AUC {wording.auc(metrics)}. {card.accuracy}".strip()
     card = card.model_copy(update={"accuracy": accuracy, "cohortrisk_version": __version__})
     write_tables((staging / TRAINED_ON).with_suffix(""), [trained.fitted_to], ["parquet"])
     ModelFolder(staging, card, trained.weights).save()
@@ -86,7 +89,7 @@ def publish_model(spec: Train, executor: Executor, trained: Trained, labels: Peo
     files.write_json(staging / METRICS, metrics)
     details = plain(trained.details)
     files.write_json(staging / REPORT_DATA, details)
-    facts = evaluated | {"model": id_, "recipe": spec.recipe, "metrics": metrics, "notes": trained.notes}
+    facts: Record = {**evaluated, "model": id_, "recipe": spec.recipe, "metrics": metrics, "notes": trained.notes}
     facts["scored_with"] = {id_: {"citation": card.citation}} if card.citation else {}
     record = executor.record(facts) | {"details": details}
     write_report(staging, {id_: record}, title=f"{id_}: {card.title}", min_count=spec.min_count)
@@ -95,7 +98,6 @@ def publish_model(spec: Train, executor: Executor, trained: Trained, labels: Peo
 
 def summary(spec: Train, record: Record) -> str:
     metrics = record["metrics"]
-    auc = wording.with_interval(wording.fixed, metrics["auc"], metrics["auc_low"], metrics["auc_high"])
     beside = "".join(f"; {name} {wording.fixed(value)}" for name, value in metrics["beside"].items())
     folder = (spec.out or "").rstrip("/")
-    return f"Held-out AUC {auc}{beside}.\nThe model is {folder}, and its report {folder}/report.html."
+    return f"Held-out AUC {wording.auc(metrics)}{beside}.\nThe model is {folder}, and its report {folder}/report.html."

@@ -1,7 +1,7 @@
-"""The report's section on a reference: who falls in which group, and where people lie among the components."""
+"""This module reports which population each person is most like, and where people lie among the components."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,9 @@ from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import Exhibit, Section
 
-_CELLS = 40
+_SQUARES = 40
 # Whatever --min-count says, a square of real people never stands for fewer than this.
-_FEWEST_IN_A_CELL = 5
+_FEWEST_IN_A_SQUARE = 5
 _SDS_IN_VIEW = 4.5
 # The Mahalanobis distance within which 95% of a normal in two dimensions lies.
 _RADIUS = 2.448
@@ -30,20 +30,30 @@ _WITHOUT_GROUP = {
 }
 
 
-def component_cells(places: np.ndarray, clouds: dict[str, Record]) -> list[Record]:
-    """People counted on a grid, for each pair of components. The grid is the reference's, so it shows no extremes."""
+class Grid(NamedTuple):
+    """A ``Grid`` counts people in the squares of two components, of which the ``first`` is numbered from 0."""
+
+    first: int
+    edges: np.ndarray
+    counts: np.ndarray
+
+
+def count_on_grids(folder: Path, clouds: dict[str, Record], components: int) -> list[Grid]:
+    """Count a run's people for each pair of components. The reference sets the edges, so they reveal no extremes."""
+    columns = Scores(folder, component_columns(min(components, DRAWN_COMPONENTS))).models
+    places = np.column_stack(list(columns.values()))
     centres = np.array([cloud["centre"] for cloud in clouds.values()])
     reach = _SDS_IN_VIEW * np.sqrt([np.diag(cloud["covariance"]) for cloud in clouds.values()])
-    edges = np.linspace((centres - reach).min(axis=0), (centres + reach).max(axis=0), _CELLS + 1).T
+    edges = np.linspace((centres - reach).min(axis=0), (centres + reach).max(axis=0), _SQUARES + 1).T
     places = places[~np.isnan(places).any(axis=1)]
     return [
-        {"first": n, "edges": edges[n : n + 2], "counts": np.histogramdd(places[:, n : n + 2], edges[n : n + 2])[0]}
+        Grid(n, edges[n : n + 2], np.histogramdd(places[:, n : n + 2], edges[n : n + 2])[0])
         for n in range(0, min(places.shape[1], len(edges)) - 1, 2)
     ]
 
 
 def _draw(first: int, edges: np.ndarray, counts: np.ndarray, clouds: dict[str, Record]) -> bytes:
-    turn = np.linspace(0, 2 * np.pi, 100)
+    angles = np.linspace(0, 2 * np.pi, 100)
     with figures.drawing_of(f"PC{first + 1}", f"PC{first + 2}", height=4.2, columns=5) as drawing:
         axes, pair = drawing.axes, slice(first, first + 2)
         if counts.any():
@@ -55,17 +65,17 @@ def _draw(first: int, edges: np.ndarray, counts: np.ndarray, clouds: dict[str, R
         for number, (name, cloud) in enumerate(clouds.items()):
             centre = np.array(cloud["centre"])[pair]
             variances, directions = np.linalg.eigh(np.array(cloud["covariance"])[pair, pair])
-            outline = directions * np.sqrt(np.maximum(variances, 0)) @ [np.cos(turn), np.sin(turn)]
+            outline = directions * np.sqrt(np.maximum(variances, 0)) @ [np.cos(angles), np.sin(angles)]
             style: dict[str, Any] = {"color": figures.COLOURS[number % figures.MOST_LINES]}
             few = len(clouds) <= figures.MOST_LINES
             axes.plot(*(centre[:, None] + _RADIUS * outline), label=figures.label_of(name) if few else None, **style)
             if not few:
                 axes.text(centre[0], centre[1], figures.label_of(name), fontsize=7, ha="center", **style)
-    return drawing.svg
+    return drawing.svg()
 
 
-def _plot(cells: Record, clouds: dict[str, Record], disclosure: Disclosure) -> Exhibit:
-    first, edges, counts = cells["first"], cells["edges"], np.array(disclosure.rounded(cells["counts"].astype(int)))
+def _plot(grid: Grid, clouds: dict[str, Record], disclosure: Disclosure) -> Exhibit:
+    first, edges, counts = grid.first, grid.edges, np.array(disclosure.rounded(grid.counts.astype(int)))
     across, up = np.nonzero(counts)
     middles = (edges[:, 1:] + edges[:, :-1]) / 2
     table = {f"pc{first + 1}": middles[0, across], f"pc{first + 2}": middles[1, up], "people": counts[across, up]}
@@ -74,7 +84,7 @@ def _plot(cells: Record, clouds: dict[str, Record], disclosure: Disclosure) -> E
 
 
 def ancestry_sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    """None, unless the record is of a score run with a built reference. It has ``component_cells`` as ``cells``."""
+    """Give one section for a score run that had a built reference, and otherwise none."""
     if not (facts := record.get("ancestry")):
         return []
     section = Section("Reference population")
@@ -98,15 +108,10 @@ def ancestry_sections(record: Record, disclosure: Disclosure) -> list[Section]:
         "Adjustment evens out flag rates between groups. Equal flag rates do not prove equal accuracy.",
     ]
     if not record.get("only_simulated"):
-        disclosure = Disclosure(max(disclosure.minimum, _FEWEST_IN_A_CELL))
-    section.exhibits += [_plot(cells, facts["clouds"], disclosure) for cells in record.get("cells", [])]
-    if not record.get("cells"):
+        disclosure = Disclosure(max(disclosure.minimum, _FEWEST_IN_A_SQUARE))
+    section.exhibits += [_plot(grid, facts["clouds"], disclosure) for grid in record.get("grids", [])]
+    if not record.get("grids"):
         section.remarks.append("There were too few variants to project, so no score is adjusted for ancestry.")
     elif disclosure.minimum > 1:
         section.remarks.append(f"Squares with fewer than {disclosure.minimum} people are left blank.")
     return [section]
-
-
-def read_cells(folder: Path, clouds: dict[str, Record], count: int) -> list[Record]:
-    places = Scores(folder, component_columns(min(count, DRAWN_COMPONENTS))).models
-    return component_cells(np.column_stack(list(places.values())), clouds)

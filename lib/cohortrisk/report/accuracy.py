@@ -1,25 +1,32 @@
-"""The report of an ``evaluate`` step, and of a trained model's held-out scores."""
+"""This module reports an ``evaluate`` step, and the held-out scores of a trained model."""
+
+from copy import copy
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk.core.run_files import Record
-from cohortrisk.evaluation.calibration import tidy_risks
+from cohortrisk.evaluation.calibration import rounded_risks
 from cohortrisk.evaluation.rates import net_benefit, threshold_metrics
+from cohortrisk.evaluation.results import ClassSizes, Column, CountsAbove, ModelResult, Thresholds
 from cohortrisk.report import figures, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.sections import TOO_FEW, Exhibit, Section, add_scores_figure
 
+Sized = TypeVar("Sized", bound=ClassSizes)
 
-def _stated_prevalence(exact: Record) -> float | None:
+
+def _stated_prevalence(exact: ModelResult) -> float | None:
     return exact["prevalence"] if exact["prevalence_is"] == "stated" else None
 
 
-def _corners(exact: Record, above: Record, disclosure: Disclosure) -> list[np.ndarray]:
+def _corners(exact: ModelResult, above: CountsAbove, disclosure: Disclosure) -> list[np.ndarray]:
     return disclosure.class_corners(above["tp"], above["fp"], exact["cases"], exact["controls"])
 
 
-def _thresholds(exact: Record, disclosure: Disclosure) -> Record:
+def _thresholds(exact: ModelResult, disclosure: Disclosure) -> Thresholds:
+    """Give each metric as a number or a range, and leave out the exact counts."""
     table = exact["thresholds"]
     tp, fp, cases, controls = _corners(exact, table, disclosure)
     effects = table["design_effect_cases"], table["design_effect_controls"]
@@ -30,43 +37,44 @@ def _thresholds(exact: Record, disclosure: Disclosure) -> Record:
             shown[name] = bounds[int(name.endswith("_high"))]
         else:
             shown[name] = list(map(ranges.amount if name.startswith("likelihood") else ranges.rate, bounds.T))
-    return shown
+    return cast(Thresholds, shown)
 
 
-def _groups(exact: Record, disclosure: Disclosure) -> dict[str, list[int]]:
-    """The histograms of the groups that are large enough to show."""
+def _histograms(exact: ModelResult, disclosure: Disclosure) -> dict[str, Column]:
+    """Give the histograms that have enough people to show."""
     return {name: counts for name, counts in exact["densities"]["counts"].items() if disclosure.allows(sum(counts))}
 
 
-def _for_tables(exact: Record, disclosure: Disclosure) -> Record:
-    """One model's results, with all that ``wording.evaluation_tables`` reads of people's counts protected."""
+def _sized(rows: list[Sized], disclosure: Disclosure) -> list[Sized]:
+    """Round the numbers of cases and of controls, and drop the rows that have too few."""
+    kept = [copy(row) for row in rows if disclosure.allows(row["cases"], row["controls"])]
+    for row in kept:
+        row["cases"], row["controls"] = disclosure.rounded([row["cases"], row["controls"]])
+    return kept
 
-    def sized(rows: list[Record]) -> list[Record]:
-        return [
-            row | {name: disclosure.rounded(row[name]) for name in ("cases", "controls")}
-            for row in rows
-            if disclosure.allows(row["cases"], row["controls"])
-        ]
 
-    bands = exact.get("bands", {})
-    return sized([exact])[0] | {
+def _for_tables(exact: ModelResult, disclosure: Disclosure) -> ModelResult:
+    """Protect every count of people that ``wording.evaluation_tables`` reads in one model's results."""
+    bands, [shown] = exact.get("bands", {}), _sized([exact], disclosure)
+    if (adjusted := shown.pop("adjusted", None)) and (kept := _sized([adjusted], disclosure)):
+        shown["adjusted"] = kept[0]
+    return shown | {
         "cases_without_result": disclosure.rounded(exact["cases_without_result"] + exact["controls_without_result"]),
         "controls_without_result": 0,
         "thresholds": _thresholds(exact, disclosure),
-        "subgroups": sized(exact.get("subgroups", [])),
-        "comparisons": sized(exact["comparisons"]),
-        "adjusted": next(iter(sized([exact["adjusted"]] if "adjusted" in exact else [])), None),
+        "subgroups": _sized(exact.get("subgroups", []), disclosure),
+        "comparisons": _sized(exact["comparisons"], disclosure),
         "markers": [
-            row | {name: disclosure.rounded(row[name]) for name in ("people", "positive")}
+            row | {"people": disclosure.rounded(row["people"]), "positive": disclosure.rounded(row["positive"])}
             for row in exact["markers"]
             if disclosure.allows(row["positive"], row["people"] - row["positive"])
         ],
-        "bands": {name: disclosure.part_figures(bands[name]) for name in _groups(exact, disclosure) if name in bands},
+        "bands": {key: disclosure.bin_figures(bands[key]) for key in _histograms(exact, disclosure) if key in bands},
     }
 
 
-def _curve_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
-    """A row for each cut, between the two ends at which everyone and nobody is flagged."""
+def _curve_table(name: str, exact: ModelResult, disclosure: Disclosure) -> pd.DataFrame:
+    """Give a row for each cut, between the two ends at which everyone and nobody is flagged."""
     tp, fp, cases, controls = _corners(exact, exact["curve"], disclosure)
     ppv = ranges.extremes(threshold_metrics(tp, fp, cases, controls, _stated_prevalence(exact))["ppv"])
     # Precision says nothing where hardly anyone is left above the cut.
@@ -83,7 +91,7 @@ def _curve_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFra
     ).drop_duplicates()
 
 
-def _calibration_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
+def _calibration_table(name: str, exact: ModelResult, disclosure: Disclosure) -> pd.DataFrame:
     curve = exact["calibration"]["curve"]
     observed = disclosure.observed_share(curve["cases"], np.subtract(curve["people"], curve["cases"]))
     # A mean risk times its bin's size can be a small count, so it keeps two digits.
@@ -91,29 +99,29 @@ def _calibration_table(name: str, exact: Record, disclosure: Disclosure) -> pd.D
     return pd.DataFrame({"model": name, "predicted": predicted} | ranges.columns("observed", observed))
 
 
-def _decision_table(name: str, exact: Record, disclosure: Disclosure) -> pd.DataFrame:
+def _decision_table(name: str, exact: ModelResult, disclosure: Disclosure) -> pd.DataFrame:
     tp, fp, cases, controls = _corners(exact, exact["decision_curve"], disclosure)
-    risks = tidy_risks(exact["decision_curve"]["risk_threshold"])
+    risks = rounded_risks(exact["decision_curve"]["risk_threshold"])
     share = _stated_prevalence(exact) or cases / (cases + controls)
     benefits = {
         "net_benefit_per_1000": net_benefit(tp / cases, fp / controls, share, risks),
         "flagging_all_per_1000": net_benefit(np.ones(tp.shape), 1, share, risks),
     }
-    table: Record = {"model": name, "risk_threshold": risks}
+    table = {"model": name, "risk_threshold": risks}
     for column, values in benefits.items():
         table |= ranges.columns(column, 1000 * ranges.extremes(values), is_rate=False)
     return pd.DataFrame(table)
 
 
-def _add_figures(section: Section, drawn: dict[str, Record], disclosure: Disclosure) -> None:
+def _add_figures(section: Section, drawn: dict[str, ModelResult], disclosure: Disclosure) -> None:
     for model, exact in drawn.items():
         # Cases and controls within each value of --by would be too many lines for one figure.
-        panels: dict[str, dict[str, list[int]]] = {"by group": {}, "in cases": {}, "in controls": {}}
-        for group, counts in _groups(exact, disclosure).items():
-            within = group.startswith(("cases, ", "controls, "))
-            panels[f"in {group.split(',')[0]}" if within else "by group"][group] = counts
-        for panel, groups in panels.items():
-            add_scores_figure(section, f"Scores of {model} {panel}", exact["densities"]["edges"], groups, disclosure)
+        by_title: dict[str, dict[str, Column]] = {"by group": {}, "in cases": {}, "in controls": {}}
+        for name, counts in _histograms(exact, disclosure).items():
+            within = name.startswith(("cases, ", "controls, "))
+            by_title[f"in {name.split(',')[0]}" if within else "by group"][name] = counts
+        for whom, lines in by_title.items():
+            add_scores_figure(section, f"Scores of {model} {whom}", exact["densities"]["edges"], lines, disclosure)
     curves, at = [_curve_table(*pair, disclosure) for pair in drawn.items()], wording.at_prevalence(drawn)
     scaled = {model: exact for model, exact in drawn.items() if "bands" in exact}
     section.add_figure("ROC", curves, figures.roc)
@@ -123,20 +131,19 @@ def _add_figures(section: Section, drawn: dict[str, Record], disclosure: Disclos
     decisions = [_decision_table(*pair, disclosure) for pair in scaled.items()]
     section.add_figure(f"Decision curve, {at}", decisions, figures.decision_curve)
     for model, exact in scaled.items():
-        above = {name: disclosure.shares_above(exact["bands"][name]) for name in _groups(exact, disclosure)}
+        above = {name: disclosure.shares_above(exact["bands"][name]) for name in _histograms(exact, disclosure)}
         section.exhibits.append(Exhibit(f"Risk bands of {model}", None, figures.bands(above)))
 
 
-def accuracy_section(record: Record, disclosure: Disclosure, title: str = "Accuracy") -> Section:
+def sections(record: Record, disclosure: Disclosure, title: str = "Accuracy") -> list[Section]:
     section = Section(title)
-    results = {
-        name: each for name, each in record["results"].items() if disclosure.allows(each["cases"], each["controls"])
-    }
+    recorded: dict[str, ModelResult] = record["results"]
+    results = {name: each for name, each in recorded.items() if disclosure.allows(each["cases"], each["controls"])}
     if not results:
-        return Section(section.title, remarks=[TOO_FEW])
+        return [Section(title, remarks=[TOO_FEW])]
     drawn = dict(sorted(results.items(), key=lambda pair: -pair[1]["auc"])[: figures.MOST_LINES])
     model, best = next(iter(drawn.items()))
-    auc = wording.with_interval(wording.fixed, best["auc"], best["auc_low"], best["auc_high"])
+    auc = wording.auc(best)
     section.answer = [f"{model} ranks a case above a control {wording.percent(best['auc'])} of the time: AUC {auc}."]
     _add_figures(section, drawn, disclosure)
     protected = {name: _for_tables(exact, disclosure) for name, exact in results.items()}
@@ -149,8 +156,4 @@ def accuracy_section(record: Record, disclosure: Disclosure, title: str = "Accur
         )
     if len(results) > len(drawn):
         section.remarks.append(f"Figures show the {len(drawn)} models of highest AUC.")
-    return section
-
-
-def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    return [accuracy_section(record, disclosure)]
+    return [section]

@@ -1,4 +1,4 @@
-"""Figures as SVG, drawn from the same tables that the report exports."""
+"""This module draws figures as SVG, from the same tables that the report exports."""
 
 import io
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 from cohortrisk.report.ranges import bounds_in, rate_points
 from cohortrisk.report.wording import BANDS
 
-# Okabe and Ito's colours, with dashes so that lines differ in black and white too.
+# These are Okabe and Ito's colours. Dashes are added so that lines differ in black and white too.
 COLOURS = ["#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
 _DASHES = ["-", "--", "-.", ":"] * 2
 _BAND_COLOURS = ["#2166AC", "#92C5DE", "#E6E6E6", "#F4A582", "#B2182B"]
@@ -35,13 +35,25 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Drawing:
+    """A ``Drawing`` is a figure with one pair of axes, whose legend has up to ``columns`` columns."""
+
+    figure: Figure
     axes: Axes
-    svg: bytes = b""
+    columns: int
+
+    def svg(self) -> bytes:
+        content, labels = io.BytesIO(), self.axes.get_legend_handles_labels()[1]
+        with mpl.rc_context(_STYLE):
+            if labels:
+                columns = self.columns if max(map(len, labels)) < 24 else 1
+                self.figure.legend(loc="outside upper center", ncols=columns, columnspacing=1, handlelength=1.6)
+            self.figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        return content.getvalue()
 
     def lines(self, table: pd.DataFrame, name: str, x: str, y: str, *, falls: bool = False, **style: Any) -> None:
-        """One line for each value of the column ``name``, or a band if the table has bounds.
+        """Draw a line for each value of the column ``name``, or a band if the table has bounds.
 
         ``falls`` says that y falls as x rises, which decides the corners that a band passes through.
         """
@@ -58,7 +70,7 @@ class Drawing:
             self.axes.plot(lower, up[0], linewidth=0.9, **look)
 
     def points(self, across: np.ndarray, up: np.ndarray, *, marker: str = "o", **style: Any) -> None:
-        """Points from their bounds. One whose place is not known to the eye has bars that reach them, and no dot."""
+        """Draw points from bounds of shape (2, points). A point with wide bounds gets bars in place of a dot."""
         middles = across.mean(axis=0), up.mean(axis=0)
         errors = [np.ptp(bounds, axis=0) / 2 for bounds in (across, up)]
         near = ~np.isnan(rate_points(across) + rate_points(up))
@@ -69,9 +81,11 @@ class Drawing:
 
 
 def label_of(text: Any) -> str:
-    """Matplotlib leaves labels that start with an underscore out of a legend."""
+    """Make a name short and printable, for a legend or an axis."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    return " " * text.startswith("_") + (text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "...")
+    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
+    # Matplotlib leaves labels that start with an underscore out of a legend.
+    return f" {text}" if text.startswith("_") else text
 
 
 def _percent(value: float, _position: Any) -> str:
@@ -88,19 +102,11 @@ def _log_percent(axis: Any) -> None:
 def drawing_of(x: str, y: str, *, width: float = 4.8, height: float = 3.6, columns: int = 2) -> Iterator[Drawing]:
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
-        drawing = Drawing(figure.add_subplot(xlabel=x, ylabel=y))
-        yield drawing
-        labels = drawing.axes.get_legend_handles_labels()[1]
-        if labels:
-            columns = columns if max(map(len, labels)) < 24 else 1
-            figure.legend(loc="outside upper center", ncols=columns, columnspacing=1, handlelength=1.6)
-        content = io.BytesIO()
-        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
-        drawing.svg = content.getvalue()
+        yield Drawing(figure, figure.add_subplot(xlabel=x, ylabel=y), columns)
 
 
 def yield_curve(table: pd.DataFrame, chosen: np.ndarray) -> bytes:
-    """``chosen`` has the bounds of the share flagged, and of the share found, at the chosen cut."""
+    """Draw the yield. ``chosen`` has the shape (2, 2): the bounds of the share flagged, then of the share found."""
     with drawing_of("Share of people flagged by the genetic test", "Share of future cases among them") as drawing:
         axes = drawing.axes
         drawing.lines(table[bounds_in(table, "flagged")[1] > 0], "model", "flagged", "found")
@@ -109,7 +115,7 @@ def yield_curve(table: pd.DataFrame, chosen: np.ndarray) -> bytes:
         _log_percent(axes.xaxis)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.3)
-    return drawing.svg
+    return drawing.svg()
 
 
 def densities(table: pd.DataFrame) -> bytes:
@@ -118,28 +124,28 @@ def densities(table: pd.DataFrame) -> bytes:
         drawing.lines(steps, "group", "score", "share")
         drawing.axes.set_ylim(bottom=0)
         drawing.axes.yaxis.set_major_formatter(FuncFormatter(_percent))
-    return drawing.svg
+    return drawing.svg()
 
 
 def shares_above(table: pd.DataFrame) -> bytes:
     with drawing_of("Score", "Share of the group above it") as drawing:
         drawing.lines(table, "group", "score", "share_above")
         drawing.axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return drawing.svg
+    return drawing.svg()
 
 
 def roc(table: pd.DataFrame) -> bytes:
     with drawing_of("1 - specificity", "Sensitivity") as drawing:
         drawing.axes.plot([0, 1], [0, 1], **GUIDE)
         drawing.lines(table, "model", "false_positive_rate", "sensitivity")
-    return drawing.svg
+    return drawing.svg()
 
 
 def precision_recall(table: pd.DataFrame) -> bytes:
     with drawing_of("Sensitivity (recall)", "PPV (precision)") as drawing:
         drawing.lines(table, "model", "sensitivity", "ppv", falls=True)
         drawing.axes.set(xlim=(0, 1), ylim=(0, None))
-    return drawing.svg
+    return drawing.svg()
 
 
 def calibration(table: pd.DataFrame) -> bytes:
@@ -147,7 +153,7 @@ def calibration(table: pd.DataFrame) -> bytes:
         top = np.nanmax([0.01, *table["predicted"], *bounds_in(table, "observed")[1]]) * 1.05
         drawing.axes.plot([0, top], [0, top], **GUIDE)
         drawing.lines(table, "model", "predicted", "observed", marker="o", markersize=3)
-    return drawing.svg
+    return drawing.svg()
 
 
 def decision_curve(table: pd.DataFrame) -> bytes:
@@ -161,13 +167,13 @@ def decision_curve(table: pd.DataFrame) -> bytes:
         top = max(bounds_in(table, "net_benefit_per_1000").max(), everyone.max())
         axes.set(xscale="log", ylim=(-0.15 * top, 1.1 * top))
         _log_percent(axes.xaxis)
-    return drawing.svg
+    return drawing.svg()
 
 
-def bands(groups: dict[str, np.ndarray]) -> bytes:
-    """From the bounds of each group's share above each edge. Where an edge may lie is hatched."""
-    names = list(groups)[: 2 * MOST_LINES]
-    latest, earliest = 1 - np.array([groups[name] for name in names]).swapaxes(0, 1)
+def bands(classes: dict[str, np.ndarray]) -> bytes:
+    """Draw the risk bands from bounds (2, edges) of each class's share above each edge. Uncertain edges are hatched."""
+    names = list(classes)[: 2 * MOST_LINES]
+    latest, earliest = 1 - np.array([classes[name] for name in names]).swapaxes(0, 1)
     starts, ends = np.pad(latest, [(0, 0), (1, 0)]), np.pad(earliest, [(0, 0), (0, 1)], constant_values=1)
     with drawing_of("Share of the group", "", height=max(3.6, 1 + 0.3 * len(names)), columns=3) as drawing:
         places = range(len(names))
@@ -179,4 +185,4 @@ def bands(groups: dict[str, np.ndarray]) -> bytes:
         drawing.axes.set_yticks(range(len(names)), list(map(label_of, names)))
         drawing.axes.invert_yaxis()
         drawing.axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return drawing.svg
+    return drawing.svg()

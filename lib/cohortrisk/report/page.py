@@ -1,10 +1,9 @@
-"""The report: one HTML file that needs nothing else, and its tables as files."""
+"""This module writes the report as one HTML file that needs nothing else, with its tables as files beside it."""
 
 import base64
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -19,19 +18,19 @@ REPORTED_STEPS = ("screen", "evaluate", "train", "score")
 _FIGURE_CELL = re.compile(r"([-+<]?\d\S*)(?: (\(.* to .*\)))?")
 
 
-def reporter_of(record: Record) -> Any:
-    """Give the module whose ``sections(record, disclosure)`` report this step, or this recipe."""
+def reporter_of(record: Record) -> sections.Reporter:
+    """Give the module that reports this step, or this recipe."""
     return registered("reports", record.get("recipe", record["step"]))
 
 
 def _unbroken(cell: object) -> list[str]:
-    """A cell's figure and its interval, which are each to stay on one line; nothing if it holds other text."""
+    """Split a cell into its figure and its interval, which each stay on one line. Give nothing for other text."""
     found = _FIGURE_CELL.fullmatch(str(cell))
     return list(filter(None, found.groups())) if found else []
 
 
 def write_report(folder: Path, records: dict[str, Record], *, title: str, min_count: int) -> None:
-    """``records`` are those of screen, evaluate, train and score steps, by name."""
+    """Write the page for the ``records`` of screen, evaluate, train and score steps, which are given by name."""
     # Simulated people need no protection, unless the step drew on real ones too.
     protected = {name: not record.get("only_simulated", record["simulated"]) for name, record in records.items()}
     built: dict[str, list[sections.Section]] = {}

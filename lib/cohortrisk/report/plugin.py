@@ -1,4 +1,4 @@
-"""What the report adds to the registry."""
+"""This module registers the ``report`` step, and the report of ``evaluate``."""
 
 from cohortrisk.core.registry import Plugin
 from cohortrisk.report.spec import Report

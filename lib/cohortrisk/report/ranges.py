@@ -1,6 +1,6 @@
-"""Figures that are known only to lie between two bounds, and when one number may stand for them.
+"""This module handles figures that are known only to lie between two bounds.
 
-Bounds are arrays whose first axis has the least and the most.
+Bounds are arrays of shape (2, ...), which hold the least and the most.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ LEAST, MOST = "_least", "_most"
 
 @dataclass(frozen=True)
 class Range:
-    """It holds the exact figure. ``most`` may be infinite."""
+    """A ``Range`` holds the exact figure. ``most`` may be infinite."""
 
     least: float
     most: float
@@ -28,12 +28,12 @@ Figure = float | Range | None
 
 
 def extremes(values: Any, axis: Any = 0) -> np.ndarray:
-    """The bounds of values along an axis. A NaN among them is a division by zero, and leaves no upper bound."""
+    """Give the bounds of values along an axis. A NaN among them is a division by zero, and leaves no upper bound."""
     return np.array([np.fmin.reduce(values, axis), np.where(np.isnan(values), np.inf, values).max(axis)])
 
 
 def rate_points(bounds: np.ndarray) -> np.ndarray:
-    """The middle of a rate's bounds where it is near enough to both, and otherwise NaN."""
+    """Give the middle of a rate's bounds where it is near enough to both, and otherwise NaN."""
     least, most = np.minimum(bounds, 1)
     middle = (least + most) / 2
     allowed = np.minimum(_RATE_TOLERANCE, _SHARE_OF_A_SMALL_RATE * np.minimum(middle, 1 - middle))
@@ -41,14 +41,14 @@ def rate_points(bounds: np.ndarray) -> np.ndarray:
 
 
 def amount_points(bounds: np.ndarray) -> np.ndarray:
-    """As ``rate_points``, for counts, ratios and costs."""
+    """Give the middle of the bounds of a count, ratio or cost where it is near enough to both, and otherwise NaN."""
     least, most = np.where(np.isinf(bounds), np.nan, bounds)
     middle = (least + most) / 2
     return np.where(most - middle <= _RELATIVE_TOLERANCE * np.abs(middle) + _NOISE, middle, np.nan)
 
 
 def rate(bounds: np.ndarray) -> Figure:
-    """One number, a range, or None if nothing is known."""
+    """Turn the two bounds of a rate into one number, a range, or None if nothing is known."""
     least, most = np.minimum(bounds, 1).tolist()
     if not np.isnan(point := rate_points(bounds)):
         return float(point)
@@ -63,7 +63,7 @@ def amount(bounds: np.ndarray) -> Figure:
 
 
 def columns(name: str, bounds: np.ndarray, *, is_rate: bool = True) -> dict[str, np.ndarray]:
-    """A figure's column, empty where no one number will do, and then its bounds unless it is exact."""
+    """Give a figure's column, which is NaN where no one number will do, and then its bounds unless it is exact."""
     bounds = np.minimum(bounds, 1) if is_rate else bounds
     points = rate_points(bounds) if is_rate else amount_points(bounds)
     if np.allclose(bounds[0], bounds[1], rtol=0, atol=_NOISE, equal_nan=True):
@@ -72,5 +72,5 @@ def columns(name: str, bounds: np.ndarray, *, is_rate: bool = True) -> dict[str,
 
 
 def bounds_in(table: Any, name: str) -> np.ndarray:
-    """The bounds that ``columns`` put in a table."""
+    """Read back the bounds that ``columns`` put in a table, in the shape (2, rows)."""
     return np.array([table.get(name + end, table[name]).fillna(table[name]) for end in (LEAST, MOST)], float)

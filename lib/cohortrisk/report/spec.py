@@ -1,4 +1,4 @@
-"""The specification of the ``report`` step."""
+"""This module specifies the ``report`` step."""
 
 from typing import Annotated, Literal
 

@@ -1,7 +1,8 @@
-"""The ``report`` step."""
+"""This module is the ``report`` step."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
@@ -10,6 +11,7 @@ from cohortrisk.core.model_folder import REPORT_DATA
 from cohortrisk.core.run_files import JOB, RECORD, STATE_FOLDER, Record, read_record, recorded_job
 from cohortrisk.core.step import Estimate, Upstream
 from cohortrisk.report.page import REPORTED_STEPS, reporter_of, write_report
+from cohortrisk.report.sections import ScoreReporter
 from cohortrisk.report.spec import Report
 
 OUTPUTS = ("report.html", "tables")
@@ -20,7 +22,7 @@ _NOTHING = (
 
 
 def _step_folders(source: Path) -> Iterator[Path]:
-    """A step's folder, or those of a job's steps, with the score runs that they read."""
+    """Give a step's folder, or those of a job's steps, with the score runs that they read."""
     job = recorded_job(source)["steps"] if (source / STATE_FOLDER / JOB).is_file() else {}
     steps = [files.locate(step["out"]) for step in job.values()]
     for folder in (source, *steps):
@@ -63,7 +65,8 @@ def run(spec: Report, executor: Executor) -> Record:
         name = name if name not in records else f"{name} ({len(records) + 1})"
         records[name] = dict(each)
         if each["step"] == "score":
-            records[name] |= reporter_of(each).read_figures(folder, each, is_evaluated=folder in evaluated)
+            reporter = cast(ScoreReporter, reporter_of(each))
+            records[name] |= reporter.read_figures(folder, each, is_evaluated=folder in evaluated)
         if each["step"] == "train":
             records[name]["details"] = files.read_json(folder / REPORT_DATA)
     write_report(executor.staging, records, title=spec.title, min_count=spec.min_count)

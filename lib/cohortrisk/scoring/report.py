@@ -1,4 +1,4 @@
-"""The report's section on a ``score`` step."""
+"""This module reports a ``score`` step."""
 
 from pathlib import Path
 
@@ -7,15 +7,15 @@ import numpy as np
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.study import density_counts, density_edges
 from cohortrisk.io.scores import Scores
-from cohortrisk.reference.report import ancestry_sections, read_cells
-from cohortrisk.report import figures, wording
+from cohortrisk.reference.report import ancestry_sections, count_on_grids
+from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.figures import MOST_LINES
 from cohortrisk.report.sections import Section, add_scores_figure
 
 
-def scoring_section(record: Record, disclosure: Disclosure) -> Section:
-    """``record["densities"]`` has the histogram of each model's scores."""
+def _coverage(record: Record, disclosure: Disclosure) -> Section:
+    """Say how much of each model was matched, and draw the histograms that ``read_figures`` has counted."""
     section, people = Section("Match coverage"), disclosure.show(disclosure.rounded(record["people"]))
     section.answer = [f"{people} people were scored with {len(record['models'])} model(s)."]
     rows = []
@@ -36,7 +36,7 @@ def scoring_section(record: Record, disclosure: Disclosure) -> Section:
         )
         section.remarks += [f"{model}: {facts[key]}" for key in ("coding", "limits") if key in facts]
     section.add_table("Match coverage", rows)
-    for model, (edges, counts) in list(record.get("densities", {}).items())[: figures.MOST_LINES]:
+    for model, (edges, counts) in list(record.get("densities", {}).items())[:MOST_LINES]:
         if disclosure.allows(sum(counts)):
             add_scores_figure(section, f"Scores of {model}", edges, {"everyone": counts}, disclosure)
     if record["refused"]:
@@ -57,9 +57,9 @@ def read_figures(folder: Path, record: Record, *, is_evaluated: bool) -> Record:
     """Count what the figures show from the scores themselves. An evaluation draws the histograms instead."""
     counted: Record = {} if is_evaluated else {"densities": _densities(folder, record)}
     if clouds := record.get("ancestry", {}).get("clouds"):
-        counted["cells"] = read_cells(folder, clouds, record["reference"]["components"]["count"])
+        counted["grids"] = count_on_grids(folder, clouds, record["reference"]["components"]["count"])
     return counted
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    return [scoring_section(record, disclosure), *ancestry_sections(record, disclosure)]
+    return [_coverage(record, disclosure), *ancestry_sections(record, disclosure)]

@@ -1,1 +1,1 @@
-"""From scores to the yield of a screening programme."""
+"""This package turns scores into the yield of a screening programme."""

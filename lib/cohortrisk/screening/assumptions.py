@@ -1,6 +1,6 @@
-"""What a screen's figures rest on, in words."""
+"""This module says in words what a screen's figures rest on."""
 
-from cohortrisk.core.run_files import Record
+from cohortrisk.screening.results import Evidence, Route
 from cohortrisk.screening.spec import DEFAULT_SENSITIVITY, Screen
 
 
@@ -17,7 +17,7 @@ def _cut(spec: Screen) -> str:
     return f"the highest score that finds {100 * sensitivity:g}% of cases"
 
 
-def _evidence(facts: Record) -> str:
+def _evidence(facts: Evidence) -> str:
     if facts["route"] == "study":
         return "The study's cases and controls stand for the population's future cases and its other people."
     if facts["route"] == "study and cohort":
@@ -25,8 +25,8 @@ def _evidence(facts: Record) -> str:
     shape = "with scores that some rescaling makes normal with equal variance in cases and others"
     if "assumed_sensitivities" in facts:
         shape = "as in Europeans, with log-odds of disease that rise in step with the whole score"
-    if part := facts.get("derived_for"):
-        shape += f". That AUC is derived from the published one, for the {part[0]} of {part[1]} variants that are here"
+    if used := facts.get("derived_for"):
+        shape += f". That AUC is derived from the published one, for the {used[0]} of {used[1]} variants that are here"
     if complete := facts.get("auc_with_all_calls"):
         shape += f". Missing calls have lowered it from {complete}"
     return (
@@ -35,7 +35,7 @@ def _evidence(facts: Record) -> str:
     )
 
 
-def _of_strata(spec: Screen, route: str) -> list[str]:
+def _of_strata(spec: Screen, route: Route) -> list[str]:
     said = [] if spec.by else ["Strata are the reference's most similar groups."]
     if spec.stratum_risks:
         said.append("A stratum's future cases are its people times its stated risk, or --risk if it has none.")
@@ -57,7 +57,7 @@ def _of_strata(spec: Screen, route: str) -> list[str]:
     ]
 
 
-def assumptions_of(spec: Screen, facts: Record, stratified: bool) -> list[str]:
+def assumptions_of(spec: Screen, facts: Evidence, stratified: bool) -> list[str]:
     second = []
     if spec.second_sensitivity is not None:
         second.append("The second test's errors are independent of the genetic score.")

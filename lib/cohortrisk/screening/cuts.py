@@ -1,4 +1,4 @@
-"""Choosing a cut. Positive means above it, so people with the same score always stay together."""
+"""This module chooses cuts. A positive score is above the cut, so people with the same score always stay together."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ _SLACK = 1e-12
 
 @dataclass(frozen=True)
 class Sample:
-    """Sorted scores of those with a result, among the ``members`` of a stratum of ``total`` people."""
+    """A ``Sample`` has the sorted scores of a stratum's ``members`` who have a result, out of ``total`` people."""
 
     ordered: np.ndarray
     members: int
@@ -22,6 +22,7 @@ class Sample:
 
     @staticmethod
     def of(scores: np.ndarray, total: int | None = None) -> "Sample":
+        """Make a sample from ``scores`` of shape (members,), in which NaN marks a person with no result."""
         return Sample(np.sort(scores[~np.isnan(scores)]), len(scores), total or len(scores))
 
     def tally(self, cut: float) -> Tally:
@@ -29,31 +30,31 @@ class Sample:
 
 
 class Mixture:
-    """Samples with their shares of a population, and the cuts that can be made in them."""
+    """A ``Mixture`` is a population made of samples, each with its share, and the cuts that can be made in it."""
 
-    def __init__(self, parts: Sequence[tuple[Sample, float]], candidates: np.ndarray) -> None:
-        self._parts, self._candidates = parts, candidates
+    def __init__(self, components: Sequence[tuple[Sample, float]], candidates: np.ndarray) -> None:
+        self._components, self._candidates = components, candidates
 
     def share_above(self, cut: float) -> float:
-        return sum(share * int(count_above(sample.ordered, cut)) / sample.total for sample, share in self._parts)
+        return sum(share * int(count_above(each.ordered, cut)) / each.total for each, share in self._components)
 
     @property
     def share_with_result(self) -> float:
         return self.share_above(-np.inf)
 
     def lowest_cut_within(self, share: float) -> float:
-        """The cut that flags the most people without passing this share."""
+        """Give the cut that flags the most people without passing this share."""
         index = bisect_left(self._candidates, True, key=lambda cut: self.share_above(cut) <= share + _SLACK)
         return float(self._candidates[index])
 
 
 def highest_cut_reaching(share: float, share_at: Callable[[float], float], candidates: np.ndarray) -> float:
-    """The cut that flags the fewest people while ``share_at`` it reaches this share, which must be within reach."""
+    """Give the highest of the sorted ``candidates`` whose ``share_at`` reaches this share. One of them must reach it."""
     index = bisect_left(candidates, True, key=lambda cut: share_at(cut) < share - _SLACK)
     return float(candidates[index - 1])
 
 
 def candidate_cuts(samples: Sequence[Sample]) -> np.ndarray:
-    """Every score, and one cut below them all."""
+    """Give every score in rising order, after one cut that is below them all."""
     scores = np.sort(np.concatenate([sample.ordered for sample in samples]))
     return np.append(np.nextafter(scores[0], -np.inf), scores)

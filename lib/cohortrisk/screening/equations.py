@@ -1,4 +1,4 @@
-"""Screening yield: Equations 3 and 4 of Zhao et al. 2017 (doi:10.1002/dmrr.2921), and what follows from them.
+"""This module computes screening yield from Equations 3 and 4 of Zhao et al. 2017 (doi:10.1002/dmrr.2921).
 
 Every rate here is an array whose last axis starts with the estimate; any other values on it are draws that give its
 interval.
@@ -13,20 +13,21 @@ import numpy as np
 from cohortrisk.core.errors import InputError
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy
 from cohortrisk.evaluation.rates import ratio
+from cohortrisk.screening.results import Assumed, Quantity, SampleName, Yield, as_yield
 from cohortrisk.screening.spec import Screen
 
 DRAWS = 40_000
-WITH_INTERVALS = (
+WITH_INTERVALS: Sequence[Quantity] = (
     "positives", "flag_rate", "false_positives", "cases_detected", "cases_missed", "coverage", "ppv", "npv",
     "number_needed_to_screen", "number_needed_to_follow", "cost_per_case_detected",
 )  # fmt: skip
 # These need no assumed AUC, unless a second test follows.
-_COUNTED = ("positives", "flag_rate")
+_COUNTED: Sequence[Quantity] = ("positives", "flag_rate")
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Of a ``total`` of people, the ``members`` of one stratum; of those, the ``flagged`` and those with no result."""
+    """A ``Tally`` counts a stratum's ``members`` among ``total`` people, and those flagged or with no result."""
 
     total: int
     members: int
@@ -39,14 +40,13 @@ class Tally:
         return Tally(strata[0].total, int(members), int(flagged), int(no_result))
 
 
-# For ``cases`` and ``controls``, for ``cases`` and a population ``cohort``, or for a ``cohort`` alone.
-Tallies = dict[str, Tally]
-# By name. People who are not divided are one stratum.
+Tallies = dict[SampleName, Tally]
+# Strata are keyed by name. People who are not divided are one stratum.
 Strata = Mapping[str, Tallies]
 
 
 class Sampling:
-    """Reads rates from counts: each is its estimate, followed by draws from Jeffreys' posterior.
+    """A ``Sampling`` reads rates from counts. Each rate is its estimate, followed by draws from Jeffreys' posterior.
 
     A report reads them from rounded counts instead, as ranges, so formulas use rates only through these methods or in
     ways that rise with them.
@@ -55,13 +55,13 @@ class Sampling:
     def __init__(self, draws: int = DRAWS) -> None:
         self._draws, self._random = draws, np.random.default_rng(0)
 
-    def share(self, part: int, whole: int, of_nobody: float = 0) -> np.ndarray:
-        estimate = part / whole if whole else of_nobody
-        return np.append(estimate, self._random.beta(part + 0.5, whole - part + 0.5, self._draws))
+    def share(self, count: int, whole: int, of_nobody: float = 0) -> np.ndarray:
+        estimate = count / whole if whole else of_nobody
+        return np.append(estimate, self._random.beta(count + 0.5, whole - count + 0.5, self._draws))
 
-    def fixed_share(self, part: int, whole: int) -> np.ndarray:
-        """A share that gets no interval."""
-        return np.array([part / max(whole, 1)])
+    def fixed_share(self, count: int, whole: int) -> np.ndarray:
+        """Give a share that gets no interval."""
+        return np.array([count / max(whole, 1)])
 
     def rest(self, share: np.ndarray) -> np.ndarray:
         return 1 - share
@@ -70,21 +70,22 @@ class Sampling:
         return ratio(sum(weight * value for weight, value in zip(weights, values, strict=True)), sum(weights))
 
     def crossed(self, *rates: Any) -> Sequence[Any]:
-        """The rates, made ready for any formula."""
+        """Make rates ready to be combined by any formula."""
         return rates
 
 
 def _centred(rate: np.ndarray) -> np.ndarray:
-    """Each stratum's prior pulls its draws towards one half, and in a sum those pulls would add up."""
+    """Centre the draws on the estimate. Each stratum's prior pulls towards one half, and in a sum the pulls add up."""
     if rate.shape[-1] == 1:
         return rate
     estimate, draws = rate[..., :1], rate[..., 1:]
     return np.concatenate([estimate, np.clip(draws - draws.mean(-1, keepdims=True) + estimate, 0, 1)], axis=-1)
 
 
-def _yield(spec: Screen, people: Any, cases: Any, flagged: Any, detected: Any, no_result: Any) -> dict[str, Any]:
-    """From the expected numbers at the genetic test. Only those whom it flags get a second test."""
-    positives, first_stage = flagged, {}
+def _yield(spec: Screen, people: Any, cases: Any, flagged: Any, detected: Any, no_result: Any) -> dict[Quantity, Any]:
+    """Derive every quantity from the expected numbers at the genetic test. Only those flagged get a second test."""
+    positives = flagged
+    first_stage: dict[Quantity, Any] = {}
     if spec.second_sensitivity is not None and spec.second_specificity is not None:
         first_stage = {
             "first_stage_positives": flagged,
@@ -95,7 +96,7 @@ def _yield(spec: Screen, people: Any, cases: Any, flagged: Any, detected: Any, n
         false_positives = (flagged - detected) * (1 - spec.second_specificity)
         detected = detected * spec.second_sensitivity
         positives = detected + false_positives
-    values = {
+    values: dict[Quantity, Any] = {
         "mean_risk": ratio(cases, people),
         "population": people,
         "positives": positives,
@@ -119,19 +120,19 @@ def _yield(spec: Screen, people: Any, cases: Any, flagged: Any, detected: Any, n
     return values
 
 
-def _summarised(values: dict[str, Any], with_intervals: Sequence[str]) -> dict[str, float]:
-    row = {}
+def _summarised(values: dict[Quantity, Any], with_intervals: Sequence[Quantity]) -> Yield[float]:
+    estimates, intervals = {}, {}
     for name, value in values.items():
         drawn = np.atleast_1d(value)
-        row[name] = estimate = float(drawn[0])
+        estimates[name] = estimate = float(drawn[0])
         if name in with_intervals and np.isfinite(estimate) and np.isfinite(drawn[1:]).any():
             low, high = np.nanquantile(drawn[1:], [0.025, 0.975])
-            row[f"{name}_low"], row[f"{name}_high"] = float(min(low, estimate)), float(max(high, estimate))
-    return row
+            intervals[name] = float(min(low, estimate)), float(max(high, estimate))
+    return as_yield(estimates, intervals)
 
 
-def stated_yield(spec: Screen, risk: float) -> dict[str, float]:
-    """From a stated sensitivity and specificity, which have no intervals."""
+def stated_yield(spec: Screen, risk: float) -> Yield[float]:
+    """Give the yield at a stated sensitivity and specificity, which have no intervals."""
     cases, others = spec.population * risk, spec.population * (1 - risk)
     detected, false_positives = cases * (spec.sensitivity or 0), others * (1 - (spec.specificity or 0))
     return _summarised(_yield(spec, cases + others, cases, detected + false_positives, detected, 0), ())
@@ -143,24 +144,28 @@ def _pooled(strata: Strata) -> Tallies:
 
 def _mean_over(
     strata: Strata,
-    group: str,
+    sample: SampleName,
     value_of: Callable[[str], float],
     reading: Sampling,
     share: Callable[[int, int], np.ndarray],
 ) -> Any:
-    """The mean of each stratum's value over the people of a ``group``, whose strata are read by ``share``."""
+    """Average each stratum's value over the people of a ``sample``, whose strata are read by ``share``."""
     values = list(map(value_of, strata))
     if len(set(values)) == 1:
         return values[0]
-    return reading.mean([share(of[group].members, of[group].total) for of in strata.values()], values)
+    return reading.mean([share(of[sample].members, of[sample].total) for of in strata.values()], values)
+
+
+def accuracy_of(assumed: Assumed) -> AssumedAccuracy | None:
+    return AssumedAccuracy(assumed["auc"], assumed.get("assumed_sensitivities")) if assumed["auc"] else None
 
 
 @dataclass(frozen=True)
 class Programme:
-    """A screen at one ``risk``, which holds for every stratum that has none of its own in the ``spec``.
+    """A ``Programme`` is a screen at one ``risk``, which holds for every stratum that has none in the ``spec``.
 
-    A stratum's future cases are its people times its risk. A study alone, with no stratum's risk stated, instead
-    stands for a population whose cases and controls have the study's mixes of strata.
+    A stratum's future cases are its people times its risk. A study alone, with no stratum's risk stated, instead stands
+    for a population whose cases and controls have the study's mixes of strata.
     """
 
     spec: Screen
@@ -168,8 +173,8 @@ class Programme:
     accuracy: AssumedAccuracy | None = None
 
     @property
-    def with_intervals(self) -> Sequence[str]:
-        """A published AUC comes with no interval that would hold for this cohort."""
+    def with_intervals(self) -> Sequence[Quantity]:
+        """List the quantities that get an interval. A published AUC has none that would hold for this cohort."""
         if self.accuracy is None:
             return WITH_INTERVALS
         return _COUNTED if self.spec.second_sensitivity is None else ()
@@ -181,7 +186,7 @@ class Programme:
         return self._risk_of(stratum) / (1 - self._risk_of(stratum))
 
     def case_weights(self, strata: Strata, reading: Sampling) -> list[np.ndarray]:
-        """Each stratum's future cases, for each person in a cohort, or else for each person who stays well."""
+        """Give each stratum's future cases, for each person in a cohort, or else for each person who stays well."""
         weights = []
         for stratum, tallies in strata.items():
             if "cohort" in tallies:
@@ -197,7 +202,7 @@ class Programme:
         return scored * accuracy.sensitivity(flagged, self._risk_of(stratum))
 
     def sensitivity(self, strata: Strata, reading: Sampling) -> np.ndarray:
-        """The share of these strata's future cases whom the genetic test flags.
+        """Give the share of these strata's future cases whom the genetic test flags.
 
         A stratum with no cases in the study has none by itself. Among others it takes the study's, with wide draws.
         """
@@ -213,7 +218,7 @@ class Programme:
             return reading.share(pooled["cases"].flagged, pooled["cases"].members)
         return each[0] if len(each) == 1 else _centred(reading.mean(self.case_weights(strata, reading), each))
 
-    def _from_cohort(self, strata: Strata, only: str | None, reading: Sampling) -> dict[str, Any]:
+    def _from_cohort(self, strata: Strata, only: str | None, reading: Sampling) -> dict[Quantity, Any]:
         chosen = strata if only is None else {only: strata[only]}
         cohort = _pooled(chosen)["cohort"]
         share, risk, sensitivity, flag_rate, unscored = reading.crossed(
@@ -227,9 +232,10 @@ class Programme:
         cases = people * risk
         return _yield(self.spec, people, cases, people * flag_rate, cases * sensitivity, people * unscored)
 
-    def _from_study(self, strata: Strata, only: str | None, reading: Sampling) -> dict[str, Any]:
+    def _from_study(self, strata: Strata, only: str | None, reading: Sampling) -> dict[Quantity, Any]:
         chosen, stated = strata if only is None else {only: strata[only]}, self.spec.stratum_risks
-        of_cases, of_controls = (_pooled(chosen)[name] for name in ("cases", "controls"))
+        pooled = _pooled(chosen)
+        of_cases, of_controls = pooled["cases"], pooled["controls"]
         unscored = [reading.fixed_share(of["cases"].no_result, of["cases"].members) for of in chosen.values()]
         # For one stratum, the mean odds only scale it, and drawing them for each would take the square of the time.
         mix = reading.share if only is None else reading.fixed_share
@@ -250,19 +256,20 @@ class Programme:
         detected, no_result = cases * sensitivity, cases * cases_unscored + others * others_unscored
         return _yield(self.spec, cases + others, cases, detected + others * false_rate, detected, no_result)
 
-    def values(self, strata: Strata, only: str | None, reading: Sampling) -> dict[str, Any]:
-        """The yield of all the strata together, or of ``only`` one."""
+    def values(self, strata: Strata, only: str | None, reading: Sampling) -> dict[Quantity, Any]:
+        """Give the quantities with their draws, for all the strata together or for ``only`` one."""
         has_cohort = "cohort" in next(iter(strata.values()))
         return (self._from_cohort if has_cohort else self._from_study)(strata, only, reading)
 
-    def row(self, strata: Strata, only: str | None = None, draws: int = DRAWS) -> dict[str, float]:
-        """As ``values``, with intervals."""
+    def row(self, strata: Strata, only: str | None = None, draws: int = DRAWS) -> Yield[float]:
+        """Give the yield with its intervals, for all the strata together or for ``only`` one."""
         return _summarised(self.values(strata, only, Sampling(draws)), self.with_intervals)
 
 
-def check_consistent(row: dict[str, Any]) -> None:
-    """A study and a cohort are separate samples, and can imply more cases found than people flagged."""
-    flagged, found = (row.get(f"first_stage_{name}", row[name]) for name in ("positives", "cases_detected"))
+def check_consistent(row: Yield[float]) -> None:
+    """Refuse a yield that cannot be. A study and a cohort can imply more cases found than people flagged."""
+    flagged = row.get("first_stage_positives", row["positives"])
+    found = row.get("first_stage_cases_detected", row["cases_detected"])
     if found > flagged * (1 + 1e-6) + 1e-6 or row["cases"] - found > (row["population"] - flagged) * (1 + 1e-6) + 1e-6:
         where = f" in {row['stratum']!r}" if row.get("stratum") else ""
         raise InputError(

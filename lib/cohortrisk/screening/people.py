@@ -1,4 +1,4 @@
-"""The scores that a screen rests on: a study's cases and controls, a population cohort, or both."""
+"""This module reads the scores that a screen rests on: a study's cases and controls, a population cohort, or both."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.outcomes import MISSING_WEIGHT, column_name, filled_share
-from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, is_european
 from cohortrisk.evaluation.labelled_scores import LabelledScores, notes_on, read_labels, read_scores, reference_groups
 from cohortrisk.evaluation.study import Categories
@@ -17,15 +16,16 @@ from cohortrisk.io.sample_list import read_sample_list
 from cohortrisk.io.scores import GROUP_COLUMN, Scores
 from cohortrisk.io.text_columns import is_among
 from cohortrisk.screening.cuts import Sample
+from cohortrisk.screening.results import Assumed, Evidence, Provenance, SampleName
 from cohortrisk.screening.spec import Screen
 
 # The share of a cohort that may be of other ancestries than the one in which its assumed AUC was measured.
 _MOST_OF_OTHER_ANCESTRIES = 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class ScreenedPeople:
-    """The scores of the cases, the controls or the population cohort, with their strata."""
+    """These are the cases, the controls or the cohort. ``scores`` has one for each person, or NaN for no result."""
 
     scores: np.ndarray
     strata: Categories | None
@@ -65,8 +65,8 @@ def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[st
     return []
 
 
-def _reference_groups(*tables: Scores) -> list[Categories | None]:
-    """The groups that a reference put each table's people in, if it did so for all tables and they are not all one."""
+def _similar_populations(*tables: Scores) -> list[Categories | None]:
+    """Give the populations that a reference put each table's people in, if all tables have them and they differ."""
     named = [scores.groups for scores in tables if scores.groups is not None]
     if len(named) < len(tables) or pd.concat(named).nunique() < 2:
         return [None] * len(tables)
@@ -74,7 +74,7 @@ def _reference_groups(*tables: Scores) -> list[Categories | None]:
 
 
 def _mean_filled_share(scores: Scores, model: str) -> float:
-    """Among the people with a result. It is 0 for a table that has lost its column of missing weight."""
+    """Give the mean share filled in, among people with a result. It is 0 if the table has lost that column."""
     known = scores.facts[model]
     name = column_name(known.get("rescales", model), MISSING_WEIGHT)
     people, scored = PeopleTable(scores.path, columns=[name], are_scores=True), ~np.isnan(scores.models[model])
@@ -84,19 +84,20 @@ def _mean_filled_share(scores: Scores, model: str) -> float:
     return float(filled_share(missing[scored], 1 - known["weight_covered"]).mean())
 
 
-def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
-    """The accuracy that stands in for labels. A published one belongs to the whole model."""
+def _assumed(spec: Screen, scores: Scores, model: str) -> Assumed:
+    """Give the accuracy that stands in for labels. A published one belongs to the whole model."""
     known = scores.facts.get(model, {})
     if spec.auc:
         return {"auc": spec.auc}
     if "expected_auc" in known:
-        part: Record = (
-            {"derived_for": [known["rows_used"], known["rows"]]} if known["rows_used"] < known["rows"] else {}
-        )
         complete = AssumedAccuracy(known["expected_auc"], known["expected_sensitivities"])
         accuracy = complete.with_calls_filled(_mean_filled_share(scores, model))
-        part |= {"auc_with_all_calls": complete.auc} if accuracy.auc < complete.auc else {}
-        return {"auc": accuracy.auc, "assumed_sensitivities": accuracy.sensitivities} | part
+        assumed: Assumed = {"auc": accuracy.auc, "assumed_sensitivities": accuracy.sensitivities}
+        if known["rows_used"] < known["rows"]:
+            assumed["derived_for"] = [known["rows_used"], known["rows"]]
+        if accuracy.auc < complete.auc:
+            assumed["auc_with_all_calls"] = complete.auc
+        return assumed
     if "published_auc" not in known:
         raise InputError(
             f"{scores.path}: {model} has no published AUC. Give --labels and --label, or state one with --auc."
@@ -110,7 +111,10 @@ def _assumed(spec: Screen, scores: Scores, model: str) -> Record:
 
 
 def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Categories) -> None:
-    """Strata are taken for ancestries if they are a reference's groups, or if one is named as European."""
+    """Refuse a cohort with many people of other ancestries than the European one of the model's AUC.
+
+    Strata are taken for ancestries if they are a reference's populations, or if one is named as European.
+    """
     if spec.by not in (None, GROUP_COLUMN) and not any(map(is_european, strata.names)):
         return
     others = {code: name for code, name in enumerate(strata.names) if not is_european(name)}
@@ -122,7 +126,7 @@ def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Categor
 
 
 def _read_cohort(spec: Screen, model: str, study: pd.Series) -> tuple[Scores, list[str]]:
-    """With notes. ``--keep`` picks the cohort's people too, unless the ``study``'s are the only ones that it names."""
+    """Read the cohort, with notes. ``--keep`` picks its people too, unless it names only those of the ``study``."""
     cohort = read_scores(spec.model_copy(update={"keep": None}), spec.cohort or "", [model])
     if spec.keep is None:
         return cohort, []
@@ -135,37 +139,37 @@ def _read_cohort(spec: Screen, model: str, study: pd.Series) -> tuple[Scores, li
     return cohort, []
 
 
-def load_people(spec: Screen) -> tuple[dict[str, ScreenedPeople], Record]:
+def load_people(spec: Screen) -> tuple[dict[SampleName, ScreenedPeople], Evidence]:
     scores = read_scores(spec, spec.scores or "", [spec.model] if spec.model else [])
     if len(scores.models) > 1:
         raise InputError(f"{scores.path}: has the models {listed(scores.models)}. Choose one with --model.")
     [(model, values)] = scores.models.items()
     labels = read_labels(spec) if spec.labels else None
     joined = LabelledScores(scores, labels) if labels else None
-    everyone = ScreenedPeople(values, joined.groups(spec.by) if joined and spec.by else _reference_groups(scores)[0])
-    facts = {
+    strata = joined.groups(spec.by) if joined and spec.by else _similar_populations(scores)[0]
+    everyone = ScreenedPeople(values, strata)
+    source: Provenance = {
         "model": model,
         "simulated": scores.simulated or bool(labels and labels.simulated),
         "scored_with": scores.facts,
+        "only_simulated": scores.only_simulated,
     }
-    facts["only_simulated"] = scores.only_simulated
     if not (labels and joined and spec.label):
         assumed = _assumed(spec, scores, model)
         if everyone.strata and not spec.auc:
             _require_europeans(spec, scores, model, everyone.strata)
-        return {"cohort": everyone}, facts | {"route": "assumed AUC", "notes": []} | assumed
+        return {"cohort": everyone}, {**source, "route": "assumed AUC", "notes": [], **assumed}
     is_case, is_control, left_out = joined.classes(spec)
     if not spec.cohort:
-        people = {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}
-        return people, facts | {"route": "study", "auc": None, "notes": notes_on(left_out)}
+        facts: Evidence = {**source, "route": "study", "auc": None, "notes": notes_on(left_out)}
+        return {"cases": everyone.only(is_case), "controls": everyone.only(is_control)}, facts
     cohort, notes = _read_cohort(spec, model, scores.ids[is_case | is_control])
     notes += notes_on(left_out) + _require_same_variants(model, scores, cohort)
     if spec.by:
-        strata: Categories | None = LabelledScores(cohort, labels).groups(spec.by)
+        of_cohort: Categories | None = LabelledScores(cohort, labels).groups(spec.by)
     else:
-        everyone.strata, strata = _reference_groups(scores, cohort)
-    people = {"cases": everyone.only(is_case), "cohort": ScreenedPeople(cohort.models[model], strata)}
-    return people, facts | {"route": "study and cohort", "auc": None, "notes": notes} | {
-        "simulated": facts["simulated"] or cohort.simulated,
-        "only_simulated": scores.only_simulated and cohort.only_simulated,
-    }
+        strata, of_cohort = _similar_populations(scores, cohort)
+    source["simulated"] |= cohort.simulated
+    source["only_simulated"] &= cohort.only_simulated
+    cases, population = ScreenedPeople(values, strata).only(is_case), ScreenedPeople(cohort.models[model], of_cohort)
+    return {"cases": cases, "cohort": population}, {**source, "route": "study and cohort", "auc": None, "notes": notes}

@@ -1,4 +1,4 @@
-"""What screening adds to the registry."""
+"""This module registers the ``screen`` step and its report."""
 
 from cohortrisk.core.registry import Plugin
 from cohortrisk.screening.spec import Screen

@@ -1,23 +1,26 @@
-"""The report of a ``screen`` step. Yields from real people's counts are worked out again, as bounds."""
+"""This module reports a ``screen`` step. Yields from real people's counts are worked out again, as bounds."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk.core.run_files import Record
-from cohortrisk.evaluation.assumed_accuracy import accuracy_of
 from cohortrisk.report import figures, ranges
 from cohortrisk.report.disclosure import Disclosure
+from cohortrisk.report.ranges import Figure
 from cohortrisk.report.sections import TOO_FEW, Section
 from cohortrisk.screening import wording as yield_wording
-from cohortrisk.screening.equations import Programme, Sampling, Strata, Tally
+from cohortrisk.screening.equations import Programme, Sampling, Strata, Tally, accuracy_of
+from cohortrisk.screening.results import Quantity, RecordedTallies, Screened, Yield, as_yield
 from cohortrisk.screening.spec import Screen
 
 _DRAWS = 4_000
-_RATES = ("mean_risk", "flag_rate", "coverage", "ppv", "npv", "first_stage_flag_rate", "first_stage_coverage")
+_RATES: Sequence[Quantity] = (
+    "mean_risk", "flag_rate", "coverage", "ppv", "npv", "first_stage_flag_rate", "first_stage_coverage",
+)  # fmt: skip
 _EARLIER = (
     "This run gave strata the study's share of future cases, where a stratum now has its people times its risk. "
     "Run `screen` again."
@@ -25,26 +28,26 @@ _EARLIER = (
 
 
 class _Bounding(Sampling):
-    """Reads each rate from rounded counts, as its least and its most along a first axis."""
+    """This class reads each rate from rounded counts, as its least and its most along a first axis."""
 
     def __init__(self, disclosure: Disclosure, draws: int) -> None:
         super().__init__(draws)
         self._disclosure = disclosure
 
-    def share(self, part: int, whole: int, of_nobody: float = 0) -> np.ndarray:
+    def share(self, count: int, whole: int, of_nobody: float = 0) -> np.ndarray:
         if self._disclosure.minimum == 1:
-            return np.array([super().share(part, whole, of_nobody)] * 2)
-        (least, most), (fewest, greatest) = self._disclosure.bounds(part), self._disclosure.bounds(whole)
+            return np.array([super().share(count, whole, of_nobody)] * 2)
+        (least, most), (fewest, greatest) = self._disclosure.bounds(count), self._disclosure.bounds(whole)
         return np.array([super().share(least, greatest), super().share(most, max(fewest, most))])
 
-    def fixed_share(self, part: int, whole: int) -> np.ndarray:
-        return self._disclosure.share([part], whole)
+    def fixed_share(self, count: int, whole: int) -> np.ndarray:
+        return self._disclosure.share([count], whole)
 
     def rest(self, share: np.ndarray) -> np.ndarray:
         return 1 - share[::-1]
 
     def mean(self, weights: Sequence[Any], values: Sequence[Any]) -> np.ndarray:
-        """The least mean gives the most weight to the values below it, and the greatest to those above."""
+        """Bound a weighted mean. The least gives most weight to the values below it, and the greatest to those above."""
         weight, value = np.broadcast_arrays(
             np.maximum(weights, 1e-15), np.array([each + np.zeros((2, 1)) for each in values])
         )
@@ -57,70 +60,74 @@ class _Bounding(Sampling):
         return mean
 
     def crossed(self, *rates: Any) -> Sequence[Any]:
-        """Each rate's bounds get an axis of their own, so that a formula gives every combination."""
+        """Give each rate's bounds an axis of their own, so that a formula yields every combination."""
         return [each.reshape(2, *[1] * place, -1) if np.ndim(each) else each for place, each in enumerate(rates)]
 
 
 def _bounds(value: Any) -> np.ndarray:
-    """Of shape (2, the estimate and its draws)."""
+    """Give the bounds of a quantity in the shape (2, 1 + draws), with those of the estimate first."""
     value = np.atleast_1d(value)
     return ranges.extremes(value.reshape(-1, value.shape[-1]))
 
 
-def _bounded_row(programme: Programme, strata: Strata, only: str | None, disclosure: Disclosure) -> Record:
-    row: Record = {}
+def _bounded_row(programme: Programme, strata: Strata, only: str | None, disclosure: Disclosure) -> Yield[Figure]:
+    shown, intervals = {}, {}
     for name, value in programme.values(strata, only, _Bounding(disclosure, _DRAWS)).items():
         bounds = _bounds(value)
         if name == "npv":
             # Where everyone may be flagged, it has no lower bound.
             bounds[0, np.isinf(bounds[1])] = 0
         bounds = np.minimum(bounds, 1) if name in _RATES else bounds
-        row[name] = (ranges.rate if name in _RATES else ranges.amount)(bounds[:, 0])
+        shown[name] = (ranges.rate if name in _RATES else ranges.amount)(bounds[:, 0])
         if name in programme.with_intervals and bounds.shape[1] > 1 and np.isfinite(bounds).all():
-            row[f"{name}_low"] = min(np.quantile(bounds[0, 1:], 0.025), bounds[0, 0])
-            row[f"{name}_high"] = max(np.quantile(bounds[1, 1:], 0.975), bounds[1, 0])
-    return row
+            low, high = np.quantile(bounds[0, 1:], 0.025), np.quantile(bounds[1, 1:], 0.975)
+            intervals[name] = min(low, bounds[0, 0]), max(high, bounds[1, 0])
+    return as_yield(shown, intervals)
 
 
-def _as_strata(recorded: Record) -> Strata:
+def _as_strata(recorded: dict[str, RecordedTallies]) -> Strata:
     return {stratum: {name: Tally(**tally) for name, tally in each.items()} for stratum, each in recorded.items()}
 
 
-def _strata_of(row: Record, own: bool = False) -> Strata:
-    """The tallies behind a row for everyone, at the common cut or at each stratum's own."""
+def _strata_of(row: Yield[Figure], own: bool = False) -> Strata:
+    """Give the tallies behind a row for everyone, at the common cut or at each stratum's own."""
     whole = row["own_cut"] if own else row
     listed = {each["stratum"]: (each["own_cut"] if own else each)["tallies"] for each in row.get("strata", [])}
     return _as_strata(whole.get("stratum_tallies") or listed or {"": whole["tallies"]})
 
 
-def _protected(whole: Record, programme: Programme, disclosure: Disclosure) -> Record | None:
-    """One risk's results, without the strata that are too small; None if the whole is."""
+def _protected(whole: Yield[Figure], programme: Programme, disclosure: Disclosure) -> Yield[Figure] | None:
+    """Protect one risk's results, and drop the strata that are too small. Give None if the whole is too small."""
 
-    def shown(row: Record) -> Record | None:
-        if not disclosure.allows(*(tally["members"] for tally in row["tallies"].values())):
+    def shown(exact: Yield[Figure]) -> Yield[Figure] | None:
+        if not disclosure.allows(*(Tally(**tally).members for tally in exact["tallies"].values())):
             return None
-        only = row.get("stratum")
-        kept: Record = {name: row[name] for name in ("risk", "cut", "stratum", "stratum_risks") if name in row}
-        if own := row.get("own_cut"):
-            tallies = [own["tallies"]["cohort"]] if "cohort" in own["tallies"] else own["tallies"].values()
+        only = exact.get("stratum")
+        row = _bounded_row(programme, _strata_of(whole), only, disclosure)
+        row |= {"risk": exact["risk"], "cut": exact["cut"], "stratum_risks": exact.get("stratum_risks", {})}
+        if only is not None:
+            row["stratum"] = only
+        if own := exact.get("own_cut"):
+            tallies = [own["tallies"]["cohort"]] if "cohort" in own["tallies"] else list(own["tallies"].values())
             # With hardly anyone above it, a cut is the score of one of the highest.
-            cut = own["cut"] if any(disclosure.rounded(tally["flagged"]) for tally in tallies) else None
-            kept["own_cut"] = _bounded_row(programme, _strata_of(whole, own=True), only, disclosure) | {"cut": cut}
-        return _bounded_row(programme, _strata_of(whole), only, disclosure) | kept
+            cut = own["cut"] if any(disclosure.rounded(Tally(**tally).flagged) for tally in tallies) else None
+            row["own_cut"] = _bounded_row(programme, _strata_of(whole, own=True), only, disclosure) | {"cut": cut}
+        return row
 
-    everyone = shown(whole)
-    return everyone and everyone | {"strata": list(filter(None, map(shown, whole.get("strata", []))))}
+    if everyone := shown(whole):
+        everyone["strata"] = list(filter(None, map(shown, whole.get("strata", []))))
+    return everyone
 
 
 def _first_test(programme: Programme, strata: Strata, disclosure: Disclosure) -> np.ndarray:
-    """The bounds of the shares of people flagged and of cases found by the genetic test."""
+    """Give the bounds of the share of people flagged, and of the share of cases found, by the genetic test."""
     values = programme.values(strata, None, _Bounding(disclosure, 0))
-    return np.array(
-        [_bounds(values.get(f"first_stage_{name}", values[name]))[:, 0] for name in ("flag_rate", "coverage")]
-    )
+    flagged = values.get("first_stage_flag_rate", values["flag_rate"])
+    found = values.get("first_stage_coverage", values["coverage"])
+    return np.array([_bounds(flagged)[:, 0], _bounds(found)[:, 0]])
 
 
-def _add_curve(section: Section, record: Record, programme: Programme, disclosure: Disclosure) -> None:
+def _add_curve(section: Section, record: Screened[Figure], programme: Programme, disclosure: Disclosure) -> None:
     first = record["results"][0]
     tallies = record.get("stratum_curve") or [{"": each} for each in record["curve"]]
     flagged, found = np.array([_first_test(programme, _as_strata(at), disclosure) for at in tallies]).transpose(1, 2, 0)
@@ -134,29 +141,25 @@ def _add_curve(section: Section, record: Record, programme: Programme, disclosur
     )
 
 
-def screening_section(record: Record, disclosure: Disclosure) -> Section:
-    spec, rows = Screen.model_validate(record["options"]), record["results"]
-    section = Section("Screening yield", remarks=list(record["assumptions"]))
-    programmes = [Programme(spec, row["risk"], accuracy_of(record)) for row in rows]
-    outdated = "curve" in record and "strata" in rows[0] and record["route"] != "study"
-    if disclosure.minimum > 1 and record["route"] != "stated":
-        rows = [_protected(*pair, disclosure) for pair in zip(rows, programmes, strict=True)]
-    if not all(rows):
-        return Section(section.title, remarks=[TOO_FEW])
-    section.answer = yield_wording.answer(rows[0], spec, record.get("model"))
-    if record["auc"]:
-        section.answer.append(f"The cases found rest on an assumed AUC of {record['auc']}, not on known outcomes.")
+def sections(record: Record, disclosure: Disclosure) -> list[Section]:
+    spec, screened = Screen.model_validate(record["options"]), cast(Screened[Figure], record)
+    section, rows = Section("Screening yield", remarks=list(screened["assumptions"])), screened["results"]
+    programmes = [Programme(spec, row["risk"], accuracy_of(screened)) for row in rows]
+    outdated = "curve" in screened and "strata" in rows[0] and screened["route"] != "study"
+    if disclosure.minimum > 1 and screened["route"] != "stated":
+        rows = [row for pair in zip(rows, programmes, strict=True) if (row := _protected(*pair, disclosure))]
+    if len(rows) < len(programmes):
+        return [Section(section.title, remarks=[TOO_FEW])]
+    section.answer = yield_wording.answer(rows[0], spec, screened.get("model"))
+    if screened["auc"]:
+        section.answer.append(f"The cases found rest on an assumed AUC of {screened['auc']}, not on known outcomes.")
     if outdated:
         section.answer.append(_EARLIER)
     section.add_table("Expected yield", yield_wording.yield_rows(rows))
     section.add_table("The second test and the prices, as stated", yield_wording.stated_rows(spec))
     for row in rows:
-        for title, table in yield_wording.stratum_tables(row, record["route"]).items():
+        for title, table in yield_wording.stratum_tables(row, screened["route"]).items():
             section.add_table(title, table)
-    if record["route"] != "stated" and not outdated:
-        _add_curve(section, record, programmes[0], disclosure)
-    return section
-
-
-def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    return [screening_section(record, disclosure)]
+    if screened["route"] != "stated" and not outdated:
+        _add_curve(section, screened, programmes[0], disclosure)
+    return [section]

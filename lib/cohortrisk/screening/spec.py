@@ -1,4 +1,4 @@
-"""The specification of the ``screen`` step."""
+"""This module specifies the ``screen`` step."""
 
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self

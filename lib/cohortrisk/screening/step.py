@@ -1,4 +1,6 @@
-"""The ``screen`` step."""
+"""This module is the ``screen`` step."""
+
+from typing import Final
 
 import pandas as pd
 
@@ -6,18 +8,18 @@ from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import Estimate, Upstream
-from cohortrisk.evaluation.assumed_accuracy import accuracy_of
 from cohortrisk.evaluation.estimate import check_inputs, memory_for
 from cohortrisk.io.export import plain, write_tables
 from cohortrisk.screening.assumptions import assumptions_of
-from cohortrisk.screening.equations import stated_yield
+from cohortrisk.screening.equations import accuracy_of, stated_yield
 from cohortrisk.screening.people import load_people
+from cohortrisk.screening.results import Evidence, Screened, Yield
 from cohortrisk.screening.spec import Screen
 from cohortrisk.screening.yields import Screening
 
 OUTPUTS = ("yield.tsv",)
 _NESTED = ["strata", "tallies", "stratum_tallies", "stratum_risks", "assumptions"]
-_OWN_CUT = ("cut", "flag_rate", "positives", "cases_detected", "coverage", "ppv")
+_OWN_CUT: Final = ("cut", "flag_rate", "positives", "cases_detected", "coverage", "ppv")
 
 
 def estimate(spec: Screen, upstream: Upstream) -> Estimate:
@@ -25,7 +27,7 @@ def estimate(spec: Screen, upstream: Upstream) -> Estimate:
     return Estimate(what, read=size, driver_memory=memory_for(spec, upstream))
 
 
-def _with_the_cut_named(spec: Screen, facts: Record) -> Screen:
+def _with_the_cut_named(spec: Screen, facts: Evidence) -> Screen:
     if not isinstance(spec.cut, str):
         return spec
     published = facts["scored_with"].get(facts["model"], {}).get("cuts", {})
@@ -38,26 +40,31 @@ def _with_the_cut_named(spec: Screen, facts: Record) -> Screen:
 
 def compute(spec: Screen) -> Record:
     if spec.scores is None:
-        facts: Record = {"route": "stated", "auc": None, "simulated": False, "notes": []}
-        rows: list[Record] = [{"risk": risk, **stated_yield(spec, risk)} for risk in spec.risks]
+        facts: Evidence = {"route": "stated", "auc": None, "simulated": False, "notes": []}
+        rows: list[Yield[float]] = [{"risk": risk, **stated_yield(spec, risk)} for risk in spec.risks]
     else:
         people, facts = load_people(spec)
         spec = _with_the_cut_named(spec, facts)
         screening = Screening(spec, people, accuracy_of(facts))
-        rows = [screening.result(risk) | {"model": facts["model"]} for risk in spec.risks]
-        facts["notes"] += screening.notes
+        results = list(map(screening.result, spec.risks))
+        rows = [row | {"model": facts["model"]} for row, _ in results]
+        facts["notes"] += screening.notes + list(dict.fromkeys(note for _, notes in results for note in notes))
         facts["stratum_curve"] = screening.curve(spec.risks[0])
     assumptions = assumptions_of(spec, facts, "strata" in rows[0])
-    shared = {"population": spec.population, "simulated": facts["simulated"], "assumptions": assumptions}
-    shared |= {"stratum_risks": spec.risk_by_stratum} if spec.stratum_risks else {}
-    return facts | {"assumptions": assumptions, "results": plain([row | shared for row in rows])}
+    for row in rows:
+        row.update({"population": spec.population, "simulated": facts["simulated"], "assumptions": assumptions})
+        if spec.stratum_risks:
+            row["stratum_risks"] = spec.risk_by_stratum
+    screened: Screened[float | None] = {**facts, "assumptions": assumptions, "results": plain(rows)}
+    return dict(screened)
 
 
 def yield_table(record: Record) -> pd.DataFrame:
-    """A row for each risk, followed by one for each of its strata."""
-    rows = [each for row in record["results"] for each in (row, *row.get("strata", []))]
-    rows = [row | {f"own_{key}": row["own_cut"][key] for key in _OWN_CUT if "own_cut" in row} for row in rows]
-    table = pd.DataFrame(rows).drop(columns=_NESTED, errors="ignore")
+    """Give a row for each risk, followed by one for each of its strata."""
+    results: list[Yield[float | None]] = record["results"]
+    rows = [each for row in results for each in (row, *row.get("strata", []))]
+    flat = [dict(row) | {f"own_{key}": row["own_cut"][key] for key in _OWN_CUT if "own_cut" in row} for row in rows]
+    table = pd.DataFrame(flat).drop(columns=_NESTED, errors="ignore")
     return table.assign(simulated=record["simulated"]).fillna({"stratum": "(all)", "model": record.get("model", "")})
 
 

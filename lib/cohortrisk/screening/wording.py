@@ -1,13 +1,15 @@
-"""A screen's results as sentences and rows of text. "Flagged" always means by the genetic test."""
+"""This module writes a screen's results as sentences and rows of text. "Flagged" always means by the genetic test."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
-from cohortrisk.report.ranges import Range
-from cohortrisk.report.wording import NOTHING, Result, Rows, cell, count, fixed, is_known, percent
+from cohortrisk.report.ranges import Figure, Range
+from cohortrisk.report.wording import NOTHING, Formatter, Rows, count, fixed, percent, with_interval
+from cohortrisk.screening.results import Quantity, Route, Yield, interval_of
 from cohortrisk.screening.spec import Screen
 
-Lines = dict[str, tuple[str, Callable[[Any], str]]]
+Line = Quantity | Literal["cut"]
+Lines = dict[Line, tuple[str, Formatter]]
 # Above this PPV, "1 in N" with a whole N is too coarse.
 _ONE_IN_N_BELOW = 0.1
 _LINES: Lines = {
@@ -45,19 +47,23 @@ _STATED = {
 }
 
 
-def _has_two_tests(row: Result) -> bool:
+def _cell(row: Yield[Figure], name: Line, show: Formatter) -> str:
+    return show(row["cut"]) if name == "cut" else with_interval(show, row.get(name), *interval_of(row, name))
+
+
+def _has_two_tests(row: Yield[Figure]) -> bool:
     return "first_stage_positives" in row
 
 
-def _lines(row: Result) -> Lines:
+def _lines(row: Yield[Figure]) -> Lines:
     return _LINES | (_AFTER_TWO_TESTS if _has_two_tests(row) else {})
 
 
-def at_risk(row: Result) -> str:
+def at_risk(row: Yield[Figure]) -> str:
     return "at the strata's own risks" if row.get("stratum_risks") else f"at a risk of {percent(row['risk'])}"
 
 
-def headline(row: Result) -> str:
+def headline(row: Yield[Figure]) -> str:
     risk = f"mean lifetime risk of {percent(row['mean_risk'])}" if row.get("stratum_risks") else ""
     start = f"Of {count(row['population'])} people at a {risk or 'lifetime risk of ' + percent(row['risk'])}, "
     found = (
@@ -71,15 +77,14 @@ def headline(row: Result) -> str:
     return f"{start}{count(row['positives'])} are flagged, and {found}."
 
 
-def _chance_of_a_case(row: Result) -> str:
-    ppv, whom = row["ppv"], "positive in both tests" if _has_two_tests(row) else "flagged"
+def _chance_of_a_case(ppv: float | Range, whom: str) -> str:
     if isinstance(ppv, Range) or ppv >= _ONE_IN_N_BELOW:
         return f"Of those {whom}, {percent(ppv)} will become a case."
     return f"About 1 in {count(1 / ppv)} of those {whom} will become a case."
 
 
-def answer(row: Result, spec: Screen, model: str | None) -> list[str]:
-    """The sentences that lead a report."""
+def answer(row: Yield[Figure], spec: Screen, model: str | None) -> list[str]:
+    """Give the sentences that lead a report."""
     said = [f"The test is {model}."] if model else []
     if _has_two_tests(row):
         said = [
@@ -88,9 +93,9 @@ def answer(row: Result, spec: Screen, model: str | None) -> list[str]:
         ]
     said.append(headline(row))
     if row["ppv"]:
-        said.append(_chance_of_a_case(row))
-    if "cases_detected_low" in row:
-        low, high = (count(row[f"cases_detected_{end}"]) for end in ("low", "high"))
+        said.append(_chance_of_a_case(row["ppv"], "positive in both tests" if _has_two_tests(row) else "flagged"))
+    if None not in (interval := interval_of(row, "cases_detected")):
+        low, high = map(count, interval)
         said.append(f"Given the study's size, the expected number found is between {low} and {high} (95% interval).")
     if "cost" in row:
         each = row["cost_per_case_detected"]
@@ -98,11 +103,11 @@ def answer(row: Result, spec: Screen, model: str | None) -> list[str]:
     return said
 
 
-def yield_rows(results: list[Result]) -> Rows:
-    """A row for each quantity and a column for each risk."""
+def yield_rows(results: list[Yield[Figure]]) -> Rows:
+    """Give a row for each quantity, with a column for each risk."""
     titles = ["by stratum" if row.get("stratum_risks") else f"{100 * row['risk']:g}%" for row in results]
     return [
-        {"lifetime risk": title, **{at: cell(row, name, show) for at, row in zip(titles, results, strict=True)}}
+        {"lifetime risk": title, **{at: _cell(row, name, show) for at, row in zip(titles, results, strict=True)}}
         for name, (title, show) in _lines(results[0]).items()
         if name in results[0] and name not in ("mean_risk", "flag_rate")
     ]
@@ -116,22 +121,23 @@ def stated_rows(spec: Screen) -> Rows:
     ]
 
 
-def _stratum_rows(strata: list[Result], names: list[str]) -> Rows:
-    """A cut is somebody's score, so a stratum's is given to three digits."""
+def _stratum_rows(strata: list[Yield[Figure]], names: Sequence[Line]) -> Rows:
+    """Give a row for each stratum. A cut is somebody's score, so it keeps only three digits."""
     rows = []
     for row in strata:
-        lines = _lines(row) | {"cut": ("cut", lambda cut: f"{cut:.3g}" if is_known(cut) else NOTHING)}
-        rows.append({"stratum": row["stratum"]} | {lines[name][0]: cell(row, name, lines[name][1]) for name in names})
+        lines = _lines(row) | {"cut": ("cut", lambda cut: NOTHING if cut is None else f"{cut:.3g}")}
+        rows.append({"stratum": row["stratum"]} | {lines[name][0]: _cell(row, name, lines[name][1]) for name in names})
     return rows
 
 
-def stratum_tables(row: Result, route: str) -> dict[str, Rows]:
-    """For one risk, by title: its strata at the common cut, and at their own."""
+def stratum_tables(row: Yield[Figure], route: Route) -> dict[str, Rows]:
+    """Give two tables by title: one risk's strata at the common cut, and at their own cuts."""
     at = at_risk(row)
     if route == "study" and not row.get("stratum_risks"):
         at = f"if an overall risk of {percent(row['risk'])} is shared out as the study's cases are"
-    strata, found = row.get("strata", []), ["cases_detected", "coverage", "ppv"]
-    everyone: list[Result] = [row | {"stratum": "(all)"}] if strata else []
+    found: list[Line] = ["cases_detected", "coverage", "ppv"]
+    strata = row.get("strata", [])
+    everyone = [row | {"stratum": "(all)"}] if strata else []
     own = [each["own_cut"] | {"stratum": each["stratum"]} for each in (*strata, *everyone) if each.get("own_cut")]
     return {
         f"By stratum, {at}": _stratum_rows(

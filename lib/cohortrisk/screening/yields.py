@@ -1,46 +1,49 @@
-"""Setting a cut, and the yield at it, in all and for each stratum."""
+"""This module sets a cut, and gives the yield at it for everyone and for each stratum."""
 
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
 from cohortrisk.core.errors import InputError, listed
-from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy
 from cohortrisk.screening.cuts import Mixture, Sample, candidate_cuts, highest_cut_reaching
 from cohortrisk.screening.equations import Programme, Sampling, Strata, Tally, check_consistent
 from cohortrisk.screening.people import ScreenedPeople
+from cohortrisk.screening.results import RecordedTallies, SampleName, Yield
 from cohortrisk.screening.spec import DEFAULT_SENSITIVITY, Screen
 
-NO_STRATUM, NO_GROUP = "(no value)", "(no group)"
+NO_STRATUM, NO_POPULATION = "(no value)", "(no group)"
 _CURVE_SHARES = np.geomspace(0.001, 1, 61)
 # Strata with no cases in the study may hold this share of future cases.
 _MOST_UNSTUDIED = 0.1
 
 
-def _has_results(samples: dict[str, Sample]) -> bool:
+def _has_results(samples: dict[SampleName, Sample]) -> bool:
     return any(len(sample.ordered) for sample in samples.values())
 
 
-def _recorded(strata: Strata) -> Record:
+def _recorded(strata: Strata) -> dict[str, RecordedTallies]:
     return {stratum: {name: asdict(tally) for name, tally in tallies.items()} for stratum, tallies in strata.items()}
 
 
 class Screening:
-    def __init__(self, spec: Screen, people: dict[str, ScreenedPeople], accuracy: AssumedAccuracy | None) -> None:
+    """A ``Screening`` holds the checked samples of a screen, and gives its cuts and yields at any risk."""
+
+    def __init__(
+        self, spec: Screen, people: dict[SampleName, ScreenedPeople], accuracy: AssumedAccuracy | None
+    ) -> None:
         self._spec, self._accuracy = spec, accuracy
         self.samples = {name: Sample.of(each.scores) for name, each in people.items()}
         if empty := [name for name, sample in self.samples.items() if not len(sample.ordered)]:
             raise InputError(f"{spec.scores}: nobody in the {empty[0]} has a result. See the score run's notes.")
         self._candidates = candidate_cuts(list(self.samples.values()))
-        strata = {name: each.by_stratum(NO_STRATUM if spec.by else NO_GROUP) for name, each in people.items()}
+        strata = {name: each.by_stratum(NO_STRATUM if spec.by else NO_POPULATION) for name, each in people.items()}
         every = {stratum: {name: strata[name][stratum] for name in people} for stratum in next(iter(strata.values()))}
         self.strata = {
             stratum: samples for stratum, samples in every.items() if any(s.members for s in samples.values())
         }
-        self._parts = self.strata or {"": self.samples}
-        self.notes: dict[str, None] = {}
+        # People who are not divided are one stratum with no name.
+        self._divisions = self.strata or {"": self.samples}
         named = dict.fromkeys(spec.risk_by_stratum, "--stratum-risk")
         for stratum, option in (named | ({spec.centile_of: "--centile-of"} if spec.centile_of else {})).items():
             if stratum not in self.strata:
@@ -48,28 +51,27 @@ class Screening:
                 raise InputError(f"{spec.scores}: has no stratum {stratum!r} for {option}. {has}.")
         if spec.centile_of and not self.population(spec.risks[0], spec.centile_of).share_with_result:
             raise InputError(f"{spec.scores}: nobody in {spec.centile_of!r} has a result. See the score run's notes.")
-        if "cases" in self.samples:
-            self._require_studied_strata()
+        self.notes = self._require_studied_strata() if "cases" in self.samples else []
 
     def _programme(self, risk: float) -> Programme:
         return Programme(self._spec, risk, self._accuracy)
 
     def _tallies(self, cuts: float | dict[str, float]) -> Strata:
-        """At one cut, or at a cut for each stratum."""
-        each = cuts if isinstance(cuts, dict) else dict.fromkeys(self._parts, cuts)
+        """Count each stratum's people at one cut, or at a cut for each stratum."""
+        each = cuts if isinstance(cuts, dict) else dict.fromkeys(self._divisions, cuts)
         return {
             stratum: {name: sample.tally(each[stratum]) for name, sample in samples.items()}
-            for stratum, samples in self._parts.items()
+            for stratum, samples in self._divisions.items()
         }
 
     def _case_weights(self, risk: float) -> dict[str, float]:
         weights = self._programme(risk).case_weights(self._tallies(np.inf), Sampling(0))
-        return {stratum: float(weight[0]) for stratum, weight in zip(self._parts, weights, strict=True)}
+        return {stratum: float(weight[0]) for stratum, weight in zip(self._divisions, weights, strict=True)}
 
-    def _require_studied_strata(self) -> None:
-        """A stratum's sensitivity is measured on its own cases in the study."""
+    def _require_studied_strata(self) -> list[str]:
+        """Refuse a study that has no cases in strata with many future cases. Give a note if those are few."""
         weights = self._case_weights(self._spec.risks[0])
-        unstudied = [name for name, samples in self._parts.items() if weights[name] and not samples["cases"].members]
+        unstudied = [name for name, each in self._divisions.items() if weights[name] and not each["cases"].members]
         share = sum(weights[name] for name in unstudied) / sum(weights.values())
         said = f"has no cases in {listed(unstudied)}, where {share:.1%} of future cases are"
         if share > _MOST_UNSTUDIED:
@@ -78,20 +80,19 @@ class Screening:
                 f"{self._spec.scores}: {said}, so it cannot say how many are found. Divide people into broader strata "
                 f"with --by, or leave those out with --remove.{hint}"
             )
-        if unstudied:
-            self.notes[f"The study {said}. The total takes the study's sensitivity for them."] = None
+        return [f"The study {said}. The total takes the study's sensitivity for them."] if unstudied else []
 
     def population(self, risk: float, stratum: str | None = None) -> Mixture:
-        """The population cohort, else the study reweighted to the risks; or one stratum of that."""
+        """Give the population cohort, or else the study reweighted to the risks, or one stratum of that."""
         if "cohort" in self.samples:
             samples = self.samples if stratum is None else self.strata[stratum]
             return Mixture([(samples["cohort"], 1)], self._candidates)
-        weights, parts = self._case_weights(risk), []
+        weights, components = self._case_weights(risk), []
         well = 1 / (1 + sum(weights.values()))
-        for name in self._parts if stratum is None else [stratum]:
-            cases, controls = self._parts[name]["cases"], self._parts[name]["controls"]
-            parts += [(cases, well * weights[name] * cases.total / max(cases.members, 1)), (controls, well)]
-        return Mixture(parts, self._candidates)
+        for name in self._divisions if stratum is None else [stratum]:
+            cases, controls = self._divisions[name]["cases"], self._divisions[name]["controls"]
+            components += [(cases, well * weights[name] * cases.total / max(cases.members, 1)), (controls, well)]
+        return Mixture(components, self._candidates)
 
     def cut(self, risk: float) -> float:
         spec, population = self._spec, self.population(risk, self._spec.centile_of)
@@ -113,52 +114,50 @@ class Screening:
             )
         return highest_cut_reaching(target, sensitivity, self._candidates)
 
-    def _row(self, risk: float, strata: Strata, cut: float | None, only: str | None = None) -> Record:
-        row: Record = {"risk": risk, **self._programme(risk).row(strata, only), "cut": cut}
+    def _row(self, risk: float, strata: Strata, cut: float | None, only: str | None = None) -> Yield[float]:
         chosen = list(strata.values()) if only is None else [strata[only]]
-        return row | {"tallies": {name: asdict(Tally.together([of[name] for of in chosen])) for name in self.samples}}
+        tallies = {name: asdict(Tally.together([of[name] for of in chosen])) for name in self.samples}
+        return {"risk": risk, **self._programme(risk).row(strata, only), "cut": cut, "tallies": tallies}
 
     def _own_cuts(self, risk: float, cut: float) -> dict[str, float]:
-        """For each stratum, the cut that flags the share of it that the common cut flags of those it was set on."""
+        """Give each stratum the cut that flags the same share of it as the common cut does of those it was set on."""
         base, centile = self.population(risk, self._spec.centile_of), self._spec.centile
         share = base.share_above(cut) / base.share_with_result if centile is None else 1 - centile / 100
         each = {stratum: self.population(risk, stratum) for stratum in self.strata}
         return {stratum: people.lowest_cut_within(share * people.share_with_result) for stratum, people in each.items()}
 
-    def _can_be(self, row: Record) -> bool:
-        """A stratum that was asked for must be consistent. A reference's may be too small to be, and is left out."""
+    def _is_consistent(self, row: Yield[float]) -> bool:
+        """Say whether a stratum's yield can be. One of ``--by`` must be, but a reference's may be too small to be."""
         try:
             check_consistent(row)
         except InputError:
             if self._spec.by:
                 raise
-            self.notes[f"Left out: {row['stratum']}, on which the study and the cohort disagree."] = None
             return False
         return True
 
-    def result(self, risk: float) -> Record:
-        """With ``strata``, each row has ``own_cut`` too: the same figures if every stratum has a cut of its own."""
+    def result(self, risk: float) -> tuple[Yield[float], list[str]]:
+        """Give the yield at one risk, and a note for each stratum that is left out."""
         cut = self.cut(risk)
         common = self._tallies(cut)
         whole = self._row(risk, common, cut)
         check_consistent(whole)
         if not self.strata:
-            return whole
+            return whole, []
         cuts = self._own_cuts(risk, cut)
         own = self._tallies(cuts)
-        rows = [
-            {"risk": risk, "stratum": stratum}
-            | self._row(risk, common, cut, stratum)
-            | {"own_cut": self._row(risk, own, cuts[stratum] if _has_results(samples) else None, stratum)}
-            for stratum, samples in self.strata.items()
-        ]
-        return whole | {
-            "stratum_tallies": _recorded(common),
-            "own_cut": self._row(risk, own, None) | {"stratum_tallies": _recorded(own)},
-            "strata": list(filter(self._can_be, rows)),
-        }
+        rows, notes = [], []
+        for stratum, samples in self.strata.items():
+            row: Yield[float] = {"risk": risk, "stratum": stratum, **self._row(risk, common, cut, stratum)}
+            row["own_cut"] = self._row(risk, own, cuts[stratum] if _has_results(samples) else None, stratum)
+            if self._is_consistent(row):
+                rows.append(row)
+            else:
+                notes.append(f"Left out: {stratum}, on which the study and the cohort disagree.")
+        at_own_cuts = self._row(risk, own, None) | {"stratum_tallies": _recorded(own)}
+        return whole | {"stratum_tallies": _recorded(common), "own_cut": at_own_cuts, "strata": rows}, notes
 
-    def curve(self, risk: float) -> list[dict[str, Any]]:
-        """Each stratum's tallies, at cuts that flag from a thousandth of the people to all."""
+    def curve(self, risk: float) -> list[dict[str, RecordedTallies]]:
+        """Give each stratum's tallies at cuts that flag from a thousandth of the people to all."""
         cuts = dict.fromkeys(map(self.population(risk).lowest_cut_within, _CURVE_SHARES))
         return [_recorded(self._tallies(cut)) for cut in cuts]

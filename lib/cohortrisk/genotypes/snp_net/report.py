@@ -1,11 +1,10 @@
-"""The report of ``train snp-net``."""
+"""This module reports ``train snp-net``."""
 
 import pandas as pd
 
 from cohortrisk.core.run_files import Record
 from cohortrisk.genotypes.snp_net.tables import best_by_ratio_and_encoding
-from cohortrisk.report import ranges, wording
-from cohortrisk.report.accuracy import accuracy_section
+from cohortrisk.report import accuracy, ranges, wording
 from cohortrisk.report.disclosure import Disclosure
 from cohortrisk.report.figures import COLOURS, drawing_of, label_of
 from cohortrisk.report.sections import Section
@@ -19,7 +18,7 @@ def _importance(table: pd.DataFrame) -> bytes:
         drawing.axes.barh(range(len(table)), table["auc_lost"], color=COLOURS[1])
         drawing.axes.set_yticks(range(len(table)), list(map(label_of, table["variant"])), fontsize=8)
         drawing.axes.invert_yaxis()
-    return drawing.svg
+    return drawing.svg()
 
 
 def _training(record: Record, disclosure: Disclosure) -> Section:
@@ -32,13 +31,13 @@ def _training(record: Record, disclosure: Disclosure) -> Section:
     section.add_table("The best fit for each ratio and encoding", grid.astype(str).to_dict("records"))
     rows = []
     for name, counts in metrics["missingness"].items():
-        people, gappy = counts["people"], counts["with_a_missing_call"]
+        people, incomplete = counts["people"], counts["with_a_missing_call"]
         rows.append(
             {
                 "class": name,
                 "people": disclosure.show(disclosure.rounded(people)),
-                "with a missing call": disclosure.show(disclosure.rounded(gappy)),
-                "share": wording.percent(ranges.rate(disclosure.share(gappy, people))),
+                "with a missing call": disclosure.show(disclosure.rounded(incomplete)),
+                "share": wording.percent(ranges.rate(disclosure.share(incomplete, people))),
             }
         )
     section.add_table("Missing calls by class", rows)
@@ -53,10 +52,10 @@ def _training(record: Record, disclosure: Disclosure) -> Section:
 
 
 def sections(record: Record, disclosure: Disclosure) -> list[Section]:
-    accuracy, own = accuracy_section(record, disclosure, "Accuracy in the held-out people"), record["model"]
-    if accuracy.answer:
+    [held_out], own = accuracy.sections(record, disclosure, "Accuracy in the held-out people"), record["model"]
+    if held_out.answer:
         aucs = {name: wording.fixed(result["auc"]) for name, result in record["results"].items()}
         beside = " and ".join(f"{auc} for {name}" for name, auc in aucs.items() if name != own)
-        accuracy.answer = [f"In people that it never saw, {own} has an AUC of {aucs[own]}, against {beside}."]
-    accuracy.remarks.append("All scores are probabilities at 25% prevalence, calibrated in the training set.")
-    return [accuracy, _training(record, disclosure)]
+        held_out.answer = [f"In people that it never saw, {own} has an AUC of {aucs[own]}, against {beside}."]
+    held_out.remarks.append("All scores are probabilities at 25% prevalence, calibrated in the training set.")
+    return [held_out, _training(record, disclosure)]
