@@ -52,7 +52,7 @@ class AssumedAccuracy:
         return false_rates, sensitivities
 
     def sensitivity(self, flag_rate: Any, risk: float) -> np.ndarray:
-        """Give the share of cases found by flagging this share of people at this risk, in the shape of ``flag_rate``."""
+        """Give the share of cases found by flagging each share in ``flag_rate`` of people who have this risk."""
         false_rates, sensitivities = self._curve
         return np.interp(flag_rate, risk * sensitivities + (1 - risk) * false_rates, sensitivities)
 

@@ -19,7 +19,7 @@ class Covariate:
     categorical: bool
 
     def columns(self, people: np.ndarray) -> np.ndarray:
-        """Give an array (columns, people) of the values, or of each category but the first. A constant has no columns."""
+        """Give an array (columns, people) of the values, or of each category but the first. A constant has none."""
         values = self.values[people]
         if self.categorical:
             return (np.unique(values)[1:, None] == values).astype(float)

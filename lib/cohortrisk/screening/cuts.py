@@ -49,7 +49,7 @@ class Mixture:
 
 
 def highest_cut_reaching(share: float, share_at: Callable[[float], float], candidates: np.ndarray) -> float:
-    """Give the highest of the sorted ``candidates`` whose ``share_at`` reaches this share. One of them must reach it."""
+    """Give the highest of the sorted ``candidates`` whose ``share_at`` reaches this share, as one must."""
     index = bisect_left(candidates, True, key=lambda cut: share_at(cut) < share - _SLACK)
     return float(candidates[index - 1])
 

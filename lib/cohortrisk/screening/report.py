@@ -47,7 +47,7 @@ class _Bounding(Sampling):
         return 1 - share[::-1]
 
     def mean(self, weights: Sequence[Any], values: Sequence[Any]) -> np.ndarray:
-        """Bound a weighted mean. The least gives most weight to the values below it, and the greatest to those above."""
+        """Bound a weighted mean. The least favours the values below it, and the greatest those above it."""
         weight, value = np.broadcast_arrays(
             np.maximum(weights, 1e-15), np.array([each + np.zeros((2, 1)) for each in values])
         )
