@@ -323,3 +323,13 @@ def test_a_probability_is_regressed_on_its_log_odds_as_in_statsmodels():
     for result, columns in ((ours, [log_odds]), (ours["adjusted"], [log_odds, table["age"]])):
         fit = sm.Logit(table["case"], sm.add_constant(np.transpose(columns))).fit(disp=0)
         close(result["odds_ratio_per_sd"]["odds_ratio"], np.exp(fit.params.iloc[1] * log_odds.std()), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "held_out", "pooled"), [("cell-trees", True, True), ("cell-trees", False, False), ("hla-oor", True, False)]
+)
+def test_only_scores_that_pool_several_folds_get_a_note_on_that(kind, held_out, pooled):
+    scores = study()[["sample_id", "a"]]
+    scores.attrs["run"] = {"models": {"a": {"kind": kind, "held_out": held_out}}}
+    notes = evaluate(scores, labels=study(), label="case").attrs["notes"]
+    assert any("biased low" in note for note in notes) == pooled

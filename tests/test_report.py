@@ -193,6 +193,18 @@ def test_people_whose_counts_round_alike_get_the_same_figures(tmp_path):
     assert tables(98, 1) == tables(99, 4) != tables(97, 4)
 
 
+@pytest.mark.parametrize("second", [{}, SECOND_TEST])
+def test_no_single_number_of_people_flagged_is_above_the_capacity(tmp_path, second):
+    """The cut flags 1,565 of 20,000 births. Rounding leaves from 1,565 of 20,002 to 1,585 of 19,982, or 9,060."""
+    births = pd.DataFrame({"sample_id": [f"p{n}" for n in range(20_000)], "m": np.arange(20_000)})
+    births.to_csv(tmp_path / "births.csv", index=False)
+    given = {"scores": str(tmp_path / "births.csv"), "auc": 0.85, "population": 115_000, "risks": 0.005}
+    record = record_of(Screen(**given, capacity=9000, **second))
+    for minimum, flagged in ((1, "8,999"), (21, f"8,997{wording.TO}9,122")):
+        rows = tables_of(record, minimum)["Screening yield", "Expected yield"].to_numpy()
+        assert [cell.split()[0] for title, cell in rows if title.startswith("flagged")] == [flagged]
+
+
 def test_the_headline_says_what_each_test_does_and_names_each_step(tmp_path):
     stated = {"run": "screen", "sensitivity": 0.8, "specificity": 0.9, "population": 10_000, "risks": 0.01}
     second = {"second_sensitivity": 0.9, "second_specificity": 0.975, "test_cost": 10, "second_cost": 25}

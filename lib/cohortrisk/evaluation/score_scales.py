@@ -1,4 +1,4 @@
-"""This module tells a raw score from a probability, by what the score's run recorded."""
+"""This module tells what a column of scores is, such as a raw score or a probability, from what its run recorded."""
 
 from cohortrisk.core.run_files import read_record
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
@@ -6,6 +6,19 @@ from cohortrisk.io.scores import Scores
 
 # The kinds of model whose score is a probability, with its prevalence if every model of the kind has the same.
 _PROBABILITIES = {"snp-net": BAND_PREVALENCE, "clinical-net": None, "fusion-net": None, "cell-plsda": None}
+_CROSS_VALIDATED = ("cell-plsda", "cell-trees")
+
+
+def _kind_of(scores: Scores, column: str) -> str:
+    facts = scores.facts.get(column, {})
+    if facts.get("held_out") and not facts.get("kind"):
+        return (read_record(scores.path.parent) or {}).get("recipe", "")
+    return facts.get("kind", "")
+
+
+def pools_folds(scores: Scores, column: str) -> bool:
+    """Say whether a column joins the held-out scores of several fits, which do not share a scale."""
+    return bool(scores.facts.get(column, {}).get("held_out")) and _kind_of(scores, column) in _CROSS_VALIDATED
 
 
 def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:
@@ -16,9 +29,6 @@ def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:
         return None
     if "rescales" in facts:
         return ScoreScale(True, facts.get("risk_at")) if column.lower().endswith("risk") else ScoreScale()
-    kind = facts.get("kind")
-    if kind is None and facts.get("held_out"):
-        kind = (read_record(scores.path.parent) or {}).get("recipe")
-    if kind not in _PROBABILITIES:
+    if (kind := _kind_of(scores, column)) not in _PROBABILITIES:
         return ScoreScale()
     return ScoreScale(True, facts.get("probability_at", _PROBABILITIES[kind]))

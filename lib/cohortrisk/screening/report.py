@@ -21,6 +21,7 @@ _DRAWS = 4_000
 _RATES: Sequence[Quantity] = (
     "mean_risk", "flag_rate", "coverage", "ppv", "npv", "first_stage_flag_rate", "first_stage_coverage",
 )  # fmt: skip
+_FLAGGED: Sequence[Quantity] = ("positives", "first_stage_positives")
 _EARLIER = (
     "This run gave strata the study's share of future cases, where a stratum now has its people times its risk. "
     "Run `screen` again."
@@ -78,7 +79,10 @@ def _bounded_row(programme: Programme, strata: Strata, only: str | None, disclos
             # Where everyone may be flagged, it has no lower bound.
             bounds[0, np.isinf(bounds[1])] = 0
         bounds = np.minimum(bounds, 1) if name in _RATES else bounds
-        shown[name] = (ranges.rate if name in _RATES else ranges.amount)(bounds[:, 0])
+        shown[name] = figure = (ranges.rate if name in _RATES else ranges.amount)(bounds[:, 0])
+        if name in _FLAGGED and isinstance(figure, float) and figure > (programme.spec.capacity or np.inf):
+            # However near the exact number it is, one above the capacity would say that the cut had failed.
+            shown[name] = ranges.Range(*bounds[:, 0].tolist())
         if name in programme.with_intervals and bounds.shape[1] > 1 and np.isfinite(bounds).all():
             low, high = np.quantile(bounds[0, 1:], 0.025), np.quantile(bounds[1, 1:], 0.975)
             intervals[name] = min(low, bounds[0, 0]), max(high, bounds[1, 0])
