@@ -32,7 +32,7 @@ class Trained:
     ``held_out`` has ``sample_id``, the model's scores under ``score``, and a column for each model set beside it.
     ``fitted_to`` has ``sample_id`` and ``score``, as scoring gives it, for everyone whom the saved model learned from.
     ``metrics`` may replace ``auc`` and its interval. ``details`` reach the module that reports the recipe.
-    ``evaluation`` has options of ``evaluate`` for the held-out scores, and ``results`` replace parts of what that
+    ``evaluation`` has options of ``evaluate`` for the held-out scores, and ``results`` replace keys of what that
     gives for the model. ``tables``, and those made of the model's results, are written as text.
     """
 
