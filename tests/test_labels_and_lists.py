@@ -135,6 +135,18 @@ def test_a_second_column_that_is_not_the_iid_is_never_taken_for_it(tmp_path, tex
         removed(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    "text", ["s1\n", "S2\ns1\n", "s1 2024-01-05\n", "F s1\n", "s1 withdrew\n", "sample_id\ns1\n", "S2\n7\n"]
+)
+def test_an_id_in_another_letter_case_or_without_its_zeros_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match=r"has the (cohort's )?id '(s1|7)'"):
+        removed(tmp_path, text, cohort=("S1", "S2", "S3", "007"))
+
+
+def test_ids_that_differ_only_in_letter_case_can_be_two_people(tmp_path):
+    assert removed(tmp_path, "s1\nelsewhere\n", cohort=("S1", "s1", "S2")) == ["s1"]
+
+
 def test_ids_on_one_line_are_not_taken_for_fid_and_iid(tmp_path):
     with pytest.raises(InputError, match="several ids on a line"):
         removed(tmp_path, "S1 S2 S3\n")

@@ -135,10 +135,18 @@ def test_a_job_that_is_given_again_brings_nobody_back(whole, tmp_path):
     assert cohortrisk.inspect(tmp_path / "a/scores")["people"] == 58
 
 
-@pytest.mark.parametrize("lines", [["nobody"], [], ["sample_id", "Person-07"]])
-def test_a_list_that_matches_nobody_is_an_error_and_changes_nothing(store, listing, forks, lines):
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["nobody"], "lists none of the people"),
+        ([], "lists none of the people"),
+        (["sample_id", "Person-07"], "letter case"),
+        (["person-08", "PERSON-07"], "letter case"),
+    ],
+)
+def test_a_list_that_misses_its_people_is_an_error_and_changes_nothing(store, listing, forks, lines, message):
     before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
-    assert "lists none of the people" in forks.run("purge", store, "--remove", listing(*lines), code=2).output
+    assert message in forks.run("purge", store, "--remove", listing(*lines), code=2).output
     assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before
     assert not list(store.glob(".*"))
 

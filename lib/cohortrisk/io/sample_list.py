@@ -22,6 +22,26 @@ _DATE = rf"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]{_MONTH}[-/. ](?:19|2
 _ID_AND_DATE = rf'^(.+?)"?[\s,;]+"?{_DATE}(?:[T\s,;"].*)?$'
 
 
+def loose_spelling(ids: pd.Series) -> pd.Series:
+    """Spell ids without letter case and leading zeros, which people and spreadsheets change."""
+    return ids.str.lower().str.lstrip("0")
+
+
+def _refuse_other_spellings(path: Path, named: pd.Series, cohort: pd.Series) -> None:
+    """Refuse an id that names nobody, if it is nearly the id of someone who is not on the list."""
+    unknown = named[~is_among(named, cohort) & (named != "")]
+    if not len(unknown):
+        return
+    unlisted = cohort[~is_among(cohort, named)]
+    alike = unlisted[is_among(loose_spelling(unlisted), loose_spelling(unknown))]
+    if len(alike):
+        written = unknown[is_among(loose_spelling(unknown), loose_spelling(alike.iloc[:1]))]
+        raise InputError(
+            f"{path}: has the id {written.iloc[0]!r}, and the cohort has {alike.iloc[0]!r} with other leading zeros "
+            "or letter case. Spell the ids the same way, or take it off the list if it is another person's."
+        )
+
+
 def _has_header(path: Path, cohort: pd.Series) -> bool:
     """A line that starts with someone's id is no header, whatever words follow."""
     for line in islice(delimited.lines(path), _HEADER_SEARCH_LINES):
@@ -58,7 +78,9 @@ def _from_two_columns(path: Path, rows: pd.Series, cohort: pd.Series) -> list[pd
     first, second = (as_text(pc.list_element(cells, number).to_pandas()) for number in (0, 1))
     joined = first + "_" + second
     are_iids = is_among(second, cohort).any() and (second.is_unique or joined.nunique() == second.nunique())
-    if not are_iids and not is_among(joined, cohort).any() and len(named := first[is_among(first, cohort)]):
+    if are_iids or is_among(joined, cohort).any():
+        return [second, joined]
+    if len(named := first[is_among(loose_spelling(first), loose_spelling(cohort))]):
         raise InputError(
             f"{path}: has no header. Its first column has the cohort's id {named.iloc[0]!r}, but in PLINK's FID IID "
             "the ids are the second. Add a header that names the right column sample_id."
@@ -66,14 +88,7 @@ def _from_two_columns(path: Path, rows: pd.Series, cohort: pd.Series) -> list[pd
     return [second, joined]
 
 
-def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
-    """A table with an id column, PLINK's headless ``FID IID``, or one id on each line, which a date may follow.
-
-    ``cohort`` has the ids that the list is to be matched with. They settle which column of a headless list is meant.
-    """
-    files.require_file(path, "the list of samples")
-    if not is_text(path) or _has_header(path, cohort):
-        return _from_table(path)
+def _from_lines(path: Path, cohort: pd.Series) -> pd.Series:
     lines = (line.strip().rstrip(",;") for line in delimited.lines(path))
     rows = as_text([line for line in lines if line and not line.startswith(("```", "# ", "#\t", "##"))])
     # An id may have a space in it, so a line that is someone's id as a whole is taken so.
@@ -85,3 +100,15 @@ def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
             f"{path}: has several cells in {separated.iloc[0]!r} and no header. Name the id column sample_id."
         )
     return as_text(pd.concat([rows, *_from_two_columns(path, others, cohort)])) if len(others) else rows
+
+
+def read_sample_list(path: Path, cohort: pd.Series) -> pd.Series:
+    """Read a table with an id column, PLINK's headless ``FID IID``, or one id on each line, which a date may follow.
+
+    ``cohort`` has the ids that the list is to be matched with. They settle which column of a headless list is meant.
+    A list that seems to spell one of them in another way is refused.
+    """
+    files.require_file(path, "the list of samples")
+    named = _from_table(path) if not is_text(path) or _has_header(path, cohort) else _from_lines(path, cohort)
+    _refuse_other_spellings(path, named, cohort)
+    return named

@@ -8,14 +8,14 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.options import SampleOptions
-from cohortrisk.io.sample_list import read_sample_list
+from cohortrisk.io.sample_list import loose_spelling, read_sample_list
 from cohortrisk.io.text_columns import is_among
 
 
 def listed_people(samples: pd.Series, named: pd.Series, name: str, *, keeps: bool) -> np.ndarray:
     """Mark the people whom the list ``name`` has ``named``, and refuse one that seems to spell them otherwise."""
     here = is_among(samples, named)
-    if len(named) and not here.any() and (keeps or is_among(samples.str.lstrip("0"), named.str.lstrip("0")).any()):
+    if len(named) and not here.any() and (keeps or is_among(loose_spelling(samples), loose_spelling(named)).any()):
         raise InputError(
             f"{name}: lists none of the cohort's people. It has {listed(named[:3])}; "
             f"the cohort has {listed(samples[:3])}. Spell the ids the same way."
