@@ -1,32 +1,33 @@
-"""Genotype frequencies and expectations under Hardy-Weinberg equilibrium."""
+"""This module gives genotype frequencies and expectations under Hardy-Weinberg equilibrium."""
 
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-# As in plink2: fewer people do not give a frequency worth imputing with.
+# As in plink2, fewer people do not give a frequency worth imputing with.
 FEWEST_PEOPLE = 50
-# In place of a frequency, for a variant at which nobody has a call. It then adds nothing, like an absent one.
+# This replaces the frequency of a variant at which nobody has a call. It then adds nothing, like an absent one.
 NOBODY_CALLED = -1.0
 
 
 @register_jitable
 def expectation(values: Any, frequency: Any) -> Any:
-    """The mean of a quantity that takes these values at 0, 1 and 2 copies of an allele."""
+    """Give the mean of a quantity that takes ``values``, of shape (3, ...), at 0, 1 and 2 copies of an allele."""
     none, one, two = values[0], values[1], values[2]
     return none + 2 * frequency * (one - none) + frequency * frequency * (none - 2 * one + two)
 
 
 def genotype_frequencies(frequency: np.ndarray) -> np.ndarray:
-    """The shares of people with 0, 1 and 2 copies, of shape (variants, 3)."""
+    """Give the shares of people with 0, 1 and 2 copies, in an array of shape (variants, 3)."""
     return np.column_stack([(1 - frequency) ** 2, 2 * frequency * (1 - frequency), frequency**2])
 
 
 def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """How much each variant matters to a score: 2p(1-p)β², or β² where p is NaN.
+    """Say how much each variant matters to a score: 2p(1-p)β², or β² where the frequency p is NaN.
 
-    For values that are not additive, that is their variance, or the square of their largest step.
+    ``values`` has the shape (variants, 3). If they are not additive, it is their variance or their largest step
+    squared.
     """
     weights = np.maximum(np.abs(values[:, 1] - values[:, 0]), np.abs(values[:, 2] - values[:, 1])) ** 2
     known = ~np.isnan(frequency)
@@ -38,6 +39,5 @@ def variant_weights(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
 def estimated_frequencies(counts: np.ndarray, people: int = FEWEST_PEOPLE) -> np.ndarray:
     """Give allele frequencies from (variants, 2) copies and people called; NaN if the cohort has too few ``people``."""
     copies, called = counts.T
-    return np.where(
-        called == 0, NOBODY_CALLED, copies / np.maximum(2 * called, 1) if people >= FEWEST_PEOPLE else np.nan
-    )
+    frequencies = copies / np.maximum(2 * called, 1) if people >= FEWEST_PEOPLE else np.nan
+    return np.where(called == 0, NOBODY_CALLED, frequencies)

@@ -1,4 +1,4 @@
-"""The files behind the paths of a step that reads genotypes."""
+"""This module lists the files behind the paths of a step that reads genotypes."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -49,7 +49,7 @@ def files_behind(step: Any, field: str, name: str) -> list[InputFile] | None:
 
 
 def _build_of(step: Any, earlier: Iterable[StepSpec]) -> str | None:
-    """The genome build of the genotypes that a step reads, as far as is known before the job runs."""
+    """Find the genome build of the genotypes that a step reads, as far as is known before the job runs."""
     if step.build:
         return step.build
     names = step.sources if step.run == "import" else step.inputs

@@ -1,4 +1,4 @@
-"""How genotypes are read and matched, for every step that reads them."""
+"""These options say how genotypes are read and matched, for every step that reads them."""
 
 from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
@@ -6,13 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from cohortrisk.core.options import (
-    IsPath,
-    OneOrMore,
-    SampleOptions,
-    Share,
-    Spec,
-)
+from cohortrisk.core.options import IsPath, OneOrMore, SampleOptions, Share, Spec
 from cohortrisk.core.step_spec import Count, InputFile, StepSpec
 
 Build = Literal["GRCh37", "GRCh38"]
@@ -26,7 +20,7 @@ def _joined(value: Any) -> Any:
 
 
 class ReadOptions(SampleOptions):
-    """How genotype files are read."""
+    """These options say how genotype files are read."""
 
     build: Build | None = Field(None, description="The genome build of the genotypes, if the files do not prove it.")
     sample: Annotated[str | None, IsPath] = Field(None, description="The .sample file that names a BGEN's people.")
@@ -45,7 +39,7 @@ class ReadOptions(SampleOptions):
 
 
 class MatchOptions(Spec):
-    """How a model's variants are found among a cohort's."""
+    """These options say how a model's variants are found among a cohort's."""
 
     ambiguous: Literal["auto", "keep", "drop"] = Field(
         "auto", description="A scoring file's A/T and C/G SNPs; auto keeps them if the other SNPs prove the strand."
@@ -64,7 +58,7 @@ class MatchOptions(Spec):
 
 
 class ModelOptions(Spec):
-    """How models are loaded."""
+    """These options say how models are loaded."""
 
     chain: Annotated[str | None, IsPath] = Field(
         None, description="A UCSC chain file that lifts scoring files to the genotypes' build."

@@ -1,4 +1,4 @@
-"""The steps that make and import genotypes."""
+"""This module specifies the steps that simulate and import genotypes."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The table of variants that every genotype reader gives, and the sites that models want from it.
+"""This module defines the table of variants that every genotype reader gives, and the sites that models want from it.
 
 The table has one row for each ALT allele, and these columns:
 
@@ -37,12 +37,12 @@ NO_SITE = -1
 LARGEST_POSITION = 2**31 - 1
 QUALITY_FIELDS = ("R2", "DR2", "INFO", "RSQ")
 
-# These stand for any other allele in a gVCF. Alone, or empty, ALT says only who has the reference allele.
+# These stand for any other allele in a gVCF. Alone, or empty, ALT says only who has REF.
 SYMBOLIC_ALTS = ("<NON_REF>", "<*>")
-REFERENCE_ONLY = ("", ".", *SYMBOLIC_ALTS)
+REF_ONLY = ("", ".", *SYMBOLIC_ALTS)
 X, Y, MT = 23, 24, 26
 
-_NO_ALLELE = [*REFERENCE_ONLY, "0"]
+_NO_ALLELE = [*REF_ONLY, "0"]
 _FIRST_OTHER_CONTIG = 100
 _PSEUDOAUTOSOMAL = ("XY", "25", "PAR1", "PAR2")
 _NAMED_CHROMOSOMES = {"X": X, "Y": Y, "M": MT, "MT": MT, "NC_012920": MT, **dict.fromkeys(_PSEUDOAUTOSOMAL, X)}
@@ -61,7 +61,7 @@ def haploid_chromosome(name: str) -> int:
 
 @lru_cache(maxsize=1 << 13)
 def chromosome_code(name: str) -> int:
-    """The same number for ``6``, ``chr6`` and ``NC_000006.12``, or for ``X``, ``0X`` and ``23``; 0 if unplaced."""
+    """Give one number for ``6``, ``chr6`` and ``NC_000006.12``, or for ``X``, ``0X`` and ``23``. Unplaced gives 0."""
     bare = _bare_name(name)
     if bare in _NAMED_CHROMOSOMES:
         return _NAMED_CHROMOSOMES[bare]
@@ -77,7 +77,7 @@ def chromosome_name(code: int) -> str:
 
 
 def site_keys(chrom: pd.Series, position: np.ndarray) -> np.ndarray:
-    """Chromosome and position as one sortable integer; ``NO_SITE`` if unplaced or the position is negative."""
+    """Join each chromosome and position into one sortable integer, or ``NO_SITE`` if unplaced or negative."""
     which, names = pd.factorize(chrom)
     codes = np.array([chromosome_code(name) for name in names], np.int64)[which]
     return np.where((codes > 0) & (position >= 0), codes << 32 | position, NO_SITE)
@@ -164,9 +164,9 @@ def may_be_haploid(sites: np.ndarray) -> np.ndarray:
 
 
 def with_ref_rows_where_haploid(table: pd.DataFrame) -> pd.DataFrame:
-    """If a haploid call counts once, copies of REF on X, Y and MT no longer follow from those of ALT.
+    """Give the records on X, Y and MT a pooled row too, which as always holds two less the copies of REF.
 
-    Their records then get a pooled row too, which as always holds two less the copies of REF.
+    If a haploid call counts once, the copies of REF there no longer follow from those of ALT.
     """
     haploid = may_be_haploid(table["site"].to_numpy()) & (table["alt_index"] == 0).to_numpy()
     pooled = table[haploid].assign(alt_index=np.int16(POOLED))
@@ -197,7 +197,7 @@ def no_variants() -> pd.DataFrame:
 
 
 def any_between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Whether each closed interval holds one of the sorted values."""
+    """Mark the closed intervals from ``low`` to ``high``, of shape (intervals,), that hold an ``ordered`` value."""
     if not len(ordered):
         return np.zeros(len(low), bool)
     # Searching in order keeps the binary searches in cache.
@@ -209,7 +209,7 @@ def any_between(ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.nd
 
 @dataclass(frozen=True)
 class Sites:
-    """The places and id codes that models may use, each sorted. Readers pass over everything else."""
+    """``Sites`` holds the sorted sites and id codes that models may use. Readers pass over everything else."""
 
     keys: np.ndarray
     ids: np.ndarray
@@ -220,7 +220,7 @@ class Sites:
         return Sites(all_keys[all_keys != NO_SITE], all_ids[all_ids != BLANK])
 
     def runs(self, chrom: str, gap: int) -> list[tuple[int, int]]:
-        """The first and last position of each run of wanted sites on a chromosome, split where they are far apart."""
+        """Give the first and last position of each run of wanted sites on a chromosome. A wider ``gap`` ends a run."""
         code = chromosome_code(chrom)
         start, end = np.searchsorted(self.keys, [code << 32, code + 1 << 32])
         positions = position_of(self.keys[start:end])
@@ -228,7 +228,7 @@ class Sites:
         return [(int(run[0]), int(run[-1])) for run in runs if len(run)]
 
     def wants(self, table: pd.DataFrame) -> np.ndarray:
-        """Rows that may be a wanted variant. Trimming moves an indel along its REF; arrays name it one base on."""
+        """Mark the rows that may be wanted. Trimming moves an indel along its REF, and arrays name it one base on."""
         site = table["site"].to_numpy()
         reach = np.maximum(byte_lengths(table["ref"]), table["span"].to_numpy())
         wanted = any_between(self.keys, site - 1, site + np.maximum(reach - 1, 0))

@@ -1,1 +1,1 @@
-"""Reading and writing what all kinds of data share: tables, labels and the store."""
+"""This package reads and writes what all kinds of data share: tables, labels and the store."""

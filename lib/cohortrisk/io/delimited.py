@@ -1,4 +1,4 @@
-"""Delimited text, plain or compressed. Arrow parses every row, from text that is tidied to one row on each line."""
+"""This module reads delimited text, plain or compressed. It tidies the text to one row a line, and Arrow parses it."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from cohortrisk.core.errors import InputError
 
 WHITESPACE = " "
 LONGEST_LINE = 1 << 24
-# A comment, or the fence around text from Markdown. A spreadsheet's error value, such as #N/A, is a cell.
+# This matches a comment, or the fence around text from Markdown. A spreadsheet's error value, such as #N/A, is a cell.
 COMMENT = re.compile(r"^(?: *#(?!N/A|NAME\?|[A-Z/0]+!)|```).*", re.MULTILINE)
 _MOST_LINES_IN_A_ROW = 200
 # Larger strings come as fresh pages from the system, which costs several times as much as reading into them.
@@ -33,7 +33,7 @@ csv.field_size_limit(LONGEST_LINE)
 
 @contextmanager
 def opened(path: Path) -> Iterator[io.TextIOWrapper]:
-    """The file as text, with every line ending in ``\\n``. Its ``buffer`` has the decompressed bytes."""
+    """Open a file as text whose lines all end in a line feed. Its ``buffer`` has the decompressed bytes."""
     with pa.OSFile(str(path)) if files.is_local(path) else pa.PythonFile(path.open("rb"), "r") as raw:
         compression = _COMPRESSION.get(raw.read(2))
         raw.seek(0)
@@ -57,13 +57,13 @@ def _line(path: Path, text: io.TextIOWrapper) -> str:
 
 
 def lines(path: Path) -> Iterator[str]:
-    """The lines of a file, with their endings as ``\\n``."""
+    """Give the lines of a file, with each line ending turned into a line feed."""
     with opened(path) as text:
         yield from iter(lambda: _line(path, text), "")
 
 
 def split(line: str, delimiter: str) -> list[str]:
-    """The cells of one line, by which a header or a layout is recognised."""
+    """Split one line into cells, by which a header or a layout is recognised."""
     if delimiter == WHITESPACE and '"' not in line:
         return line.split()
     return next(csv.reader([line.strip("\n ")], delimiter=delimiter, skipinitialspace=True), [])
@@ -75,7 +75,7 @@ def _row_pattern(delimiter: str) -> str:
 
 
 def _next_piece(path: Path, text: io.TextIOWrapper, delimiter: str) -> str:
-    """Whole rows, each on its first line. Comments, and a row's further lines, are left empty."""
+    """Read whole rows, and put each on its first line. Comments, and a row's further lines, are left empty."""
     block, row = text.read(_PIECE_SIZE) + _line(path, text), _row_pattern(delimiter)
     if '"' in block:
         more, quotes = list[str](), block.count('"')
@@ -98,7 +98,7 @@ def _next_piece(path: Path, text: io.TextIOWrapper, delimiter: str) -> str:
 
 
 def _parse(pieces: list[str], delimiter: str, width: int, columns: Sequence[int]) -> tuple[pa.Table, list[Any]]:
-    """The rows that have ``width`` cells, and Arrow's account of each other row."""
+    """Give the rows that have ``width`` cells, and Arrow's account of each other row."""
     names, ragged = list(map(str, range(width))), list[Any]()
     # Arrow's threads abort the process if they touch Python's memory as it exits, so they get a copy. An open quote
     # swallows the empty row that is added, and so shows in the count of rows.
@@ -113,8 +113,8 @@ def _parse(pieces: list[str], delimiter: str, width: int, columns: Sequence[int]
     return pyarrow.csv.read_csv(content[: room.tell()], reading, parsing, converting), ragged
 
 
-def _fitted(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
-    """A row with its empty last cells added or taken away."""
+def _with_expected_width(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
+    """Add empty cells to the end of a row, or take them away, so that it is as wide as the header."""
     cells, lacking = row.actual_columns, row.expected_columns - row.actual_columns
     if not row.text.strip(delimiter + " \t"):
         return ""
@@ -132,7 +132,7 @@ def _fitted(row: Any, delimiter: str, place: str, is_unended: bool) -> str:
 
 
 def batches(path: Path, *, delimiter: str, skip: int, width: int, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-    """The given columns (by number) of the lines after ``skip``, indexed by line number.
+    """Read the given columns (by number) of the lines after ``skip``, indexed by line number.
 
     Empty lines and comments give empty rows. The next block is decompressed while one is parsed.
     """
@@ -154,7 +154,7 @@ def batches(path: Path, *, delimiter: str, skip: int, width: int, columns: Seque
                 rows = block.split("\n")
                 for row in ragged:
                     place = f"{path}, line {first + row.number - 1}"
-                    rows[row.number - 1] = _fitted(row, delimiter, place, row.number == len(rows))
+                    rows[row.number - 1] = _with_expected_width(row, delimiter, place, row.number == len(rows))
                 table, _ = _parse(["\n".join(rows)], delimiter, width, columns)
             frame = table[:-1].to_pandas(use_threads=False).set_axis(list(columns), axis=1)
             frame.index, first = pd.RangeIndex(first, first + len(frame)), first + len(frame)

@@ -1,4 +1,4 @@
-"""Tables as Parquet and as tab-separated text."""
+"""This module writes tables as Parquet and as tab-separated text."""
 
 import json
 import math
@@ -23,8 +23,8 @@ _FORMULA = f"^('*[{_FORMULA_STARTS}])"
 _PLAIN_NUMBER = r"^[+-]?[\d.]*$"
 
 
-def _inert(text: Any) -> Any:
-    """Text that a spreadsheet will not run as a formula. Our table reader takes the apostrophe off again."""
+def _escape_formulas(text: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Our table reader takes it off again."""
     marked = pc.replace_substring_regex(text, _FORMULA, r"'\1")
     return pc.if_else(pc.match_substring_regex(text, _PLAIN_NUMBER), text, marked)
 
@@ -36,7 +36,9 @@ def _append_text(handle: IO[bytes], table: pa.Table) -> None:
             text = table.column(number).cast(pa.large_string())
             cells = pd.Series(text, dtype="str")
             needs_quotes |= any_holds(cells, '"\t\r\n')
-            table = table.set_column(number, field.name, _inert(text) if any_holds(cells, _FORMULA_STARTS) else text)
+            table = table.set_column(
+                number, field.name, _escape_formulas(text) if any_holds(cells, _FORMULA_STARTS) else text
+            )
     quoting = "needed" if needs_quotes else "none"
     pyarrow.csv.write_csv(
         table, handle, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=quoting)
@@ -44,7 +46,7 @@ def _append_text(handle: IO[bytes], table: pa.Table) -> None:
 
 
 def marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
-    """Every table of simulated people says so in a column, which survives being copied into another."""
+    """Mark a table of simulated people with a column, which survives being copied into another table."""
     return table.assign(simulated=True) if simulated else table
 
 
@@ -81,7 +83,7 @@ def write_tables(
 
 
 def plain(value: Any) -> Any:
-    """Results as what JSON can hold: lists for arrays, and None for a number that is not finite."""
+    """Turn results into what JSON can hold: lists for arrays, and None for a number that is not finite."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

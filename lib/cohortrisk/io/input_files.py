@@ -1,4 +1,4 @@
-"""The files that a step reads, found from the path fields of its specification."""
+"""This module finds the files that a step reads, from the path fields of its specification."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _DEEPEST = 8
 
 
 def manifests(field: str, store: Path) -> list[InputFile]:
-    """A manifest holds the checksums of all that its group holds."""
+    """List a store's manifests. Each holds the checksums of everything in its group."""
     return [InputFile(field, group, store / group / "zarr.json", group=group) for group in GROUPS]
 
 

@@ -1,4 +1,4 @@
-"""Tables about people, joined by sample id: labels, groups, covariates and markers."""
+"""This module reads tables about people, which are joined by sample id: labels, strata, covariates and markers."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -17,7 +17,7 @@ from cohortrisk.io.text_codes import distinct, text_codes
 from cohortrisk.io.text_columns import is_among
 
 CASE, CONTROL, NEITHER = 1, 0, -1
-MOST_GROUPS = 100
+MOST_STRATA = 100
 PLINK_MISSING = "-9"
 _PHENOTYPE_NAMES = ("pheno", "pheno1", "phenotype")
 # In a .fam or .psam, these columns have 0 for "not known".
@@ -27,7 +27,7 @@ _CONTROL_WORDS = {"0", "no", "n", "false", "f", "control", "controls", "unaffect
 
 
 def canonical_value(value: str) -> str:
-    """One spelling for ``Case`` and ``case``, or for ``1``, ``1.0`` and ``1,00``."""
+    """Give one spelling for ``Case`` and ``case``, or for ``1``, ``1.0`` and ``1,00``."""
     value = value.strip().lower()
     try:
         number = float(value.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
@@ -37,14 +37,14 @@ def canonical_value(value: str) -> str:
 
 
 def rows_among(known: pd.Series, ids: pd.Series) -> np.ndarray:
-    """Where each id lies among those known, or -1."""
+    """Find the row of each id among those ``known``, or -1, in an array of shape (ids,)."""
     if known.equals(ids):
         return np.arange(len(ids))
     return pc.index_in(pa.array(ids), value_set=pa.array(known)).fill_null(-1).to_numpy().astype(np.int64)
 
 
 def all_simulated(marks: Iterable[bool], source: object) -> bool:
-    """A cohort is simulated or real as a whole: reports protect real people's small counts, and not the others'."""
+    """Say whether a cohort is simulated. A mixture is refused, since reports protect only real people's counts."""
     kinds = set(marks)
     if len(kinds) > 1:
         raise InputError(f"{source}: some people are marked as simulated and some are not. Keep the two apart.")
@@ -56,7 +56,10 @@ def says_simulated(column: pd.Series, source: object) -> bool:
 
 
 def joined_simulated(sources: Sequence[tuple[Path, pd.Series, bool]]) -> bool:
-    """For sources joined by id, each as its path, ids and mark. An unmarked one may say more of marked people."""
+    """Say whether sources that are joined by id are simulated. Each is given as its path, its ids and its mark.
+
+    A source without the mark may say more about people whom another source marks.
+    """
     marked = [ids for _, ids, simulated in sources if simulated]
     if not marked:
         return False
@@ -65,7 +68,7 @@ def joined_simulated(sources: Sequence[tuple[Path, pd.Series, bool]]) -> bool:
 
 
 def refuse_lost_zeros(ids: pd.Series, source: Path, others: pd.Series, other_source: Path) -> None:
-    """Given the ids of two tables that found no partner, raise if ``others`` has one of ``ids`` less its zeros."""
+    """Raise if ``others`` has one of ``ids`` without its leading zeros. Both hold only ids that found no partner."""
     padded = ids[ids.str.startswith("0").to_numpy()]
     stripped = padded[is_among(padded.str.lstrip("0"), others)] if len(padded) else padded
     if len(stripped):
@@ -85,13 +88,13 @@ def _suffix(path: Path) -> str:
 
 
 def _phenotype_names(count: int, wanted: Collection[str]) -> list[str]:
-    """The first answers to any of the phenotype's usual names."""
+    """Name the phenotype columns. The first gets whichever of the usual names is wanted."""
     first = next((name for name in _PHENOTYPE_NAMES if name in wanted), "pheno").upper()
     return [first, *(f"PHENO{number}" for number in range(2, count + 1))][:count]
 
 
 def _read_phenotypes(path: Path, wanted: Collection[str]) -> Table | None:
-    """The phenotype file of PLINK and GCTA, if it has no header."""
+    """Read the phenotype file of PLINK and GCTA, if it has no header."""
     above, _, cells = first_row(path)
     is_data = len(cells) > 2 and all(re.fullmatch(r"NA|-?[\d.]+([eE][-+]?\d+)?", cell) for cell in cells[2:])
     if not is_data or any(column_key(word) in wanted for word in (*"".join(above).split(), *cells[:2])):
@@ -100,7 +103,7 @@ def _read_phenotypes(path: Path, wanted: Collection[str]) -> Table | None:
 
 
 def _read_fam(path: Path, wanted: Collection[str]) -> Table | None:
-    """PLINK's sample file, if it has no header."""
+    """Read PLINK's sample file, if it has no header."""
     above, _, cells = first_row(path)
     if any(column_key(word) == "iid" for word in (*"".join(above).split(), *cells)):
         return None
@@ -113,7 +116,7 @@ _HEADLESS = {".fam": _read_fam, ".psam": _read_fam, ".pheno": _read_phenotypes, 
 
 
 class PeopleTable:
-    """A table with one row for each person: the file at ``path``, or a ``frame`` that came from there.
+    """This table has one row for each person. It is the file at ``path``, or a ``frame`` that came from there.
 
     One that ``is_plink`` is a .fam or .psam, has ``FID`` and ``IID``, or starts with ``IID``. There, -9 is no value,
     unless the columns ``are_scores``.
@@ -180,7 +183,7 @@ class PeopleTable:
         return column is not None and says_simulated(self.table.frame[column], self.path)
 
     def rows_of(self, ids: pd.Series, source: Path) -> np.ndarray:
-        """This table's row for each id of ``source``, or -1."""
+        """Find this table's row for each id of ``source``, or -1, in an array of shape (ids,)."""
         rows = rows_among(self.ids, ids)
         if (rows >= 0).all():
             return rows
@@ -198,9 +201,9 @@ class PeopleTable:
         return rows
 
     def categories(
-        self, column: str, *, most: int | None = MOST_GROUPS, meant: Collection[str] = ()
+        self, column: str, *, most: int | None = MOST_STRATA, meant: Collection[str] = ()
     ) -> tuple[np.ndarray, list[str]]:
-        """Each row's number among the column's values, or -1 where it has none, and those values.
+        """Give each row's number among the column's values, of shape (rows,) with -1 for none, and those values.
 
         Words such as ``none`` are no value, unless they are ``meant``.
         """
@@ -221,7 +224,7 @@ class PeopleTable:
     def classes(
         self, column: str, positive: Sequence[str] = (), negative: Sequence[str] = (), remedy: str = ""
     ) -> np.ndarray:
-        """``CASE``, ``CONTROL`` or ``NEITHER`` for each row. A coding that could mean two things is refused."""
+        """Give ``CASE``, ``CONTROL`` or ``NEITHER`` for each row. A coding that could mean two things is refused."""
         codes, names = self.categories(column, meant=[*positive, *negative])
         values = [canonical_value(name) for name in names]
         present = set(values) - {PLINK_MISSING}
@@ -231,9 +234,8 @@ class PeopleTable:
             chosen = {canonical_value(value) for value in wanted}
             # A job file's yes and no arrive as true and false.
             for word, synonyms in (("true", {"yes", "on"}), ("false", {"no", "off"})):
-                chosen = (
-                    chosen - {word} | synonyms & present if word in chosen - present and synonyms & present else chosen
-                )
+                if word in chosen - present and synonyms & present:
+                    chosen = chosen - {word} | synonyms & present
             if chosen - set(values):
                 raise InputError(f"{problem}, and not {listed(sorted(chosen - set(values)))}. Correct {option}.")
             return chosen
@@ -257,13 +259,13 @@ class PeopleTable:
         return np.array([*meaning, NEITHER], np.int8)[codes]
 
     def _has_plink_coding(self, values: set[str]) -> bool:
-        """1 is a control and 2 a case. Outside a .fam or .psam, a 0 beside them could be a third class."""
+        """Say whether 1 is a control and 2 a case. Outside a .fam or .psam, a 0 beside them could be a third class."""
         if self._is_sample_file:
             return values - {"0"} == {"1", "2"}
         return values == ({"1", "2"} if self.is_plink else {"1", "2", PLINK_MISSING})
 
     def is_numeric(self, column: str) -> bool:
-        """Whether most of a column's first values are numbers, so that any others are mistakes."""
+        """Say whether most of a column's first values are numbers, so that any others are mistakes."""
         values = self.table.frame[column]
         if not pd.api.types.is_string_dtype(values.dtype):
             return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)

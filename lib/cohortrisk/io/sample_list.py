@@ -1,4 +1,4 @@
-"""Lists of sample ids, as given to ``--keep`` and ``--remove``."""
+"""This module reads lists of sample ids, as given to ``--keep`` and ``--remove``."""
 
 import re
 from itertools import islice
@@ -43,7 +43,7 @@ def _refuse_other_spellings(path: Path, named: pd.Series, cohort: pd.Series) -> 
 
 
 def _has_header(path: Path, cohort: pd.Series) -> bool:
-    """A line that starts with someone's id is no header, whatever words follow."""
+    """Say whether a list has a header. A line that starts with someone's id is none, whatever words follow."""
     for line in islice(delimited.lines(path), _HEADER_SEARCH_LINES):
         cells = [*re.split(r"[\t,;]", line), *line.split()]
         if not line.startswith("# ") and not set(map(column_key, cells)).isdisjoint(SAMPLE_ID_COLUMNS):
@@ -61,7 +61,10 @@ def _from_table(path: Path) -> pd.Series:
 
 
 def _refuse_rows_of_ids(path: Path, rows: pd.Series, cohort: pd.Series) -> None:
-    """In PLINK's files, a third cell is a father, who has a sex two cells on, or a value that repeats."""
+    """Refuse several ids on a line.
+
+    PLINK's third cell is a father, with a sex two cells on, or a value that repeats.
+    """
     cells = rows[rows.str.contains(r"\s\S+\s")].str.extract(r"^(\S+)\s+(\S+)\s+(\S+)(?:\s+\S+\s+(\S+))?")
     cells = cells[(cells[0] != cells[1]) & ~cells[3].isin(_SEX_CODES)]
     if cells[2].is_unique and len(named := cells[2][is_among(cells[2], cohort)]):
@@ -72,7 +75,7 @@ def _refuse_rows_of_ids(path: Path, rows: pd.Series, cohort: pd.Series) -> None:
 
 
 def _from_two_columns(path: Path, rows: pd.Series, cohort: pd.Series) -> list[pd.Series]:
-    """They are PLINK's FID and IID, unless the cohort shows that the first could be the ids and the second not."""
+    """Read PLINK's FID and IID, unless the cohort shows that the first column could be the ids and the second not."""
     _refuse_rows_of_ids(path, rows, cohort)
     cells = pc.utf8_split_whitespace(pa.array(rows.str.replace('"', "").str.strip() + " "))
     first, second = (as_text(pc.list_element(cells, number).to_pandas()) for number in (0, 1))

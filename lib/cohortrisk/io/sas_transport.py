@@ -1,4 +1,4 @@
-"""SAS transport files of version 5, as NHANES publishes them."""
+"""This module reads SAS transport files of version 5, as NHANES publishes them."""
 
 import gzip
 import os
@@ -18,7 +18,7 @@ _CARD, _ZERO = 80, 1e-70
 
 
 def _row_count(handle: Any, start: int, row_bytes: int) -> int:
-    """The format states no count. Rows run to the end of the file, which is padded with blanks to a whole card."""
+    """Count the rows, which the format does not state. They run to the file's end, which is padded to a whole card."""
     size = handle.seek(0, os.SEEK_END) - start
     handle.seek(start + max(size - _CARD, 0))
     last_card = handle.read()
@@ -40,7 +40,7 @@ def batch(reader: Any, rows: int, columns: list[str]) -> pd.DataFrame:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """pandas' reader, with its ``columns`` and the right ``nobs``. Reading in the block raises ``InputError``."""
+    """Open pandas' reader, with its ``columns`` and the right ``nobs``. Bad content raises ``InputError``."""
     try:
         with path.open("rb") as raw:
             zipped = raw.read(2) == b"\x1f\x8b"

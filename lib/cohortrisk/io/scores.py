@@ -1,4 +1,4 @@
-"""Scores: a run's, or any table with sample ids and a column for each model."""
+"""This module reads scores from a run, or from any table with sample ids and a column for each model."""
 
 import json
 import re
@@ -22,7 +22,7 @@ MOST_MODELS = 500
 TRAINED_ON_COLUMN = "trained_on"
 GROUP_COLUMN = "reference_group"
 _NOT_SCORES = {*SAMPLE_ID_COLUMNS, "fid", "simulated", "allele_ct", "denom", "named_allele_dosage_sum"}
-# What a reference adds for each person, and after a model's id, its score on another scale.
+# A reference adds the first columns for each person. After a model's id, the second name its score on another scale.
 _OF_A_REFERENCE = re.compile(r"pc\d+|reference_(group|missing|residual)")
 _RESCALED = r"_(risk|approximate_european_centile|(z|centile)(_.+)?)"
 
@@ -36,7 +36,7 @@ def scores_file(path: Path) -> Path:
 
 
 def recorded_facts(path: Path) -> dict[str, Any]:
-    """What a run wrote about its scores; its text copy is described by the Parquet file beside it."""
+    """Read what a run wrote about its scores. Its text copy is described by the Parquet file beside it."""
     described = path.with_name("scores.parquet") if path.name == "scores.tsv" else path
     try:
         with described.open("rb") as handle:
@@ -46,15 +46,15 @@ def recorded_facts(path: Path) -> dict[str, Any]:
 
 
 def _model_behind(column: str, models: Collection[str]) -> str:
-    """The model whose score a column rescales, such as ``t1d-grs2`` for ``t1d-grs2_z``; else the column itself."""
+    """Name the model that a column rescales, such as ``t1d-grs2`` for ``t1d-grs2_z``, or else the column itself."""
     rescales = (model for model in models if re.fullmatch(re.escape(column_key(model)) + _RESCALED, column_key(column)))
     return column if column in models else max(rescales, key=len, default=column)
 
 
 class Scores:
-    """``models`` has each model's scores, NaN where there is no result, and ``facts`` what its run recorded.
+    """``models`` has each model's scores, of shape (people,) with NaN for no result, and ``facts`` its run's record.
 
-    ``groups`` has each person's most similar group in a reference, empty for none, if the run had one.
+    ``groups`` has each person's most similar population in a reference, empty for none, if the run had one.
     """
 
     def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
@@ -73,7 +73,7 @@ class Scores:
             numeric = [name for name in table.frame if column_key(name) not in skipped and people.is_numeric(name)]
             if table.find(GROUP_COLUMN):
                 numeric = [name for name in numeric if not _OF_A_REFERENCE.fullmatch(name)]
-            # A column named after another is one of that model's parts.
+            # A column named after another is one of that model's sub-scores.
             names = [name for name in numeric if not any(name.startswith(f"{other}_") for other in numeric)]
         if not 0 < len(names) <= MOST_MODELS:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Job files, cluster profiles and mappings: YAML that is checked against a schema."""
+"""This module reads job files, cluster profiles and mappings, which are YAML that is checked against a schema."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,10 @@ DEEPEST = 20
 
 
 def read_spec(path: Path, schema: Any, what: str, *, numbers_as_text: bool = False) -> Any:
-    """``numbers_as_text`` is for a file that quotes cells. YAML would make 8 of ``010``, and 90 of ``1:30``."""
+    """Read a YAML file, and check it against a schema.
+
+    ``numbers_as_text`` is for a file that quotes cells. YAML would make 8 of ``010``, and 90 of ``1:30``.
+    """
     import yaml
 
     files.require_file(path, what)
@@ -35,14 +38,14 @@ def read_spec(path: Path, schema: Any, what: str, *, numbers_as_text: bool = Fal
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: is not valid UTF-8 YAML: {cause}."
-        ) from None
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{where}: is not valid UTF-8 YAML: {cause}.") from None
 
     def place(location: Sequence[Any]) -> str:
         known: tuple[str, ...] = ()
         for key in map(str, location):
-            known += (key,) if (*known, key) in lines else ()
+            if (*known, key) in lines:
+                known += (key,)
         named = known if not location or known[-1:] == (str(location[-1]),) else (*known, str(location[-1]))
         return f"line {lines.get(known, 1)}, {'.'.join(named)}".rstrip(", ")
 
@@ -53,14 +56,16 @@ def read_spec(path: Path, schema: Any, what: str, *, numbers_as_text: bool = Fal
 
 
 def _lines(path: Path, root: Any) -> dict[tuple[str, ...], int]:
-    """The line of every key. Refuses a repeated key, which YAML would let replace the first in silence."""
+    """Find the line of every key. Refuse a repeated key, which YAML would let replace the first in silence."""
     lines: dict[tuple[str, ...], int] = {}
     pending: list[tuple[tuple[str, ...], Any]] = [((), root)] if root else []
     while pending:
         location, node = pending.pop()
         if len(lines) > MOST_VALUES or len(location) > DEEPEST:
             raise InputError(f"{path}: expands to over {MOST_VALUES:,} values or {DEEPEST} levels, which is the limit.")
-        for number, child in enumerate(node.value if node.id != "scalar" else ()):
+        if node.id == "scalar":
+            continue
+        for number, child in enumerate(node.value):
             key, value = child if node.id == "mapping" else (child, child)
             here = (*location, str(key.value if node.id == "mapping" else number))
             if here in lines:

@@ -1,4 +1,4 @@
-"""The one reader of tables that people save or type: labels, weights, lists of samples, clinical values."""
+"""This module reads the tables that people save or type: labels, weights, lists of samples and clinical values."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -29,19 +29,19 @@ _THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})+"
 
 IsHeader = Callable[[list[str]], bool]
 Keep = Callable[[str], bool]
-# The names of which a header has at least one; or a test of a row's cells.
+# A header is known by having at least one of some names, or by a test of its cells.
 Expected = Collection[str] | IsHeader
 
 
 @lru_cache(maxsize=MOST_COLUMNS)
 def column_key(name: str) -> str:
-    """One spelling for ``Sample ID``, ``sample.id`` and ``#SAMPLE_ID``."""
+    """Give one spelling for ``Sample ID``, ``sample.id`` and ``#SAMPLE_ID``."""
     return re.sub(r"[\s._-]+", "_", name.strip().strip('"').lstrip("#").strip().lower())
 
 
 @dataclass
 class Table:
-    """Columns under their names in the file. The index is the line, or the row of a spreadsheet or Parquet file."""
+    """A ``Table`` has columns under their names in the file. Its index is the line, or the row of a binary file."""
 
     path: Path
     frame: pd.DataFrame
@@ -50,7 +50,7 @@ class Table:
     delimiter: str = ""
 
     def find(self, *names: str) -> str | None:
-        """The file's name for the first of these columns that it has."""
+        """Give the file's name for the first of these columns that it has."""
         for name in names:
             found = [column for column in self.frame.columns if column_key(column) == column_key(name)]
             if len(found) > 1:
@@ -65,7 +65,7 @@ class Table:
         return found
 
     def error(self, row: int, problem: str) -> InputError:
-        """An error at the ``row``-th row of the frame."""
+        """Make an error at the ``row``-th row of the frame."""
         return InputError(f"{self.path}, {'line' if self.delimiter else 'row'} {self.frame.index[row]}: {problem}")
 
     def refuse(self, bad: Any, problem: Callable[[int], str]) -> None:
@@ -83,7 +83,7 @@ class Table:
         return ids
 
     def text(self, column: str | None) -> pd.Series:
-        """A column as text, empty where it has no value or the column is None."""
+        """Give a column as text, empty where it has no value or the column is None."""
         if column is None:
             return pd.Series(pa.repeat(pa.scalar("", pa.large_string()), len(self.frame)), dtype="str")
         values = self.frame[column].reset_index(drop=True)
@@ -100,7 +100,7 @@ class Table:
         return values.str.replace(r"^'('*[=+@-])", r"\1", regex=True) if any_holds(values, "'") else values
 
     def numbers(self, column: str | None, *, whole: bool = False) -> np.ndarray:
-        """A column as float64, NaN where it has no value. Anything else that is not a finite number is refused."""
+        """Give a column as float64 of shape (rows,), with NaN for no value. Refuse anything else that is not finite."""
         if column is None:
             return np.broadcast_to(np.nan, len(self.frame))
         if pd.api.types.is_numeric_dtype(self.frame[column]):
@@ -166,7 +166,7 @@ def read_table(path: Path, *, expect: Expected, keep: Keep = lambda key: True, r
 
 
 def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True, remedy: str = "") -> Iterator[Table]:
-    """The same table a few megabytes at a time; a spreadsheet comes whole. There is always a first, maybe empty."""
+    """Read as ``read_table`` does, in one or more batches of a few megabytes. A spreadsheet comes whole."""
     files.require_file(path, "the table")
     keys = set() if callable(expect) else {column_key(name) for name in expect}
     is_header = expect if callable(expect) else lambda cells: not keys.isdisjoint(map(column_key, cells))
@@ -179,7 +179,7 @@ def table_batches(path: Path, *, expect: Expected, keep: Keep = lambda key: True
 
 
 def first_row(path: Path) -> tuple[list[str], str, list[str]]:
-    """The comments and empty lines that begin a text file, and the delimiter and cells of the line after them."""
+    """Give the comments and empty lines that begin a text file, and the delimiter and cells of the line after them."""
     above = list(takewhile(lambda line: not delimited.COMMENT.sub("", line).strip(",;\t \n"), delimited.lines(path)))
     line = next(islice(delimited.lines(path), len(above), None), "").rstrip(",;\t \n")
     delimiter = next((each for each in "\t;,|" if each in line), delimited.WHITESPACE)
@@ -208,7 +208,7 @@ def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _find_header(head: list[str], is_header: IsHeader) -> tuple[int, str, list[str]] | None:
-    """Its line, delimiter and cells. A title can hold a column's name, so a header with real separators wins."""
+    """Find the header's line, delimiter and cells. A title can hold a column's name, so real separators win."""
     in_words = None
     for number, line in enumerate(head):
         if re.match(r'"?(##|# |#\w+=)', line) and "\t" not in line.strip():
@@ -241,8 +241,8 @@ def _read_text(path: Path, is_header: IsHeader, keep: Keep) -> Iterator[Table]:
 
 def _text_frames(table: Table, skip: int, keep: Keep) -> Iterator[pd.DataFrame]:
     width, kept = len(table.header), _kept_columns(table.path, table.header, keep)
-    parts = delimited.batches(table.path, delimiter=table.delimiter, skip=skip, width=width, columns=list(kept) or [0])
-    for frame in chain([next(parts, pd.DataFrame(columns=list(kept), dtype="str"))], parts):
+    frames = delimited.batches(table.path, delimiter=table.delimiter, skip=skip, width=width, columns=list(kept) or [0])
+    for frame in chain([next(frames, pd.DataFrame(columns=list(kept), dtype="str"))], frames):
         yield _without_empty_rows(frame.iloc[:, : len(kept)].set_axis(list(kept.values()), axis=1))
 
 
@@ -283,8 +283,8 @@ def _read_parquet(path: Path, _: IsHeader, keep: Keep) -> Iterator[Table]:
         with path.open("rb") as handle, pyarrow.parquet.ParquetFile(handle) as source:
             columns = list(_kept_columns(path, source.schema_arrow.names, keep).values())
             rows = _CELLS_IN_A_BATCH // max(len(columns), 1)
-            parts = source.iter_batches(rows, columns=columns) if source.metadata.num_rows else [source.read(columns)]
-            frames = (part.to_pandas(ignore_metadata=True, integer_object_nulls=True) for part in parts)
+            batches = source.iter_batches(rows, columns=columns) if source.metadata.num_rows else [source.read(columns)]
+            frames = (batch.to_pandas(ignore_metadata=True, integer_object_nulls=True) for batch in batches)
             yield from _numbered(path, frames, source.schema_arrow.names)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: is cut short or damaged ({error}). Copy it again.") from None
@@ -299,7 +299,7 @@ def _read_sas_transport(path: Path, _: IsHeader, keep: Keep) -> Iterator[Table]:
 
 
 def as_categories(values: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each cell's number among the values, or -1, and those as text. The number 7.0 is spelled 7."""
+    """Give each cell's number among the distinct values, or -1, and those values as text. 7.0 is spelled 7."""
     codes, names = pd.factorize(values)
     text = pd.Series([f"{name:.15g}" if isinstance(name, float) else str(name).strip() for name in names], dtype="str")
     return np.where(np.append(text.str.lower().isin(NO_VALUE), True)[codes], -1, codes), text

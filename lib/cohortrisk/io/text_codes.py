@@ -1,4 +1,4 @@
-"""Integer codes for alleles and variant ids, so that millions of them compare and join as numbers."""
+"""This module turns alleles and variant ids into integers, so that millions of them compare and join quickly."""
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ def _fill_codes(bounds: np.ndarray, content: np.ndarray, codes: np.ndarray) -> N
 
 
 def text_codes(texts: pd.Series) -> np.ndarray:
-    """A 64-bit hash of each text, whatever its letter case. One letter gives its capital's ASCII code, none 0."""
+    """Hash each text to an int64, whatever its letter case. One letter gives its capital's ASCII code, and none 0."""
     codes, done = np.empty(len(texts), np.uint64), 0
     for bounds, content in buffers(texts):
         _fill_codes(bounds, content, codes[done : done + len(bounds) - 1])
@@ -45,6 +45,6 @@ def mixed(*columns: np.ndarray) -> np.ndarray:
 
 
 def distinct(values: np.ndarray) -> np.ndarray:
-    """Sorted distinct integers; many times quicker on genomic keys than the hashing in ``np.unique``."""
+    """Give the sorted distinct integers. On genomic keys this is many times quicker than ``np.unique``."""
     ordered = np.sort(values, axis=None)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered

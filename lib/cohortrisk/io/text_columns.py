@@ -1,4 +1,4 @@
-"""Quick questions about columns of text, answered from the bytes that Arrow holds them in.
+"""This module answers questions about columns of text quickly, from the bytes that Arrow holds them in.
 
 A genome-wide file has millions of cells and almost never the odd character that a rule looks for. One pass over a
 column's bytes shows that, ten times sooner than asking each cell.
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 
 def buffers(texts: pd.Series) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each of Arrow's chunks, read-only: where each cell starts and the last ends, and the bytes."""
+    """Give read-only views of each of Arrow's chunks: the bounds of its cells, of shape (cells + 1,), and its bytes."""
     for chunk in pa.chunked_array(pa.array(texts, pa.large_string())).chunks:
         if len(chunk):
             _, offsets, content = (memoryview(buffer or b"").toreadonly() for buffer in chunk.buffers())
@@ -26,17 +26,21 @@ def _contents(texts: pd.Series) -> Iterator[np.ndarray]:
 
 
 def any_holds(texts: pd.Series, characters: str) -> bool:
-    """Whether any cell holds one of these ASCII characters."""
+    """Say whether any cell holds one of these ASCII characters."""
     return any((content == byte).any() for content in _contents(texts) for byte in characters.encode())
 
 
-def contains(texts: pd.Series, part: str) -> np.ndarray:
-    """Which cells hold this ASCII text."""
-    return texts.str.contains(part, regex=False).to_numpy() if any_holds(texts, part[0]) else np.zeros(len(texts), bool)
+def contains(texts: pd.Series, substring: str) -> np.ndarray:
+    """Mark the cells that hold this ASCII text, in an array of shape (cells,)."""
+    return (
+        texts.str.contains(substring, regex=False).to_numpy()
+        if any_holds(texts, substring[0])
+        else np.zeros(len(texts), bool)
+    )
 
 
 def is_among(texts: pd.Series, known: pd.Series) -> np.ndarray:
-    """As ``isin``, which makes a Python object of each of ``known``."""
+    """Mark the texts that are among those ``known``. pandas' ``isin`` would make a Python object of each of those."""
     cells, values = (pa.array(each, pa.large_string()) for each in (texts, known))
     return np.array(pc.is_in(cells, value_set=values))
 
@@ -48,6 +52,7 @@ def stripped(texts: pd.Series) -> pd.Series:
 
 
 def byte_lengths(texts: pd.Series) -> np.ndarray:
+    """Give the length of each cell in bytes, in an array of shape (cells,)."""
     lengths, done = np.empty(len(texts), np.int32), 0
     for bounds, _ in buffers(texts):
         np.subtract(bounds[1:], bounds[:-1], out=lengths[done : done + len(bounds) - 1], casting="unsafe")
@@ -56,7 +61,7 @@ def byte_lengths(texts: pd.Series) -> np.ndarray:
 
 
 def cells_at(texts: pd.Series, rows: np.ndarray) -> Any:
-    """An array of the cells in these rows, with no value for a row of -1."""
+    """Take the cells in these rows, as an array of shape (rows,) with no value for a row of -1."""
     last = int(rows.max(initial=-1))
     first = int(rows.min(initial=max(last, 0), where=rows >= 0))
     # Arrow joins all of a column's chunks before it takes from them, so it is shown only the stretch that is needed.

@@ -1,4 +1,4 @@
-"""An ordinary Zarr dataset that a step writes for other programs to read."""
+"""This module writes an ordinary Zarr dataset, which a step makes for other programs to read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ class ZarrOutput:
 
     @property
     def parts(self) -> Path:
-        """The folder for the parts that record which chunks are written."""
+        """Name the folder for the parts that record which chunks are written."""
         return self.path.with_suffix(".parts")
 
     def declare(self, variables: Sequence[Variable], shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
-        """Unless an earlier attempt has. A lost chunk will read as NaN, or as true in a mask, and never as data."""
+        """Declare the arrays, unless an earlier attempt has. A lost chunk will read as NaN, or as true in a mask."""
         if (self.path / variables[-1].name / "zarr.json").is_file():
             return
         files.remove(self.parts)

@@ -1,1 +1,1 @@
-"""Genotypes in memory: packed hard calls and fixed-point dosages."""
+"""This package holds genotypes in memory, as packed hard calls or fixed-point dosages."""

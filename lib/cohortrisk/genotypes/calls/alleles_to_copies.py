@@ -1,4 +1,4 @@
-"""From each person's alleles, dosages or genotype probabilities at a record to copies of one allele."""
+"""This module turns each person's alleles, dosages or genotype probabilities into copies of one allele."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,11 +14,11 @@ ROUNDING = 0.03
 
 
 class RecordError(ValueError):
-    """What is wrong with one record; the reader adds the file and the place."""
+    """This says what is wrong with one record. The reader adds the file and the place."""
 
 
 def genotype_probabilities(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Give each genotype's probability, in the VCF specification's order, from those of two haplotypes' alleles."""
+    """Turn two haplotypes' probabilities (people, alleles) into (people, genotypes), in the order of VCF's GP."""
     b, a = np.tril_indices(first.shape[1])
     return first[:, a] * second[:, b] + (a != b) * first[:, b] * second[:, a]
 
@@ -30,21 +30,21 @@ def _count(alleles: np.ndarray, low: int, high: int, haploid: tuple[int, int], c
         first = alleles[person, 0]
         second = alleles[person, 1] if alleles.shape[1] > 1 else NO_SECOND_ALLELE
         highest = max(highest, first, second)
-        # Without branches, which genotypes would make unpredictable.
+        # This has no branches, which genotypes would make unpredictable.
         one, other = np.int64((low <= first) & (first <= high)), np.int64((low <= second) & (second <= high))
         count = one + other + (second == NO_SECOND_ALLELE) * (haploid[0] + (haploid[1] - 1) * one)
         copies[person] = count | MISSING_CALL * ((first < 0) | (second == -1))
     return highest
 
 
-def _haploid_line(alt_index: int, haploid_copies: int) -> tuple[int, int]:
-    """What a haploid call adds without the counted allele, and how much more with it."""
+def _haploid_coefficients(alt_index: int, haploid_copies: int) -> tuple[int, int]:
+    """Give what a haploid call adds without the counted allele, and how much more with it."""
     return (0, 2) if haploid_copies == 2 or alt_index == 0 else (int(alt_index == POOLED), 1)
 
 
 @cache
 def _copies_in_genotypes(alts: int, alt_index: int, ploidy: int) -> np.ndarray:
-    """Copies of the counted allele in each genotype, in the VCF specification's order."""
+    """Give the copies of the counted allele in each genotype, in the order of VCF's GP."""
     counted = np.arange(alts + 1) > 0 if alt_index in (0, POOLED) else np.arange(alts + 1) == alt_index
     if ploidy == 1:
         return counted.astype(np.int64)
@@ -53,7 +53,7 @@ def _copies_in_genotypes(alts: int, alt_index: int, ploidy: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Record:
-    """Per-person fields of a record with ``alts`` ALT alleles; any may be None.
+    """A ``Record`` holds each person's fields at a site with ``alts`` ALT alleles. Any field may be None.
 
     ``alleles`` is (people, ploidy), -1 where missing and -2 past a person's ploidy. ``dosages`` (DS) and
     ``probabilities`` (GP) are (people, values), NaN where missing. People who are ``unusable`` are missing whatever
@@ -71,14 +71,14 @@ class Record:
     only_calls: bool = False
 
     def calls(self, alt_index: int, haploid_copies: int) -> np.ndarray:
-        """Copies by GT as uint8. Half a call, such as ``0/.``, is missing."""
+        """Count copies by GT, as uint8 of shape (people,). A missing or half call (``0/.``) is ``MISSING_CALL``."""
         copies = np.full(self.people, MISSING_CALL, np.uint8)
         if self.alleles is None:
             return copies
         if self.alleles.shape[1] > 2 and (self.alleles[:, 2] != NO_SECOND_ALLELE).any():
             raise RecordError("a call has more than two alleles. Only haploid and diploid calls can be scored")
         low, high = (alt_index, alt_index) if alt_index > 0 else (1, self.alts)
-        highest = _count(self.alleles, low, high, _haploid_line(alt_index, haploid_copies), copies)
+        highest = _count(self.alleles, low, high, _haploid_coefficients(alt_index, haploid_copies), copies)
         if highest > self.alts:
             raise RecordError(f"a call names allele {highest}, but ALT lists {self.alts}. Correct the record")
         if self.unusable is not None:
@@ -86,12 +86,12 @@ class Record:
         return copies
 
     def expected(self, alt_index: int, haploid_copies: int) -> tuple[np.ndarray, np.ndarray, int]:
-        """Give expected copies by DS, else GP, else GT, and the probability of exactly one copy; NaN where missing.
+        """Give expected copies by DS, else GP, else GT, and the probability of exactly one copy.
 
-        The third value is the number of people for whom GT had to stand in.
+        Both have the shape (people,), with NaN where missing. The third value counts the people for whom GT stood in.
         """
         copies, heterozygous = np.full(self.people, np.nan), np.full(self.people, np.nan)
-        haploid, (start, step) = self._haploid(), _haploid_line(alt_index, haploid_copies)
+        haploid, (start, step) = self._haploid(), _haploid_coefficients(alt_index, haploid_copies)
         if self.probabilities is not None and self.alts:
             copies, heterozygous = self._from_probabilities(self.probabilities, alt_index, haploid)
         if self.dosages is not None and self.alts:

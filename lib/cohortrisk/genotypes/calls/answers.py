@@ -1,4 +1,4 @@
-"""From the records that were read to the rows that were asked for: turning, choosing and joining genotypes.
+"""This module recodes, chooses and joins the records that were read, to give the rows that were asked for.
 
 A record says in its ``how`` what its copies must undergo to be those of its row.
 """
@@ -18,7 +18,7 @@ NO_COPIES = 1
 SWAPPED = 2
 # The record holds a further ALT allele of the site that the record before it holds.
 ADDS = 4
-# There is no record: everyone in the file is taken to have the reference allele.
+# There is no record: everyone in the file is taken to have REF.
 ASSUMED = 8
 
 # An imputed dosage may be half a copy from a call, without being a sign of another person.
@@ -41,7 +41,7 @@ def _recoded_calls(packed: np.ndarray, slots: np.ndarray, hows: np.ndarray, peop
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _turned(value: int, how: int, denominator: int) -> int:
+def _recoded_copies(value: int, how: int, denominator: int) -> int:
     copies = 0 if how & NO_COPIES else value
     return value if value == MISSING_DOSAGE else 2 * denominator - copies if how & SWAPPED else copies
 
@@ -51,12 +51,12 @@ def _recoded_dosages(values: np.ndarray, rows: np.ndarray, hows: np.ndarray, peo
     out = np.full((len(rows), people), MISSING_DOSAGE, np.uint16)
     for row in range(len(rows)):
         for person in range(people if rows[row] >= 0 else 0):
-            out[row, person] = _turned(values[rows[row], person], hows[row], scale)
+            out[row, person] = _recoded_copies(values[rows[row], person], hows[row], scale)
     return out
 
 
 def recoded(block: Block, rows: np.ndarray, hows: np.ndarray) -> Block:
-    """Give these rows of a block, each changed as its ``how`` says. A row of -1 is missing for everyone."""
+    """Give these ``rows`` of a block, each changed as its entry in ``hows`` says. Row -1 is missing for everyone."""
     hows = np.ascontiguousarray(hows, np.uint8)
     as_read = not hows.any() and rows.min(initial=0) >= 0
     if isinstance(block, CallBlock):
@@ -83,7 +83,7 @@ def uniform(rows: int, people: int, encoding: Encoding, *, missing: bool) -> Blo
     return CallBlock(packed, np.arange(rows), people)
 
 
-def _joined_dosages(blocks: Sequence[DosageBlock], axis: int) -> DosageBlock:
+def _concatenate_dosages(blocks: Sequence[DosageBlock], axis: int) -> DosageBlock:
     dosage = np.concatenate([block.dosage[:, : block.people] for block in blocks], axis)
     one_copy = None
     if any(block.heterozygous is not None for block in blocks):
@@ -97,7 +97,7 @@ def stacked(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     if not calls:
-        return _joined_dosages([block for block in blocks if isinstance(block, DosageBlock)], 0)
+        return _concatenate_dosages([block for block in blocks if isinstance(block, DosageBlock)], 0)
     firsts, people = 4 * np.cumsum([0, *(len(block.packed) for block in calls)]), calls[0].people
     slots = np.concatenate([block.slots + first for block, first in zip(calls, firsts, strict=False)])
     return CallBlock(np.concatenate([block.packed[:, : padded(people)] for block in calls]), slots, people)
@@ -109,20 +109,20 @@ def side_by_side(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     if not calls:
-        return _joined_dosages([block for block in blocks if isinstance(block, DosageBlock)], 1)
+        return _concatenate_dosages([block for block in blocks if isinstance(block, DosageBlock)], 1)
     slots, people = calls[0].slots, sum(block.people for block in calls)
     if all(block.slots is slots or np.array_equal(block.slots, slots) for block in calls):
-        parts = [block.packed for block in calls]
+        arrays = [block.packed for block in calls]
     else:
-        slots, parts = np.arange(len(slots)), list(map(compacted, calls))
+        slots, arrays = np.arange(len(slots)), list(map(compacted, calls))
     height = slots.max() // 4 + 1
-    parts = [part[:height, : block.people] for part, block in zip(parts, calls, strict=True)]
-    packed = np.concatenate([*parts, np.zeros((height, padded(people) - people), np.uint8)], axis=1)
+    arrays = [array[:height, : block.people] for array, block in zip(arrays, calls, strict=True)]
+    packed = np.concatenate([*arrays, np.zeros((height, padded(people) - people), np.uint8)], axis=1)
     return CallBlock(packed, slots, people)
 
 
 def compacted(block: CallBlock) -> np.ndarray:
-    """Give packed rows that hold a block's variants in order, with no others between them."""
+    """Give packed calls of shape (quads, padded people) that hold just the block's variants, in order."""
     if np.array_equal(block.slots, np.arange(len(block.slots))):
         return block.packed[: -(-len(block.slots) // 4)]
     return _recoded_calls(read_only(block.packed), block.slots, np.zeros(len(block.slots), np.uint8), block.people)
@@ -147,7 +147,7 @@ def _combine(
             own, own_share, assumed, has_record = MISSING_DOSAGE, MISSING_DOSAGE, MISSING_DOSAGE, False
             for record in range(starts[row], starts[row + 1]):
                 how, read = hows[record], int(dosage[record, person])
-                value = _turned(read, how, scale)
+                value = _recoded_copies(read, how, scale)
                 if how & ASSUMED:
                     assumed = min(assumed, value)
                     continue
@@ -155,7 +155,7 @@ def _combine(
                 if how & ADDS and MISSING_DOSAGE in (own, value):
                     own = MISSING_DOSAGE
                 elif how & ADDS:
-                    own, own_share = min(max(own + value - _turned(0, how, scale), 0), 2 * scale), scale
+                    own, own_share = min(max(own + value - _recoded_copies(0, how, scale), 0), 2 * scale), scale
                 elif own == MISSING_DOSAGE:
                     own, own_share = value, 0 if how & NO_COPIES else int(one_copy[record, person])
                 if own != MISSING_DOSAGE and (record + 1 == starts[row + 1] or files[record + 1] != files[record]):
@@ -217,7 +217,7 @@ def answered(
 
 
 def answer_records(row: np.ndarray, read: np.ndarray, how: np.ndarray, file: np.ndarray | int) -> np.ndarray:
-    """Make the records that ``answered`` takes."""
+    """Make the records that ``answered`` takes, from arrays of shape (records,)."""
     records = np.empty(len(row), [("row", np.int64), ("read", np.int64), ("file", np.int32), ("how", np.uint8)])
     records["row"], records["read"], records["how"], records["file"] = row, read, how, file
     return records

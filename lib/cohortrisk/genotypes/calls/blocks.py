@@ -1,4 +1,4 @@
-"""Blocks of genotypes: what every file and store hands to the scorer and to the importer."""
+"""This module defines the blocks of genotypes that files and stores hand to the scorer and to the importer."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ LARGEST_DENOMINATOR = (MISSING_DOSAGE - 1) // 2
 
 @dataclass(frozen=True)
 class Encoding:
-    """How genotypes are held: hard calls if ``denominator`` is 1, else dosages in that fraction of a copy."""
+    """Genotypes are hard calls if ``denominator`` is 1, and otherwise dosages in that fraction of a copy."""
 
     denominator: int = 1
     probabilities: bool = False
@@ -29,7 +29,7 @@ class Encoding:
 
     @staticmethod
     def covering(encodings: Iterable["Encoding"]) -> "Encoding":
-        """One encoding for several files: exact if their denominators have a small enough common multiple."""
+        """Give one encoding for several files. It is exact if their denominators have a small common multiple."""
         distinct = set(encodings)
         common = math.lcm(*(encoding.denominator for encoding in distinct))
         return Encoding(min(common, LARGEST_DENOMINATOR), any(encoding.probabilities for encoding in distinct))
@@ -37,7 +37,7 @@ class Encoding:
 
 @dataclass(frozen=True)
 class CallBlock:
-    """Hard calls in the layout of ``packing``. Variant ``i`` of the block is in slot ``slots[i]``."""
+    """A ``CallBlock`` holds hard calls in the layout of ``packing``. Variant ``i`` is in slot ``slots[i]``."""
 
     packed: np.ndarray
     slots: np.ndarray
@@ -45,11 +45,11 @@ class CallBlock:
 
     @staticmethod
     def of(calls: np.ndarray) -> "CallBlock":
-        """From ALT copies of shape (variants, people), where missing is 3, -1, -9 or ``MISSING_DOSAGE``."""
+        """Pack ALT copies of shape (variants, people), where missing is 3, -1, -9 or ``MISSING_DOSAGE``."""
         return CallBlock(packing.pack_calls(calls), np.arange(len(calls)), calls.shape[1])
 
     def counts(self) -> np.ndarray:
-        """ALT copies and people with a call, of shape (variants, 2)."""
+        """Count the ALT copies and the people with a call, in an array of shape (variants, 2)."""
         copies, missing = packing.count_calls(self.packed)[self.slots].T
         return np.column_stack([copies, self.people - missing]).astype(np.float64)
 
@@ -60,9 +60,10 @@ class CallBlock:
 
 @dataclass(frozen=True)
 class DosageBlock:
-    """ALT dosages, uint16 of shape (variants, at least ``people``), in units of 1 / ``denominator``.
+    """A ``DosageBlock`` holds ALT dosages as uint16 of shape (variants, at least ``people``).
 
-    ``heterozygous`` is the probability of one copy in the same units, where the source gives probabilities.
+    The unit is 1 / ``denominator``, and ``MISSING_DOSAGE`` marks a missing call. ``heterozygous`` is the probability of
+    one copy in the same form, where the source gives probabilities.
     """
 
     dosage: np.ndarray
@@ -76,7 +77,7 @@ class DosageBlock:
         return DosageBlock(np.empty((rows, people), np.uint16), encoding.denominator, people, heterozygous)
 
     def counts(self) -> np.ndarray:
-        """ALT copies and people with a call, of shape (variants, 2)."""
+        """Count the ALT copies and the people with a call, in an array of shape (variants, 2)."""
         total, missing = packing.count_dosages(self.dosage, self.people).T
         return np.column_stack([total / self.denominator, self.people - missing])
 
@@ -91,7 +92,7 @@ class DosageBlock:
         return DosageBlock(rescaled(self.dosage), denominator, self.people, heterozygous)
 
     def heterozygous_or_interpolated(self) -> np.ndarray:
-        """Without probabilities, a dosage is taken to lie between the two nearest genotypes."""
+        """Give ``heterozygous``. Without it, each dosage is taken to lie between the two nearest genotypes."""
         if self.heterozygous is not None:
             return self.heterozygous
         interpolated = np.minimum(self.dosage, 2 * self.denominator - self.dosage)
@@ -102,11 +103,11 @@ Block = CallBlock | DosageBlock
 
 
 def to_fixed_point(copies: np.ndarray, denominator: int) -> np.ndarray:
-    """Floats, NaN where missing, as uint16."""
+    """Turn floats of any shape into uint16, with ``MISSING_DOSAGE`` for NaN."""
     # fmin passes over NaN, and no real dosage reaches the mark for a missing one.
     return np.fmin(np.rint(copies * denominator), MISSING_DOSAGE).astype(np.uint16)
 
 
 def to_copies(fixed: np.ndarray, denominator: int) -> np.ndarray:
-    """The inverse of ``to_fixed_point``."""
+    """Turn uint16 of any shape into floats, with NaN for ``MISSING_DOSAGE``."""
     return np.where(fixed == MISSING_DOSAGE, np.nan, fixed / denominator)

@@ -1,4 +1,4 @@
-"""Counting a haploid call once, as ``--haploid-copies 1`` asks, where a file holds it as two copies."""
+"""This module counts a haploid call once, as ``--haploid-copies 1`` asks, where a file holds it as two copies."""
 
 import numpy as np
 
@@ -8,13 +8,13 @@ from cohortrisk.genotypes.variants import POOLED, haploid_chromosome
 
 
 def haploid_chromosomes(records: np.ndarray) -> np.ndarray:
-    """Give ``X``, ``Y``, ``MT`` or 0 for each record."""
+    """Give ``X``, ``Y``, ``MT`` or 0 for each record, in an array of shape (records,)."""
     names, which = np.unique(records["chrom"], return_inverse=True)
     return np.array([haploid_chromosome(name.decode()) for name in names])[which]
 
 
 def halved(block: Block, records: np.ndarray, rows: np.ndarray, people: np.ndarray | None = None) -> Block:
-    """Halve the copies of these people, or of everyone, in the marked ``rows`` of a block of these ``records``."""
+    """Halve the copies in a block of these ``records``, where the masks ``rows`` and ``people`` (or everyone) hold."""
     if not rows.any():
         return block
     dosages = block.as_dosages(1) if isinstance(block, CallBlock) else block

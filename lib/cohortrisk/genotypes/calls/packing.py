@@ -1,7 +1,8 @@
-"""Compiled routines that bring genotypes into the two-bit layout, and count them there.
+"""These compiled routines bring genotypes into the two-bit layout, and count them there.
 
-A byte holds four variants of one person, the first in the lowest bits. A code is the number of ALT copies, or 3 for a
-missing call. A row of bytes is one group of four variants; rows are padded with zeros to a multiple of 8 people.
+A byte holds a quad: four variants of one person, the first in the lowest bits. A code is the number of ALT copies, or 3
+for a missing call. Packed calls have the shape (quads, people), padded with zeros to a multiple of 8 people. A
+variant's slot is 4 times its quad, plus its place in the byte.
 """
 
 import numpy as np
@@ -19,14 +20,14 @@ def padded(people: int) -> int:
 
 @njit(cache=True, nogil=True)
 def pack_bed_rows(rows: np.ndarray, people: int) -> np.ndarray:
-    """Rows of a PLINK 1 .bed, where a byte is four people of one variant, in our layout."""
+    """Pack rows of a PLINK 1 .bed, of shape (variants, bytes), in which a byte holds four people."""
     count, row_bytes = rows.shape
     words = np.empty(((count + 3) // 4, (people + 7) // 8 * 2), np.uint32)
-    for group in range(len(words)):
+    for quad in range(len(words)):
         last = count - 1
-        first, second = rows[4 * group], rows[min(4 * group + 1, last)]
-        third, fourth = rows[min(4 * group + 2, last)], rows[min(4 * group + 3, last)]
-        out = words[group]
+        first, second = rows[4 * quad], rows[min(4 * quad + 1, last)]
+        third, fourth = rows[min(4 * quad + 2, last)], rows[min(4 * quad + 3, last)]
+        out = words[quad]
         for byte in range(row_bytes):
             word = np.uint32(first[byte] | second[byte] << 8 | third[byte] << 16 | fourth[byte] << 24)
             # Two exchanges transpose the 4 x 4 square of codes.
@@ -46,11 +47,11 @@ def pack_calls(calls: np.ndarray) -> np.ndarray:
     """Pack integer calls of shape (variants, people). A missing call is any value whose lowest two bits are set."""
     count, people = calls.shape
     packed = np.zeros(((count + 3) // 4, (people + 7) // 8 * 8), np.uint8)
-    for group in range(len(packed)):
+    for quad in range(len(packed)):
         last = count - 1
-        first, second = calls[4 * group], calls[min(4 * group + 1, last)]
-        third, fourth = calls[min(4 * group + 2, last)], calls[min(4 * group + 3, last)]
-        out = packed[group]
+        first, second = calls[4 * quad], calls[min(4 * quad + 1, last)]
+        third, fourth = calls[min(4 * quad + 2, last)], calls[min(4 * quad + 3, last)]
+        out = packed[quad]
         for person in range(people):
             out[person] = (
                 first[person] & 3 | (second[person] & 3) << 2 | (third[person] & 3) << 4 | (fourth[person] & 3) << 6
@@ -60,7 +61,7 @@ def pack_calls(calls: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def unpack_calls(packed: np.ndarray, slots: np.ndarray, people: int, denominator: int) -> np.ndarray:
-    """The calls in ``slots`` (4 x group + place in the byte) as fixed-point dosages."""
+    """Unpack the calls in ``slots`` as dosages of shape (slots, people), with ``MISSING_DOSAGE`` where missing."""
     dosage = np.empty((len(slots), people), np.uint16)
     for row, slot in enumerate(slots):
         source, shift, out = packed[slot // 4], 2 * (slot % 4), dosage[row]
@@ -72,10 +73,10 @@ def unpack_calls(packed: np.ndarray, slots: np.ndarray, people: int, denominator
 
 @njit(cache=True, nogil=True)
 def pick_people(packed: np.ndarray, picked: np.ndarray) -> np.ndarray:
-    """The columns ``picked`` of packed calls; -1 gives a person whose calls are all missing."""
+    """Give packed calls of shape (quads, padded picked). A column of -1 gives a person with only missing calls."""
     out = np.zeros((len(packed), (len(picked) + 7) // 8 * 8), np.uint8)
-    for group in range(len(packed)):
-        source, target = packed[group], out[group]
+    for quad in range(len(packed)):
+        source, target = packed[quad], out[quad]
         for person, column in enumerate(picked):
             target[person] = source[np.uint64(column)] if column >= 0 else 0xFF
     return out
@@ -83,10 +84,10 @@ def pick_people(packed: np.ndarray, picked: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def count_calls(packed: np.ndarray) -> np.ndarray:
-    """ALT copies and missing calls for every slot, of shape (slots, 2)."""
+    """Count the ALT copies and the missing calls of every slot, in an array of shape (slots, 2)."""
     counts = np.empty((4 * len(packed), 2), np.int64)
-    for group in range(len(packed)):
-        words = packed[group].view(np.uint64)
+    for quad in range(len(packed)):
+        words = packed[quad].view(np.uint64)
         for place in range(4):
             mask = np.uint64(0x0101010101010101) << np.uint64(2 * place)
             low = high = both = 0
@@ -95,14 +96,14 @@ def count_calls(packed: np.ndarray) -> np.ndarray:
                 low += popcount(low_bits)
                 high += popcount(high_bits)
                 both += popcount(low_bits & high_bits)
-            counts[4 * group + place, 0] = low + 2 * high - 3 * both
-            counts[4 * group + place, 1] = both
+            counts[4 * quad + place, 0] = low + 2 * high - 3 * both
+            counts[4 * quad + place, 1] = both
     return counts
 
 
 @njit(cache=True, nogil=True)
 def count_dosages(dosage: np.ndarray, people: int) -> np.ndarray:
-    """The fixed-point sum of ALT dosages and the missing calls for every row, of shape (rows, 2)."""
+    """Give each row's fixed-point sum of ALT dosages and its missing calls, in an array of shape (rows, 2)."""
     counts = np.empty((len(dosage), 2), np.int64)
     for row in range(len(dosage)):
         values = dosage[row]

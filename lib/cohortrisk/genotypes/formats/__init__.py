@@ -1,1 +1,1 @@
-"""One reader for each format of genotype file."""
+"""This package has one reader for each format of genotype file."""

@@ -1,10 +1,9 @@
-"""BCF files, through cyvcf2. A record's key is its position and its rank there or, without an index, its rank."""
+"""This module reads BCF files through cyvcf2. A record's key is its position and rank there, or else its rank alone."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice, starmap
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cyvcf2
@@ -15,23 +14,23 @@ import pyarrow as pa
 from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.calls.alleles_to_copies import NO_SECOND_ALLELE, Record
 from cohortrisk.genotypes.calls.blocks import Encoding
-from cohortrisk.genotypes.formats.call_fields import READ_FIELDS, names_a_failure, quiet, record_of
+from cohortrisk.genotypes.formats.call_fields import READ_FIELDS, names_a_failure, quiet_nans, record_of
 from cohortrisk.genotypes.formats.genotype_file import Header
 from cohortrisk.genotypes.formats.record_file import RecordFile
 from cohortrisk.genotypes.formats.vcf import (
     USUAL_COMPRESSION,
+    estimate_rows,
     header_of,
     invalid,
     record_in_line,
     refuse_without_end_marker,
-    rows_in,
 )
 from cohortrisk.genotypes.formats.vcf_header import VcfHeader, parse_header, unreadable
-from cohortrisk.genotypes.formats.vcf_index import find_index
+from cohortrisk.genotypes.formats.vcf_index import FoundIndex, find_index
 from cohortrisk.genotypes.formats.vcf_lines import DamagedError, VcfLines
 from cohortrisk.genotypes.variants import (
     LARGEST_POSITION,
-    REFERENCE_ONLY,
+    REF_ONLY,
     Sites,
     chromosome_name,
     keep_wanted,
@@ -71,7 +70,7 @@ class _BcfFields:
         if values is None:
             raise _TextFieldError
         # htslib marks a missing integer with a negative one.
-        return np.where(values < 0, np.nan, values) if name in READ_FIELDS else quiet(values)
+        return np.where(values < 0, np.nan, values) if name in READ_FIELDS else quiet_nans(values)
 
     def alleles(self, name: str) -> np.ndarray:
         if name != "GT":
@@ -87,15 +86,14 @@ class BcfFile(RecordFile):
     cost = 200
     _cursor: Keyed | None = None
     _cursor_at = ("", -1)
-    _position = 0
 
     @cached_property
-    def _index(self) -> tuple[Path | None, bool]:
+    def _index(self) -> FoundIndex:
         return find_index(self.path)
 
     @property
     def indexed(self) -> bool:
-        return self._index[0] is not None
+        return self._index.path is not None
 
     @property
     def sequential(self) -> bool:
@@ -108,7 +106,7 @@ class BcfFile(RecordFile):
         try:
             source = cyvcf2.VCF(str(self.path), samples=None if genotypes else [])
             if self.indexed:
-                source.set_index(str(self._index[0]))
+                source.set_index(str(self._index.path))
         except Exception:
             raise unreadable(self.path) from None
         return source
@@ -119,7 +117,7 @@ class BcfFile(RecordFile):
 
     @cached_property
     def _header(self) -> VcfHeader:
-        """The text of the header follows the format's name and version, and its own length."""
+        """Read the header's text, which follows the format's name and version and its own length."""
         lines, text = VcfLines(self.path), bytearray()
         refuse_without_end_marker(self.path, lines)
         try:
@@ -132,13 +130,13 @@ class BcfFile(RecordFile):
         raise unreadable(self.path)
 
     def header(self) -> Header:
-        return header_of(self.path, self._header, self.options, stale_index=self._index[1])
+        return header_of(self.path, self._header, self.options, stale_index=self._index.stale)
 
     def approximate_rows(self, header: Header) -> int:
-        return rows_in(self.stored_bytes() * USUAL_COMPRESSION, header)
+        return estimate_rows(self.stored_bytes() * USUAL_COMPRESSION, header)
 
     def _keyed(self, records: Iterable[Any]) -> Keyed:
-        """Records with their keys; cyvcf2's bare exceptions become a message that says how far it got."""
+        """Give records with their keys. cyvcf2's bare exceptions become a message that says how far it got."""
         place, rank = ("", 0), -1
         try:
             for record in records:
@@ -150,19 +148,19 @@ class BcfFile(RecordFile):
             raise invalid(self.path, where) from None
 
     def _region(self, source: cyvcf2.VCF, chrom: str, start: int, end: int = LARGEST_POSITION) -> Keyed:
-        """The records that overlap a region. Keys are right for those that start inside it."""
+        """Give the records that overlap a region. Keys are right for those that start inside it."""
         return self._keyed(source(f"{chrom}:{max(start, 1)}-{end}"))
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
         source = self._open(genotypes=False)
-        return keep_wanted(_tables(starmap(_describer(self._header.quality_field), self._keyed(source))), sites)
+        return keep_wanted(_tables(starmap(_site_reader(self._header.quality_field), self._keyed(source))), sites)
 
     def variants_at(self, sites: Sites) -> pd.DataFrame:
         return keep_wanted(_tables(self._search(sites)), sites) if self.indexed else self.variants(sites)
 
     def _search(self, sites: Sites) -> Iterator[_Site]:
         source = self._open(genotypes=False)
-        describe = _describer(self._header.quality_field)
+        describe = _site_reader(self._header.quality_field)
 
         def overlapping(chrom: str, first: int, last: int = LARGEST_POSITION) -> Iterator[_Site]:
             return starmap(describe, self._region(source, chrom, first, last))
@@ -170,13 +168,15 @@ class BcfFile(RecordFile):
         usual = [prefix + chromosome_name(code) for code in range(1, 27) for prefix in ("", "chr") if code != 25]
         for chrom in dict.fromkeys([*source.seqnames, *usual]):
             found = {site.record: site for site in islice(overlapping(chrom, 1), 1)}
-            for first, last in sites.runs(chrom, _NEARBY_BASES) if found else ():
+            if not found:
+                continue
+            for first, last in sites.runs(chrom, _NEARBY_BASES):
                 near = list(overlapping(chrom, first, last + 1))
                 found |= {site.record: site for site in near if site.position >= first}
                 for start in {site.position for site in near if site.position < first}:
                     found |= {site.record: site for site in overlapping(chrom, start, start) if site.position == start}
             # A search ends in silence at a damaged block, but the file then stays unreadable.
-            if found and not list(islice(overlapping(chrom, 1), 1)):
+            if not list(islice(overlapping(chrom, 1), 1)):
                 raise InputError(f"{self.path}: is damaged on chromosome {chrom}. Copy or download it again.")
             yield from (found[key] for key in sorted(found))
 
@@ -199,7 +199,7 @@ class BcfFile(RecordFile):
 
     def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
         record = self._find(chrom, key)
-        self._position, filtered = record.POS, people == 1 and names_a_failure(record.FILTER or "")
+        filtered = people == 1 and names_a_failure(record.FILTER or "")
         try:
             fields = _BcfFields(record, people)
             return record_of(fields, chrom, ",".join(record.ALT), dosages=not encoding.hard_calls, filtered=filtered)
@@ -207,15 +207,15 @@ class BcfFile(RecordFile):
             return record_in_line(str(record).encode(), chrom, people, encoding, self.options)
 
     def position(self, chrom: str, key: int) -> int:
-        return self._position
+        return self._find(chrom, key).POS
 
 
-def _describer(quality_field: str | None) -> Callable[[int, Any], _Site]:
-    """Records are described at once, since they hold everyone's genotypes."""
+def _site_reader(quality_field: str | None) -> Callable[[int, Any], _Site]:
+    """Make a function that takes the site from a record, so that everyone's genotypes can be dropped at once."""
 
     def describe(key: int, record: Any) -> _Site:
         alts = ",".join(record.ALT)
-        span = record.end - record.start if alts in REFERENCE_ONLY and record.INFO.get("END") else 0
+        span = record.end - record.start if alts in REF_ONLY and record.INFO.get("END") else 0
         quality = record.INFO.get(quality_field) if quality_field else None
         listed = ",".join(map(str, quality)) if isinstance(quality, tuple) else str(quality)
         return _Site(record.CHROM, record.POS, record.ID or "", record.REF, alts, key, span, quality_field and listed)

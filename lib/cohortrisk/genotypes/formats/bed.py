@@ -1,4 +1,4 @@
-"""PLINK 1 .bed files."""
+"""This module reads PLINK 1 .bed files."""
 
 from functools import cached_property
 
@@ -33,7 +33,7 @@ class BedFile(PlinkFile):
 
     @cached_property
     def _sample_major(self) -> bool:
-        """Early versions of PLINK wrote a row for each person, not for each variant."""
+        """Say whether the file has a row for each person, as early versions of PLINK wrote it."""
         with self.path.open("rb") as handle:
             start = handle.read(len(MAGIC))
         if start not in (MAGIC, _SAMPLE_MAJOR):
@@ -68,7 +68,7 @@ class BedFile(PlinkFile):
         return count
 
     def _padding_holds_calls(self, count: int, people: int) -> bool:
-        """A .fam that has lost its last one to three people still fits the size of the .bed."""
+        """Detect a .fam that has lost its last one to three people, which still fits the size of the .bed."""
         if people % 4 == 0:
             return False
         rows = np.arange(min(count, _ROWS_CHECKED_FOR_PADDING))

@@ -1,4 +1,4 @@
-"""BGEN 1.1 to 1.3, with .sample and .bgi files.
+"""This module reads BGEN 1.1 to 1.3, with .sample and .bgi files.
 
 The ``bgen`` package cannot open a variant by its offset or give its integers, and tasks need both, so the container is
 read here; the tests hold it to that package's probabilities. The first allele is taken as REF.
@@ -6,9 +6,9 @@ read here; the tests hold it to that package's probabilities. The first allele i
 
 import sqlite3
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -23,7 +23,7 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.calls.alleles_to_copies import Record, RecordError
 from cohortrisk.genotypes.calls.blocks import LARGEST_DENOMINATOR, Block, DosageBlock, Encoding
 from cohortrisk.genotypes.formats.bgen_probabilities import MOST_ALLELES, Layout2, layout_1_probabilities
-from cohortrisk.genotypes.formats.genotype_file import Header
+from cohortrisk.genotypes.formats.genotype_file import GenotypeFile, Header
 from cohortrisk.genotypes.formats.record_file import RecordFile
 from cohortrisk.genotypes.variants import Sites, keep_wanted, variant_table
 from cohortrisk.io import delimited
@@ -32,7 +32,7 @@ from cohortrisk.io.text_columns import as_text, is_among
 _BATCH_RECORDS = 200_000
 _LONGEST_ALLELE = 1 << 24
 _MOST_BYTES_PER_PERSON = 4_096
-# How far before a wanted position a record with padded alleles may start.
+# A record with padded alleles may start this far before a wanted position.
 _LOOK_BACK = 200
 
 
@@ -62,11 +62,9 @@ def _text(handle: IO[bytes], code: str = "<H") -> str:
     return handle.read(min(_number(handle, code), _LONGEST_ALLELE)).decode()
 
 
-class BgenFile(RecordFile):
+class BgenFile(GenotypeFile):
     cost = 8
-    holds_gil = False
     knows_ref = False
-    _last = _Variant("", 0, "", [], -1, 0), b""
 
     def _damaged(self, cause: Any) -> InputError:
         return InputError(f"{self.path}: is cut short or damaged ({cause}). Copy or download it again.")
@@ -104,7 +102,7 @@ class BgenFile(RecordFile):
 
     @cached_property
     def _index(self) -> Path | None:
-        """The .bgi, if it was made from this very file."""
+        """Find the .bgi, if it was made from this very file."""
         index = self.path.with_name(self.path.name + ".bgi")
         if not index.is_file():
             return None
@@ -159,7 +157,7 @@ class BgenFile(RecordFile):
 
     def _variant(self, handle: IO[bytes], offset: int) -> _Variant:
         _, _, people, compression, layout, _ = self._preamble
-        handle.seek(offset + 4 * (layout == 1))
+        handle.seek(offset + 4 if layout == 1 else offset)
         variant_id, rsid, chrom, position = _text(handle), _text(handle), _text(handle), _number(handle, "<I")
         if (count := 2 if layout == 1 else _number(handle, "<H")) > MOST_ALLELES:
             raise self._damaged(f"a variant claims {count:,} alleles")
@@ -226,32 +224,37 @@ class BgenFile(RecordFile):
             return self._table((self._variant(handle, offset) for offset in sorted(offsets)), sites)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
-        with self._open() as self._handle:
-            return super().read(records, people, encoding)
+        with self._open() as handle:
+            return _BgenRecords(self, self._preamble.layout, partial(self._data, handle)).read(
+                records, people, encoding
+            )
 
-    def _probability_data(self, key: int) -> bytes:
-        if key != self._last[0].offset:
-            self._last = self._data(self._handle, key)
-        return self._last[1]
+
+class _BgenRecords(RecordFile):
+    """This decodes the variants of an open BGEN file, which ``read_at`` gives by their offsets."""
+
+    def __init__(self, file: BgenFile, layout: int, read_at: Callable[[int], tuple[_Variant, bytes]]) -> None:
+        super().__init__(file.path, file.options)
+        self._layout, self._read_at = layout, lru_cache(maxsize=1)(read_at)
 
     def fill_quickly(self, block: DosageBlock, row: int, key: int) -> bool:
-        if self._preamble.layout == 1:
+        if self._layout == 1:
             return False
         one_copy = None if block.heterozygous is None else block.heterozygous[row]
-        parsed = Layout2.parse(self._probability_data(key), block.people)
+        parsed = Layout2.parse(self._read_at(key)[1], block.people)
         return parsed.fill_quickly(block.denominator, block.dosage[row], one_copy)
 
     def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
-        data = self._probability_data(key)
-        if self._preamble.layout == 1:
+        variant, data = self._read_at(key)
+        if self._layout == 1:
             return Record(people, 1, None, probabilities=layout_1_probabilities(data, people))
         parsed = Layout2.parse(data, people)
-        if parsed.alleles != len(self._last[0].alleles):
+        if parsed.alleles != len(variant.alleles):
             raise RecordError("its probabilities are for another number of alleles. Copy the file again")
         return Record(people, parsed.alleles - 1, None, probabilities=parsed.probabilities())
 
     def position(self, chrom: str, key: int) -> int:
-        return self._last[0].position
+        return self._read_at(key)[0].position
 
 
 def _connect(index: Path) -> sqlite3.Connection:
@@ -259,7 +262,7 @@ def _connect(index: Path) -> sqlite3.Connection:
 
 
 def _read_sample_file(path: Path) -> pd.Series:
-    """Two header lines, then a person on each; the id is ID_2, or the first column where there is none."""
+    """Read the ids below the two header lines. They are the column ID_2, or else the first column."""
     rows = [cells for line in delimited.lines(path) if (cells := line.split())]
     if len(rows) < 2 or rows[1][0] != "0" or any(len(cells) != len(rows[0]) for cells in rows):
         raise InputError(f"{path}: is not a whole .sample file, with a line of names, a line of types and equal rows.")

@@ -1,4 +1,4 @@
-"""The probability data of one BGEN variant, after decompression. Layout 1 is BGEN 1.1, and layout 2 is BGEN 1.2."""
+"""This module decodes a BGEN variant's decompressed probabilities. Layout 1 is BGEN 1.1, and layout 2 is BGEN 1.2."""
 
 import struct
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ MOST_ALLELES = 1_000
 
 
 def layout_1_probabilities(data: bytes, people: int) -> np.ndarray:
+    """Give probabilities of shape (people, 3). A missing call has three zeros."""
     return np.frombuffer(data, "<u2", 3 * people).reshape(people, 3) / 32768
 
 
@@ -50,7 +51,7 @@ class Layout2:
         )
 
     def fill_quickly(self, denominator: int, dosage: np.ndarray, heterozygous: np.ndarray | None) -> bool:
-        """Write fixed-point values if this is the kind of variant that biobanks ship, and say whether it was."""
+        """Fill two rows of shape (people,) if this is the kind of variant that biobanks ship, and say if it was."""
         usual = self.alleles == 2 and self.all_diploid and not self.phased and self.bits == 8 and denominator % 255 == 0
         if not usual or len(self.packed) != 2 * len(dosage):
             return False
@@ -70,7 +71,7 @@ class Layout2:
         return values / (2**self.bits - 1)
 
     def probabilities(self) -> np.ndarray:
-        """As a VCF's GP: one for each genotype, or for each allele of a haploid person, and NaN beyond."""
+        """Give a VCF's GP, of shape (people, genotypes), with NaN for a missing call and past a haploid's alleles."""
         ploidy, alleles = self.ploidy & _PLOIDY_BITS, self.alleles
         if ploidy.max() > 2:
             raise RecordError("a call has more than two alleles. Only haploid and diploid calls can be scored")

@@ -1,4 +1,4 @@
-"""Genome builds: their names, and what a VCF header proves about them."""
+"""This module names genome builds, and finds the build that a VCF header proves."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _NAMES = {
     "ncbi36": "NCBI36", "hg18": "NCBI36", "ncbi35": "NCBI35", "hg17": "NCBI35",
 }  # fmt: skip
 
-# Chromosomes 1 to 22 and X, from the Genome Reference Consortium's assemblies.
+# These are the lengths of chromosomes 1 to 22 and X in the Genome Reference Consortium's assemblies.
 _LENGTHS: dict[Build, tuple[int, ...]] = {
     "GRCh37": (
         249250621, 243199373, 198022430, 191154276, 180915260, 171115067, 159138663, 146364022,
@@ -28,12 +28,12 @@ _LENGTHS: dict[Build, tuple[int, ...]] = {
 
 
 def build_named(name: str) -> str | None:
-    """The usual name of a build, or None for ``NR`` and the like."""
+    """Give the usual name of a build, or None for ``NR`` and the like."""
     return _NAMES.get(name.strip().lower().split(".")[0])
 
 
 def build_in_header(header: str) -> Build | None:
-    """The build whose chromosome lengths a VCF or .pvar header gives, if it gives those of just one."""
+    """Find the build whose chromosome lengths a VCF or .pvar header gives, if it gives those of just one."""
     contigs = re.findall(r"^##contig=<ID=([^,>]+).*?,length=(\d+)", header, re.MULTILINE)
     return build_of_lengths((name, int(length)) for name, length in contigs)
 

@@ -1,4 +1,4 @@
-"""What the per-person fields of a VCF record say about each call. VCF text, BCF and VCF Zarr all come through here."""
+"""This module interprets the per-person fields of a record, for VCF text, BCF and VCF Zarr alike."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -10,7 +10,7 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.calls.alleles_to_copies import ROUNDING, Record, RecordError, genotype_probabilities
 from cohortrisk.genotypes.calls.blocks import Encoding
 from cohortrisk.genotypes.options import ReadOptions
-from cohortrisk.genotypes.variants import REFERENCE_ONLY, haploid_chromosome
+from cohortrisk.genotypes.variants import REF_ONLY, haploid_chromosome
 
 # This is exact for the two to four decimals that imputation programs write.
 DENOMINATOR = 10_000
@@ -19,14 +19,14 @@ HAPLOTYPE_FIELDS = frozenset({"HDS", "AP", "AP1"})
 DOSAGE_FIELDS = HAPLOTYPE_FIELDS | {"DS", "GP"}
 READ_FIELDS = frozenset({"MIN_DP", "DP", "AD", "LAD", "GQ"})
 USED_FIELDS = DOSAGE_FIELDS | READ_FIELDS | {"GT", "AP2", "LGT", "LAA", "LA", "FT"}
-# DeepVariant marks a call of the reference allele, and imputation servers a site that was on the array.
+# DeepVariant marks a call of REF, and imputation servers a site that was on the array.
 _PASSING = {"", ".", "PASS", "RefCall", "GENOTYPED", "GENOTYPED_ONLY", "IMPUTED"}
 # Phred-scaled values give probabilities that add up to 1, or to at most 3 if the likeliest is written as 0.
 _PHRED_TOTALS = 0.9, 3
 
 
 class Fields(Protocol):
-    """The fields of one record, for each of its ``people``."""
+    """``Fields`` gives the fields of one record for each of its ``people``."""
 
     names: list[str]
     people: int
@@ -38,11 +38,11 @@ class Fields(Protocol):
         """Give integers of shape (people, ploidy), -1 where missing and -2 beyond a person's ploidy."""
 
     def failed(self) -> np.ndarray:
-        """Say whose FT names a filter that their call failed."""
+        """Mark the people whose FT names a filter that their call failed, in an array of shape (people,)."""
 
 
 def encoding_of(path: Path, fields: Collection[str], options: ReadOptions) -> Encoding:
-    """For a file that declares these per-person fields: dosages where it has any, unless they are declined."""
+    """Choose the encoding of a file that declares these fields: dosages where it has any, unless they are declined."""
     dosages = DOSAGE_FIELDS.intersection(fields)
     if dosages and not options.hard_calls:
         return Encoding(DENOMINATOR, probabilities="GP" in dosages or "DS" not in dosages)
@@ -52,8 +52,8 @@ def encoding_of(path: Path, fields: Collection[str], options: ReadOptions) -> En
     return Encoding()
 
 
-def quiet(values: np.ndarray) -> np.ndarray:
-    """htslib and VCF Zarr mark missing values with signalling NaNs, which arithmetic would warn of."""
+def quiet_nans(values: np.ndarray) -> np.ndarray:
+    """Replace the signalling NaNs of htslib and VCF Zarr, which arithmetic would warn of, with plain ones."""
     return np.where(np.isnan(values), np.nan, values)
 
 
@@ -80,7 +80,7 @@ def _alleles(fields: Fields) -> np.ndarray | None:
 
 
 def _without_reads(fields: Fields) -> np.ndarray:
-    """Some callers write 0/0 where they saw no reads. A reference block is as good as its worst base."""
+    """Mark the calls without reads, which some callers write as 0/0. A reference block counts as its worst base."""
     reads = np.full(fields.people, np.nan)
     for name in ("DP", "AD", "LAD"):
         if name in fields.names and not (reads > 0).all():
@@ -93,7 +93,7 @@ def _without_reads(fields: Fields) -> np.ndarray:
 
 
 def _from_phred(values: np.ndarray) -> np.ndarray:
-    """Probabilities add up to 1 and Phred-scaled values never to so little, so each person's show their scale."""
+    """Turn Phred-scaled rows into probabilities. They are told by their sum, which is always over 1."""
     scaled = (np.nansum(values, axis=1) > 1 + ROUNDING) & (np.fmax.reduce(values, axis=1) > 1 + ROUNDING)
     if not scaled.any():
         return values
@@ -134,7 +134,7 @@ def record_of(fields: Fields, chrom: str, alt: str, *, dosages: bool, filtered: 
     # An imputed genotype needs no reads.
     if READ_FIELDS.intersection(names) and not (DOSAGE_FIELDS - {"GP"}).intersection(names):
         unusable = _without_reads(fields) | filtered | (False if unusable is None else unusable)
-    if not dosages or alt in REFERENCE_ONLY:
+    if not dosages or alt in REF_ONLY:
         return Record(fields.people, alts, alleles, unusable=unusable, only_calls=True)
     stated = fields.numbers("DS") if "DS" in names else None
     probabilities = _from_phred(fields.numbers("GP")) if "GP" in names else None

@@ -1,4 +1,4 @@
-"""UCSC chain files, which carry positions from one genome build to another."""
+"""This module reads UCSC chain files, which carry positions from one genome build to another."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from cohortrisk.io import delimited
 
 
 class Chain:
-    """``source`` and ``target`` are the builds that its chromosome lengths prove, if they do."""
+    """A ``Chain`` lifts from the build ``source`` to ``target``. Each is None unless chromosome lengths prove it."""
 
     def __init__(self, path: Path) -> None:
         files.require_file(path, "the chain file")
@@ -44,12 +44,11 @@ class Chain:
         self._starts, self._sizes, self._targets, self._steps = np.array(sorted(blocks)).T
 
     def lift(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The new sites, ``NO_SITE`` where there is not exactly one, and whether each is on the other strand."""
+        """Give each site's new site, or ``NO_SITE`` unless it has just one, and whether that is on the other strand."""
         begun = np.searchsorted(self._starts, sites, "right")
         covering = begun - np.searchsorted(np.sort(self._starts + self._sizes), sites, "right")
         block = begun - 1
         offset = sites - self._starts[block]
         lifted = (covering == 1) & (offset < self._sizes[block])
-        return np.where(lifted, self._targets[block] + self._steps[block] * offset, NO_SITE), lifted & (
-            self._steps[block] < 0
-        )
+        steps = self._steps[block]
+        return np.where(lifted, self._targets[block] + steps * offset, NO_SITE), lifted & (steps < 0)

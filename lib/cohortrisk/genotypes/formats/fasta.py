@@ -1,4 +1,4 @@
-"""A reference genome, for sites where the genotypes say only that everyone has the reference allele."""
+"""This module reads a genome's FASTA file, for sites where the genotypes say only that everyone has REF."""
 
 from pathlib import Path
 
@@ -9,19 +9,15 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.formats.builds import build_of_lengths
 from cohortrisk.genotypes.variants import chromosome_code, chromosome_of, position_of
 
+_UNREADABLE = pyfaidx.FastaIndexingError, pyfaidx.UnsupportedCompressionFormat, ImportError, OSError, ValueError
+
 
 class Genome:
     def __init__(self, path: Path) -> None:
         files.require_file(path, "the reference genome")
         try:
             self._fasta = pyfaidx.Fasta(str(path), as_raw=True, sequence_always_upper=True)
-        except (
-            pyfaidx.FastaIndexingError,
-            pyfaidx.UnsupportedCompressionFormat,
-            ImportError,
-            OSError,
-            ValueError,
-        ) as error:
+        except _UNREADABLE as error:
             raise InputError(f"{path}: cannot be read as uncompressed FASTA with a .fai index ({error}).") from None
         names = list(self._fasta.keys())
         self._names = {chromosome_code(name): name for name in names}

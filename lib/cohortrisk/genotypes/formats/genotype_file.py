@@ -1,4 +1,4 @@
-"""What every reader of genotypes offers."""
+"""This module defines what every reader of genotypes offers."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,13 +13,13 @@ from cohortrisk.genotypes.options import Build, ReadOptions
 from cohortrisk.genotypes.variants import Sites
 from cohortrisk.io.text_columns import as_text
 
-# Written where it survives conversion by other tools: as the family id in PLINK files, or a header line in a VCF.
+# This mark survives conversion by other tools, as the family id in PLINK files or as a header line in a VCF.
 SIMULATED_MARK = "cohortrisk-simulated"
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file says before its genotypes."""
+    """A ``Header`` holds what a file says before its genotypes."""
 
     ids: pd.Series | list[str]
     encoding: Encoding
@@ -29,21 +29,21 @@ class Header:
 
     @cached_property
     def samples(self) -> pd.Series:
-        """The ids as a series, which takes longer to make than the header of one person's file takes to read."""
+        """Give the ids as a series. This is put off, since it costs more than reading one person's header."""
         return as_text(self.ids) if isinstance(self.ids, list) else self.ids
 
 
 class GenotypeFile:
-    """A file or store of genotypes. Making one is cheap and reads nothing, so that each task can make its own."""
+    """This is a file or store of genotypes. Making one reads nothing, so each task can make its own."""
 
-    # The work to decode a byte of genotypes, where 1 is a byte that is already in our layout.
+    # This is the work to decode a byte of genotypes, where 1 is a byte that is already in our layout.
     cost: float = 1
     holds_gil: bool = False
-    # Whether its sample ids are known to be distinct, and to name nobody who has withdrawn.
+    # This says that its sample ids are known to be distinct, and to name nobody who has withdrawn.
     ids_are_checked: bool = False
-    # Whether it is known to share nobody with the other batches of its store.
+    # This says that it is known to share nobody with the other batches of its store.
     shares_nobody: bool = False
-    # Whether what it calls REF is the genome's allele, which a .bim does not say.
+    # This says that what it calls REF is the genome's allele, which a .bim does not say.
     knows_ref: bool = True
     # This counts the hard calls that have been read in place of a dosage that the file lacks.
     stand_ins: int = 0
@@ -54,17 +54,17 @@ class GenotypeFile:
 
     @property
     def name(self) -> str:
-        """What a message calls it."""
+        """Name the file for messages."""
         return str(self.path)
 
     @property
     def sequential(self) -> bool:
-        """Whether a record can be reached only by reading all those before it."""
+        """Say whether a record can be reached only by reading all those before it."""
         return False
 
     @property
     def indexed(self) -> bool:
-        """Whether ``variants_at`` is quicker than ``variants``."""
+        """Say whether ``variants_at`` is quicker than ``variants``."""
         return False
 
     def close(self) -> None:
@@ -72,15 +72,15 @@ class GenotypeFile:
 
     @property
     def variants_key(self) -> str | None:
-        """Files with the same key have the same table of variants, which is then listed and matched once."""
+        """Give a key that is equal for files with the same table of variants, which is then matched only once."""
         return None
 
     def companions(self) -> list[Path]:
-        """Other files that the genotypes cannot be read without."""
+        """List the other files that the genotypes cannot be read without."""
         return []
 
     def fingerprint(self) -> str:
-        """An index counts, since it changes how records are found and how work is split among parts."""
+        """Fingerprint the files. An index counts, since it changes how work is split among parts."""
         contents = [files.quick_fingerprint(path) for path in (self.path, *self.companions())]
         return files.fingerprint(contents, self.indexed)
 
@@ -91,7 +91,7 @@ class GenotypeFile:
         return self.path.stat().st_size
 
     def approximate_rows(self, header: Header) -> int:
-        """How many variants there are, without listing them."""
+        """Estimate the number of variants, without listing them."""
         raise NotImplementedError
 
     def header(self) -> Header:
@@ -99,24 +99,24 @@ class GenotypeFile:
         raise NotImplementedError
 
     def variants(self, sites: Sites | None) -> pd.DataFrame:
-        """The table of variants, from a pass over the whole file."""
+        """Make the table of variants, from a pass over the whole file."""
         raise NotImplementedError
 
     @property
     def listing_pieces(self) -> int:
-        """How many tasks can share that pass; 0 if it can only be made whole, and slowly."""
+        """Count the tasks that can share the pass of ``variants``. It is 0 if that can only be made whole."""
         return 0
 
     def variants_in(self, piece: int, sites: Sites | None) -> pd.DataFrame:
-        """One of those tasks' part of the table."""
+        """Make one numbered piece of the table of variants."""
         raise NotImplementedError
 
     def variants_at(self, sites: Sites) -> pd.DataFrame:
-        """As ``variants``, but an indexed file is searched by position alone."""
+        """Make the table of variants at these sites. An indexed file is searched by position alone."""
         return self.variants(sites)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
-        """Everyone's genotypes for ``records``, which has the fields ``chrom``, ``record`` and ``alt_index``.
+        """Read everyone's genotypes for ``records``, which has the fields ``chrom``, ``record`` and ``alt_index``.
 
         ``people`` and ``encoding`` are the header's, except that probabilities may be declined.
         """

@@ -1,4 +1,4 @@
-"""Many files of one person each, read at a model's sites into one table of variants and one column of genotypes.
+"""This module reads many files of one person each into one table of variants and one column of genotypes.
 
 A table for each file would cost many times what reading the file does, so the lines of all VCFs are parsed together.
 """
@@ -21,13 +21,7 @@ from cohortrisk.genotypes.formats.genotype_file import GenotypeFile
 from cohortrisk.genotypes.formats.vcf import VcfFile, require_declared
 from cohortrisk.genotypes.formats.vcf_cells import TextFields
 from cohortrisk.genotypes.formats.vcf_sites import SITE_COLUMNS, SecondHeaderError, read_columns, site_table
-from cohortrisk.genotypes.variants import (
-    REFERENCE_ONLY,
-    Sites,
-    haploid_chromosome,
-    records_of,
-    with_ref_rows_where_haploid,
-)
+from cohortrisk.genotypes.variants import REF_ONLY, Sites, haploid_chromosome, records_of, with_ref_rows_where_haploid
 
 Listed = tuple[pd.DataFrame, DosageBlock]
 
@@ -48,7 +42,7 @@ def _codes(column: pa.ChunkedArray) -> tuple[np.ndarray, list]:
 
 
 def _read_together(file: VcfFile, texts: dict[int, bytes], encoding: Encoding) -> Listed:
-    """``texts`` are the wanted lines of each numbered file. ``file`` is any one of those files."""
+    """Parse ``texts``, the wanted lines of each numbered file. ``file`` is any one of those files."""
     columns = read_columns(b"".join(texts.values()), [*SITE_COLUMNS, "format", "call"])
     numbers = np.repeat(np.array(list(texts), np.int32), [text.count(b"\n") for text in texts.values()])
     table = _for_options(site_table(columns, np.arange(len(numbers)), file.quality_field), file)
@@ -57,7 +51,7 @@ def _read_together(file: VcfFile, texts: dict[int, bytes], encoding: Encoding) -
         _codes(columns[name]) for name in ("format", "alt", "chrom", "filter")
     )
     filtered = np.array([names_a_failure(name.decode(errors="replace")) for name in filters])[filter_]
-    alt_kind = np.array([-len(name) if name in REFERENCE_ONLY else name.count(",") + 1 for name in alts])[alt]
+    alt_kind = np.array([-len(name) if name in REF_ONLY else name.count(",") + 1 for name in alts])[alt]
     chrom_kind = np.array(list(map(haploid_chromosome, chroms)))[chrom]
     # Lines that differ only in their calls are read as the people of one record.
     kinds = pd.factorize((layout << 32) + (alt_kind << 8) + chrom_kind)[0][lines] << 16 | (alt_index + 1)
@@ -81,7 +75,7 @@ def _read_together(file: VcfFile, texts: dict[int, bytes], encoding: Encoding) -
 def read_one_person_files(
     files: Sequence[GenotypeFile], encoding: Encoding, sites: Sites, by_index: Sequence[bool]
 ) -> Listed:
-    """Give the rows of all files, whose column ``file`` numbers them, and the genotype at each row."""
+    """Give all files' variants, with a column ``file`` that numbers them, and dosages of shape (variants, 1)."""
     alike: dict[str | None, dict[int, bytes]] = defaultdict(dict)
     apart, listed = [], []
     for number, file in enumerate(files):

@@ -1,4 +1,4 @@
-"""PLINK 2 .pgen files, through pgenlib."""
+"""This module reads PLINK 2 .pgen files through pgenlib."""
 
 import struct
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from cohortrisk.genotypes.variants import POOLED, Sites
 
 DENOMINATOR = 16384
 
-# From the format's specification: storage modes, and the bits of a record's type that announce its content.
+# The format's specification gives these storage modes, and the bits of a record's type that announce its content.
 _FIXED_WIDTH_CALLS, _FIXED_WIDTH_DOSAGES, _VARIABLE_WIDTH = (0x02,), (0x03, 0x04), (0x10, 0x11)
 _DOSAGE_BITS, _MULTIALLELIC_BIT = 0x60, 0x08
 _RECORDS_PER_BLOCK = 1 << 16
@@ -52,13 +52,13 @@ class PgenFile(PlinkFile):
 
     @cached_property
     def _record_types(self) -> int:
-        """The bits of all records' types together. pgenlib does not tell, and misreads if it is not told."""
+        """Join the bits of all records' types. pgenlib does not give them, and misreads unless it is told them."""
         with self.path.open("rb") as handle:
             magic, mode, records, _, layout = struct.unpack("<2sBIIB", handle.read(12))
             if magic != b"\x6c\x1b" or mode not in (*_FIXED_WIDTH_CALLS, *_FIXED_WIDTH_DOSAGES, *_VARIABLE_WIDTH):
                 raise InputError(f"{self.path}: is not a self-contained .pgen. Rewrite it with `plink2 --make-pgen`.")
             if mode not in _VARIABLE_WIDTH or layout & 8:
-                return _DOSAGE_BITS * (mode in _FIXED_WIDTH_DOSAGES)
+                return _DOSAGE_BITS if mode in _FIXED_WIDTH_DOSAGES else 0
             starts, whole_bytes, seen = range(0, records, _RECORDS_PER_BLOCK), layout & 4, 0
             handle.seek(8 * len(starts), 1)
             for start in starts:
@@ -96,7 +96,7 @@ class PgenFile(PlinkFile):
         return self.with_haploid_copies(block, records)
 
     def _calls(self, records: np.ndarray, people: int) -> CallBlock:
-        # A few rows at a time, so that the unpacked calls never leave the processor's cache.
+        # A few rows are read at a time, so that the unpacked calls never leave the processor's cache.
         step = 4 * max(1, _CALLS_READ_AT_ONCE // (4 * people))
         packed = []
         for start in range(0, len(records), step):
@@ -124,7 +124,7 @@ class PgenFile(PlinkFile):
         return DosageBlock(dosage, DENOMINATOR, people)
 
     def _is_multiallelic(self, record: np.void) -> bool:
-        """Counting a haploid call once gives a record with one ALT a pooled row too."""
+        """Say whether a record has several ALTs. If haploid calls count once, a pooled row does not show that."""
         if self.options.haploid_copies == 2:
             return True
         offsets = _allele_offsets(self.path, self._fingerprint)
@@ -139,7 +139,7 @@ class PgenFile(PlinkFile):
 
 @lru_cache(maxsize=2)
 def _allele_offsets(path: Path, _fingerprint: str) -> np.ndarray:
-    """Where each record's alleles start, in a list of them all."""
+    """Find where each record's alleles start, in a list of them all."""
     with path.open("rb") as handle:
         records = struct.unpack("<I", handle.read(7)[3:])[0]
     alleles = np.ones(records, np.uintp)

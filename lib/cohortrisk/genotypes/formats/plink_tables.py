@@ -1,4 +1,4 @@
-"""The text files beside PLINK genotypes: .fam and .psam for people, .bim and .pvar for variants."""
+"""This module reads the text files beside PLINK genotypes: .fam and .psam for people, .bim and .pvar for variants."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -68,13 +68,13 @@ class _SampleFile:
 
 @lru_cache(maxsize=1)
 def _read_people(file: _SampleFile) -> pd.DataFrame:
-    """Remembered by content, since every chromosome's file usually has the same people."""
+    """Read a sample file. It is cached by content, since every chromosome's file usually has the same people."""
     tables = _batches(file.path, _FAM_COLUMNS, ["IID"], ["FID", "SEX"])
     return pd.concat([table.frame for table in tables], ignore_index=True)
 
 
 class PlinkFile(GenotypeFile):
-    """What .bed and .pgen files share."""
+    """This class holds what the readers of .bed and .pgen files share."""
 
     sample_suffixes: tuple[str, ...]
     variant_suffixes: tuple[str, ...]
@@ -101,7 +101,7 @@ class PlinkFile(GenotypeFile):
         return _read_people(_SampleFile(files.content_fingerprint(self.sample_path), self.sample_path))
 
     def pedigree(self) -> pd.DataFrame:
-        """``FID``, ``IID``, ``PAT`` and ``MAT``, as far as the file has them."""
+        """Read the columns ``FID``, ``IID``, ``PAT`` and ``MAT``, as far as the file has them."""
         tables = _batches(self.sample_path, _FAM_COLUMNS, ["IID"], ["FID", "PAT", "MAT"])
         return pd.concat([table.frame for table in tables], ignore_index=True)
 
@@ -126,7 +126,7 @@ class PlinkFile(GenotypeFile):
         )
 
     def variant_batches(self, records: int, where: str) -> Iterator[pd.DataFrame]:
-        """The variant table in batches. ``where`` says how the genotypes imply that there are ``records``."""
+        """Read the variant table in batches. ``where`` says how the genotypes imply that there are ``records``."""
         done = 0
         for table in _batches(self.variant_path, _BIM_COLUMNS, ["CHROM", "POS", "ID", "REF", "ALT"], ["INFO"]):
             position = table.numbers("POS", whole=True)
@@ -149,7 +149,7 @@ class PlinkFile(GenotypeFile):
             )
 
     def with_haploid_copies(self, block: Block, records: np.ndarray) -> Block:
-        """PLINK holds a haploid call as two copies; halve them if one was asked for."""
+        """Halve the haploid calls, which PLINK holds as two copies, if the options ask for one."""
         if self.options.haploid_copies == 2:
             return block
         chromosomes = haploid_chromosomes(records)

@@ -1,4 +1,4 @@
-"""Made-up genotypes as PLINK 1 files."""
+"""This module writes simulated genotypes as PLINK 1 files."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _NO_PHENOTYPE = -9
 def write_plink_files(
     folder: Path, calls: np.ndarray, variants: pd.DataFrame, ids: pd.Series, is_case: np.ndarray | None = None
 ) -> None:
-    """``genotypes.bed``, ``.bim`` and ``.fam``. ``calls`` are ALT copies as (variants, people), 3 where missing."""
+    """Write ``genotypes.bed``, ``.bim`` and ``.fam`` from ALT copies of shape (variants, people), 3 where missing."""
     with files.atomic(folder / "genotypes.bed") as handle:
         handle.write(MAGIC)
         for row in calls:

@@ -1,4 +1,4 @@
-"""Genotype files that are read one record at a time."""
+"""This module holds what the readers share that decode one record at a time."""
 
 import numpy as np
 
@@ -15,11 +15,11 @@ class RecordFile(GenotypeFile):
     holds_gil = True
 
     def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
-        """Read a record's fields. Raises ``RecordError``."""
+        """Read a record's fields, or raise ``RecordError``."""
         raise NotImplementedError
 
     def position(self, chrom: str, key: int) -> int | str:
-        """Give the position of the record that was last asked for, for a message."""
+        """Give the position of a record, for a message."""
         raise NotImplementedError
 
     def fill_quickly(self, block: DosageBlock, row: int, key: int) -> bool:

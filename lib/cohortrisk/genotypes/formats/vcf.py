@@ -1,10 +1,11 @@
-"""VCF text: plain, BGZF or gzip. A record's key is the offset of its line."""
+"""This module reads VCF text, whether plain, BGZF or gzip. A record's key is the offset of its line."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,9 @@ from cohortrisk.genotypes.formats.genotype_file import Header
 from cohortrisk.genotypes.formats.record_file import RecordFile
 from cohortrisk.genotypes.formats.vcf_cells import TextFields
 from cohortrisk.genotypes.formats.vcf_header import COLUMNS_LINE, VcfHeader, parse_header, starts_a_vcf, unreadable
-from cohortrisk.genotypes.formats.vcf_index import VcfIndex, find_index
+from cohortrisk.genotypes.formats.vcf_index import FoundIndex, VcfIndex, find_index
 from cohortrisk.genotypes.formats.vcf_lines import DamagedError, Stretch, VcfLines
-from cohortrisk.genotypes.formats.vcf_sieve import sift
+from cohortrisk.genotypes.formats.vcf_sieve import filter_lines
 from cohortrisk.genotypes.formats.vcf_sites import (
     SITE_COLUMNS,
     SecondHeaderError,
@@ -30,14 +31,14 @@ from cohortrisk.genotypes.formats.vcf_sites import (
     site_tables,
 )
 from cohortrisk.genotypes.options import ReadOptions
-from cohortrisk.genotypes.variants import REFERENCE_ONLY, Sites, keep_wanted
+from cohortrisk.genotypes.variants import REF_ONLY, Sites, keep_wanted
 
 USUAL_COMPRESSION = 20
 _TEXT_IN_A_PIECE = 256 << 20
-_TEXT_SIFTED_AT_ONCE = 1 << 20
+_TEXT_FILTERED_AT_ONCE = 1 << 20
 _NO_PROBABILITIES = np.zeros(0, np.uint16)
 _NO_IDS = np.zeros(0, np.int64)
-_REFERENCE_ONLY = [alt.encode() for alt in REFERENCE_ONLY]
+_REF_ONLY = [alt.encode() for alt in REF_ONLY]
 # Nearer than this, two sites are in one window of the index.
 _NEARBY_BASES = 16_384
 # These are ALT, FILTER and FORMAT.
@@ -61,7 +62,7 @@ def header_of(path: Path, parsed: VcfHeader, options: ReadOptions, *, stale_inde
     return Header(parsed.samples, encoding_of(path, parsed.fields, options), parsed.build, parsed.simulated, notes)
 
 
-def rows_in(text_bytes: int, header: Header) -> int:
+def estimate_rows(text_bytes: int, header: Header) -> int:
     """Guess how many records so much VCF text holds."""
     each = 4 if header.encoding.hard_calls else 24 if header.encoding.probabilities else 10
     return text_bytes // (len(header.ids) * each + 50) + 1
@@ -85,7 +86,7 @@ def record_in_line(line: bytes, chrom: str, people: int, encoding: Encoding, opt
 
 
 @lru_cache(maxsize=64)
-def _quick_places(layout: bytes, reads_dosages: bool, declines_dosages: bool) -> tuple[int, int, int] | None:
+def _fast_path_fields(layout: bytes, reads_dosages: bool, declines_dosages: bool) -> tuple[int, int, int] | None:
     """Give the places of DS, GP and DP for ``vcf_calls.fields``, or None if it would miss what another field says."""
     names = layout.decode(errors="replace").split(":")
     if names[0] != "GT" or "FT" in names:
@@ -97,6 +98,12 @@ def _quick_places(layout: bytes, reads_dosages: bool, declines_dosages: bool) ->
     if not READ_FIELDS.intersection(names):
         return 0, 0, 0
     return (0, 0, names.index("DP")) if "DP" in names and "MIN_DP" not in names else None
+
+
+class _Storage(NamedTuple):
+    compressed: bool
+    sequential: bool
+    size: int
 
 
 class VcfFile(RecordFile):
@@ -112,24 +119,24 @@ class VcfFile(RecordFile):
         vars(self).pop("_lines", None)
 
     @cached_property
-    def _index(self) -> tuple[Path | None, bool]:
+    def _index(self) -> FoundIndex:
         return find_index(self.path)
 
     @cached_property
-    def _layout(self) -> tuple[bool, bool, int]:
-        """Whether it is compressed, whether that is plain gzip, and its size. This outlasts ``close``."""
-        return self._lines.compressed, self._lines.sequential, self._lines.size
+    def _storage(self) -> _Storage:
+        """Keep these facts apart from ``_lines``, so that they outlast ``close``."""
+        return _Storage(self._lines.compressed, self._lines.sequential, self._lines.size)
 
     @property
     def indexed(self) -> bool:
-        return self._layout[0] and not self.sequential and self._index[0] is not None
+        return self._storage.compressed and not self.sequential and self._index.path is not None
 
     @property
     def sequential(self) -> bool:
-        return self._layout[1]
+        return self._storage.sequential
 
     def stored_bytes(self) -> int:
-        return self._layout[2]
+        return self._storage.size
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -147,7 +154,7 @@ class VcfFile(RecordFile):
 
     @cached_property
     def _head(self) -> tuple[VcfHeader, int]:
-        """The header, and the offset of the line after it."""
+        """Read the header, and the offset of the line after it."""
         text = [b""]
         with self.translating_errors():
             for stretch in self._lines.whole_lines(0):
@@ -175,14 +182,14 @@ class VcfFile(RecordFile):
                 f"{self.path}: is cut short: its last line is unfinished. Copy it again or, if it is whole, "
                 "end it with a line break."
             )
-        return header_of(self.path, parsed, self.options, stale_index=self._layout[0] and self._index[1])
+        return header_of(self.path, parsed, self.options, stale_index=self._storage.compressed and self._index.stale)
 
     @property
     def _text_bytes(self) -> int:
-        return self.stored_bytes() * (USUAL_COMPRESSION if self._layout[0] else 1)
+        return self.stored_bytes() * (USUAL_COMPRESSION if self._storage.compressed else 1)
 
     def approximate_rows(self, header: Header) -> int:
-        return rows_in(self._text_bytes, header)
+        return estimate_rows(self._text_bytes, header)
 
     @property
     def listing_pieces(self) -> int:
@@ -203,7 +210,7 @@ class VcfFile(RecordFile):
         """Give the text that the index leads to for each run of sites, in the file's order and never twice."""
         unfit = InputError(f"{self.path}: does not fit its index, or that is damaged. Index it again.")
         try:
-            index = VcfIndex.read(self._index[0] or self.path)
+            index = VcfIndex.read(self._index.path or self.path)
             runs = [sites.runs(contig, _NEARBY_BASES) for contig in index.contigs]
             firsts = np.array([max(first, 1) for each in runs for first, _ in each], np.int64)
             offsets = index.start_offsets(np.cumsum([0, *map(len, runs)]), firsts).tolist()
@@ -229,9 +236,9 @@ class VcfFile(RecordFile):
         if by_index:
             stretches, ids = self._stretches_at(sites), _NO_IDS
         else:
-            stretches, ids = self._lines.whole_lines(self._head[1], _TEXT_SIFTED_AT_ONCE), sites.ids
+            stretches, ids = self._lines.whole_lines(self._head[1], _TEXT_FILTERED_AT_ONCE), sites.ids
         for stretch in stretches:
-            text, starts = sift(np.frombuffer(stretch.text, np.uint8), sites.keys, ids)
+            text, starts = filter_lines(np.frombuffer(stretch.text, np.uint8), sites.keys, ids)
             yield stretch, text.tobytes(), starts
 
     def variants_at(self, sites: Sites) -> pd.DataFrame:
@@ -255,12 +262,12 @@ class VcfFile(RecordFile):
 
     def fill_quickly(self, block: DosageBlock, row: int, key: int) -> bool:
         line = self._line(key)
-        if block.people == 1 or not (found := _BEFORE_CALLS.match(line)) or found[1] in _REFERENCE_ONLY:
+        if block.people == 1 or not (found := _BEFORE_CALLS.match(line)) or found[1] in _REF_ONLY:
             return False
         text = np.frombuffer(line, np.uint8, offset=found.end() - 1)[1:]
         if block.denominator == 1 and found[3] == b"GT":
             return vcf_calls.bare_calls(text, block.dosage[row])
-        places = _quick_places(found[3], block.denominator > 1, self.options.hard_calls)
+        places = _fast_path_fields(found[3], block.denominator > 1, self.options.hard_calls)
         one_copy = _NO_PROBABILITIES if block.heterozygous is None else block.heterozygous[row]
         return places is not None and vcf_calls.fields(text, *places, block.denominator, block.dosage[row], one_copy)
 

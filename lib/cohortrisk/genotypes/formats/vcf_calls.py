@@ -1,4 +1,4 @@
-"""A quick way through the usual VCF record: one ALT, everyone diploid, and plain decimals.
+"""This module is the fast path for the usual VCF record: one ALT, everyone diploid, and plain decimals.
 
 Each routine says whether the record was such a one. Any other is left to ``vcf_cells``, which names what is wrong.
 """
@@ -17,7 +17,7 @@ _CALL_BYTES = 4
 
 @njit(cache=True, nogil=True, inline="always")
 def _call(first: int, separator: int, second: int) -> tuple[int, bool]:
-    """The copies in a call such as 0/1, and whether it is one."""
+    """Give the copies in a call such as 0/1, and whether it is one."""
     usual = (separator == _SLASH) | (separator == _BAR)
     usual &= ((first == _POINT) | (first | 1 == _ZERO | 1)) & ((second == _POINT) | (second | 1 == _ZERO | 1))
     return MISSING_DOSAGE if (first == _POINT) | (second == _POINT) else (first & 1) + (second & 1), usual
@@ -25,7 +25,7 @@ def _call(first: int, separator: int, second: int) -> tuple[int, bool]:
 
 @njit(cache=True, nogil=True)
 def bare_calls(text: np.ndarray, copies: np.ndarray) -> bool:
-    """For a FORMAT of GT alone, where ``text`` has a tab before each call."""
+    """Fill ``copies``, of shape (people,), for a FORMAT of GT alone. ``text`` has a tab before each call."""
     if len(text) != _CALL_BYTES * len(copies):
         return False
     words, unusual = text.view(np.uint32), np.uint32(0)
@@ -38,7 +38,7 @@ def bare_calls(text: np.ndarray, copies: np.ndarray) -> bool:
 
 @njit(cache=True, nogil=True, inline="always")
 def _decimal(text: np.ndarray, at: Any) -> tuple[float, Any]:
-    """As htslib rounds it, to 32 bits, or -1 if there is none; and the place after it."""
+    """Read a number at 32 bits, as htslib does, or -1 if there is none. Give it and the place after it."""
     start, digits, scale, fraction = at, 0, 1, False
     while at < len(text) and at < start + 15:
         byte = text[at]
@@ -61,7 +61,10 @@ def fields(
     dosage: np.ndarray,
     one_copy: np.ndarray,
 ) -> bool:
-    """For a FORMAT that starts with GT. The places of DS, GP and DP in it are 0 where they are not to be read."""
+    """Fill ``dosage`` and ``one_copy``, of shape (people,), for a FORMAT that starts with GT.
+
+    The places of DS, GP and DP are 0 where they are not to be read. A missing call becomes ``MISSING_DOSAGE``.
+    """
     at, end, one = np.uint64(0), np.uint64(len(text)), np.uint64(1)
     for person in range(len(dosage)):
         if at + np.uint64(_CALL_BYTES) > end or text[at] != _TAB:

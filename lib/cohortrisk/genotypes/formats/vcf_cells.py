@@ -1,4 +1,4 @@
-"""The per-person fields of any line of VCF text. htslib is the peer in the tests; it can crash on a damaged line."""
+"""This module parses the per-person fields of any line of VCF text, since htslib can crash on a damaged line."""
 
 import numpy as np
 from numba import njit
@@ -9,7 +9,7 @@ from cohortrisk.genotypes.formats.call_fields import names_a_failure
 _TAB, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _ZERO, _COLON, _BAR = b"\t+,-./0:|"
 _LOWER_CASE, _E, _A, _N = b" ean"
 _ALL_READ = -1
-# One more than can be scored, so that a polyploid call is seen.
+# This is one more than can be scored, so that a polyploid call is seen.
 _MOST_PLOIDY = 3
 
 
@@ -104,7 +104,7 @@ def _alleles(text: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np
 
 
 class TextFields:
-    """The fields of ``cells``, which has a tab before each person's, in the order that FORMAT gives."""
+    """This gives the ``Fields`` of ``cells``, which has a tab before each person's, in the order of FORMAT."""
 
     def __init__(self, layout: bytes, cells: np.ndarray, people: int) -> None:
         self.names, self.people, self._text = layout.decode(errors="replace").split(":"), people, cells

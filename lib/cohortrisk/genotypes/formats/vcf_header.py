@@ -1,4 +1,4 @@
-"""The header of a VCF or BCF."""
+"""This module parses the header of a VCF or BCF."""
 
 import re
 from functools import lru_cache
@@ -38,7 +38,7 @@ def unreadable(path: Path) -> InputError:
 
 @lru_cache(maxsize=16)
 def _build_of(contigs: bytes) -> Build | None:
-    """This is remembered, since each of thousands of files may list the same thousands of contigs."""
+    """Find the build. It is cached, since each of thousands of files may list the same thousands of contigs."""
     return build_in_header(contigs.decode(errors="replace"))
 
 

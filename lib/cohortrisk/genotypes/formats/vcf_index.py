@@ -1,4 +1,4 @@
-"""Where to start reading a BGZF VCF for a position, from its .tbi or .csi index.
+"""This module finds where to start reading a BGZF VCF for a position, from its .tbi or .csi index.
 
 htslib would build a table of every bin, which takes longer than reading a model's sites from one person's file.
 """
@@ -17,16 +17,22 @@ _TABIX_SHIFT, _TABIX_DEPTH = 14, 5
 _BEFORE_NAMES = 28
 
 
-def find_index(path: Path) -> tuple[Path | None, bool]:
-    """Give a VCF's or BCF's index, and whether it has one that is too old to trust to point at the right records."""
+class FoundIndex(NamedTuple):
+    """``stale`` says that the only index is older than its file, so it may point at the wrong records."""
+
+    path: Path | None
+    stale: bool
+
+
+def find_index(path: Path) -> FoundIndex:
     stale = False
     for suffix in (".csi", ".tbi"):
         index = path.with_name(path.name + suffix)
         if index.is_file():
             if index.stat().st_mtime >= path.stat().st_mtime:
-                return index, False
+                return FoundIndex(index, stale=False)
             stale = True
-    return None, stale
+    return FoundIndex(None, stale)
 
 
 @njit(cache=True, nogil=True)
@@ -43,7 +49,7 @@ def _integer(content: np.ndarray, at: int, size: int) -> int:
 def _start_offsets(
     content: np.ndarray, at: int, is_tabix: bool, shift: int, depth: int, bounds: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
-    """Each contig has the sorted ``positions`` between two ``bounds``. A contig without records gives -1."""
+    """Walk the bins for ``VcfIndex.start_offsets``. A contig without records gives -1."""
     offsets = np.zeros(len(positions), np.int64)
     for contig in range(len(bounds) - 1):
         wanted, found = positions[bounds[contig] : bounds[contig + 1]], offsets[bounds[contig] : bounds[contig + 1]]
@@ -80,7 +86,7 @@ class VcfIndex(NamedTuple):
 
     @staticmethod
     def read(path: Path) -> "VcfIndex":
-        """Raises ``DamagedError`` for anything but the index of a text file."""
+        """Read the index of a text file, and raise ``DamagedError`` for anything else."""
         content = b"".join(text for _, text in VcfLines(path).blocks(0))
         is_tabix = content.startswith(b"TBI\x01")
         try:

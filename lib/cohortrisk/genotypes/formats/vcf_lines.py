@@ -1,4 +1,4 @@
-"""The lines of a VCF, reached by their offsets, so that any number of tasks can share one file.
+"""This module reaches the lines of a VCF by their offsets, so that any number of tasks can share one file.
 
 An offset is htslib's virtual one: a block's place in the file, and in the lowest 16 bits a place in its text. Plain
 gzip has no blocks, so there the place is that in the inflated text.
@@ -32,7 +32,7 @@ class DamagedError(ValueError):
 
 
 class Stretch(NamedTuple):
-    """Whole lines of text, joined from pieces that have these offsets and sizes. It ends at the offset ``end``."""
+    """A ``Stretch`` is whole lines, joined from pieces with these offsets and sizes. It ends at the offset ``end``."""
 
     text: bytes
     offsets: list[int]
@@ -68,7 +68,7 @@ def find_byte(start: int, stop: int, byte: int) -> int:
 
 @njit(cache=True, nogil=True)
 def _site_columns(text: np.ndarray, tabs: int, may_start_line: bool) -> tuple[np.ndarray, np.ndarray, int]:
-    """The first eight columns of each line, where the lines start, and the tabs seen in the unfinished last line.
+    """Give each line's first eight columns, where the lines start, and the tabs seen in an unfinished last line.
 
     ``tabs`` is that of the text before, or -1 between lines. Unless one ``may_start_line``, only that line is read.
     """
@@ -124,7 +124,7 @@ class VcfLines:
             raise DamagedError from None
 
     def _block(self, place: int) -> tuple[bytes, int]:
-        """Its text, and the place of the next."""
+        """Give the text of the block at this place, and the place of the next block."""
         if not self.compressed:
             return self._file[place : place + (1 << _BLOCK_BITS)], place + (1 << _BLOCK_BITS)
         if self._held[0] != place and self.sequential:
@@ -149,7 +149,7 @@ class VcfLines:
             place = following
 
     def _first_block(self, piece: int, pieces: int) -> int:
-        """The first that starts in this share of the file."""
+        """Find the first block that starts in this piece of the file."""
         if self.sequential:
             return piece << 46
         place = self.size * piece // pieces
@@ -177,7 +177,7 @@ class VcfLines:
             start = 0
         return b"".join(pieces).removesuffix(b"\r")
 
-    def whole_lines(self, offset: int, least: int = 0) -> Iterator["Stretch"]:
+    def whole_lines(self, offset: int, least: int = 0) -> Iterator[Stretch]:
         """Give the text from an offset onwards, in stretches of whole lines that have at least so many bytes."""
         pieces: list[memoryview] = []
         offsets, size, skip = [], 0, offset & ((1 << _BLOCK_BITS) - 1)
@@ -196,9 +196,9 @@ class VcfLines:
             yield Stretch(b"".join([*pieces, b"\n"]), offsets, list(map(len, pieces)), 1 << 62)
 
     def site_columns(self, piece: int, pieces: int) -> Iterator[tuple[bytes, np.ndarray]]:
-        """Text that, joined, has the first eight columns of this piece's lines, header and all; and their offsets.
+        """Give text that, once joined, has the first eight columns of this piece's lines, and the lines' offsets.
 
-        A piece owns the lines that follow a line break in its blocks, and the first piece the first line.
+        A piece owns the lines that follow a line break in its blocks. The first piece owns the header's first line too.
         """
         end, tabs = self._first_block(piece + 1, pieces), _SITE_COLUMNS if piece else -1
         owes_a_line = None

@@ -1,4 +1,4 @@
-"""Finding the lines of VCF text that may be at wanted sites, without parsing the rest.
+"""This module finds the lines of VCF text that may be at wanted sites, without parsing the rest.
 
 A gVCF has millions of lines, of which a model may want a hundred.
 """
@@ -94,13 +94,13 @@ def _has_wanted_id(text: np.ndarray, start: int, end: int, ids: np.ndarray) -> b
 
 
 @njit(cache=True, nogil=True)
-def sift(text: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sift whole lines as ``keep_wanted`` sifts a table. It keeps every line that is unusual, for others to judge.
+def filter_lines(text: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Filter whole lines as ``keep_wanted`` filters a table. Every unusual line is kept, for the parser to judge.
 
-    Gives the kept lines' text, and where each started.
+    ``keys`` and ``ids`` are those of ``Sites``. The result is the kept lines' bytes, and where each line started.
     """
     kept, starts = np.empty(len(text), np.uint8), [0 for _ in range(0)]
-    base: Any = np.int64(text.ctypes.data)
+    base = int(np.int64(text.ctypes.data))
     size, previous = 0, _UNREAD
     # No key lies between these two, which spares nearly every search in a sorted file.
     before = following = 0

@@ -1,4 +1,4 @@
-"""The table of variants from the first eight columns of VCF lines."""
+"""This module makes the table of variants from the first eight columns of VCF lines."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cohortrisk.genotypes.variants import REFERENCE_ONLY, info_values, qualities, variant_table
+from cohortrisk.genotypes.variants import REF_ONLY, info_values, qualities, variant_table
 
 SITE_COLUMNS = ["chrom", "position", "id", "ref", "alt", "qual", "filter", "info"]
 _BYTES_AT_ONCE = 16 << 20
@@ -19,7 +19,7 @@ class SecondHeaderError(ValueError):
 
 
 def read_columns(text: bytes, names: list[str]) -> pa.Table:
-    """Split whole lines into the named columns. Raises ``pyarrow.ArrowInvalid`` or ``SecondHeaderError``."""
+    """Split whole lines into the named columns, or raise ``pyarrow.ArrowInvalid`` or ``SecondHeaderError``."""
     if b"#" in text and (text.startswith(b"#") or b"\n#" in text):
         raise SecondHeaderError
     texts = dict.fromkeys(("chrom", "id", "ref", "alt"), pa.large_string())
@@ -41,7 +41,7 @@ def site_table(columns: pa.Table, keys: np.ndarray, quality_field: str | None) -
         raise pa.ArrowInvalid("a line holds a carriage return")
     info, sites = columns["info"].chunk(0), columns.select(range(5)).to_pandas(use_threads=False)
     position, span = sites["position"].to_numpy(np.int64), np.zeros(len(sites), np.int64)
-    if (blocks := sites["alt"].isin(REFERENCE_ONLY).to_numpy()).any():
+    if (blocks := sites["alt"].isin(REF_ONLY).to_numpy()).any():
         ends = _ends(info.filter(blocks))
         span[blocks] = np.where(ends > 0, np.clip(ends - position[blocks] + 1, 1, 2**31 - 1), 0)
     quality = qualities(info_values(info, quality_field)) if quality_field else np.nan

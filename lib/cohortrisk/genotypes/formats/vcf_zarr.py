@@ -1,10 +1,10 @@
-"""VCF Zarr, as bio2zarr writes it. It leaves out chunks that are all zero, so a lost chunk cannot be told from one."""
+"""This module reads bio2zarr's VCF Zarr. That leaves out chunks of zeros, so a lost chunk cannot be told from one."""
 
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,13 +20,13 @@ from cohortrisk.genotypes.formats.call_fields import (
     USED_FIELDS,
     encoding_of,
     names_a_failure,
-    quiet,
+    quiet_nans,
     record_of,
 )
 from cohortrisk.genotypes.formats.genotype_file import SIMULATED_MARK, Header
 from cohortrisk.genotypes.formats.record_file import RecordFile
 from cohortrisk.genotypes.formats.vcf_cells import TextFields
-from cohortrisk.genotypes.variants import QUALITY_FIELDS, REFERENCE_ONLY, Sites, keep_wanted, variant_table
+from cohortrisk.genotypes.variants import QUALITY_FIELDS, REF_ONLY, Sites, keep_wanted, variant_table
 from cohortrisk.io.text_columns import as_text
 
 _ARRAYS = {name: f"call_{name}" for name in USED_FIELDS} | {"GT": "call_genotype"}
@@ -51,7 +51,7 @@ class _ZarrFields:
         values = self._values[name].reshape(self.people, -1)
         if values.dtype.kind not in "if":
             raise RecordError(f"{name} is not held as numbers. Correct the VCF's ##FORMAT line, and convert it again")
-        values = quiet(values) if values.dtype.kind == "f" else np.where(values < 0, np.nan, values)
+        values = quiet_nans(values) if values.dtype.kind == "f" else np.where(values < 0, np.nan, values)
         return values[:, : max(self._alts, 1)] if name == "DS" else values
 
     def alleles(self, name: str) -> np.ndarray:
@@ -64,10 +64,17 @@ class _ZarrFields:
         return np.array(list(map(names_a_failure, self._values["FT"].reshape(self.people, -1)[:, 0].tolist())))
 
 
+class _Rows(NamedTuple):
+    keys: range
+    fields: dict[str, np.ndarray]
+    alleles: np.ndarray
+    filtered: np.ndarray
+
+
 class VcfZarrFile(RecordFile):
     cost = 60
     holds_gil = False
-    _held_rows = range(0)
+    _held: _Rows | None = None
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -136,9 +143,9 @@ class VcfZarrFile(RecordFile):
         quality: Any = np.nan
         if "variant_END" in group:
             end = group["variant_END"][rows]
-            span = np.where(alt.isin(REFERENCE_ONLY) & (end > 0), end - position + 1, 0)
+            span = np.where(alt.isin(REF_ONLY) & (end > 0), end - position + 1, 0)
         if field := next((name for name in QUALITY_FIELDS if f"variant_{name}" in group), None):
-            quality = quiet(group[f"variant_{field}"][rows]).reshape(len(position), -1)
+            quality = quiet_nans(group[f"variant_{field}"][rows]).reshape(len(position), -1)
         return variant_table(
             chrom=group["contig_id"][:][group["variant_contig"][rows]].tolist(),
             position=position,
@@ -150,30 +157,30 @@ class VcfZarrFile(RecordFile):
             quality=quality,
         )
 
-    def _hold(self, row: int, encoding: Encoding) -> None:
+    def _read_rows(self, row: int, encoding: Encoding) -> _Rows:
         """Read on to the end of the row's chunk, as far as memory allows."""
         group = self._group
         unused = DOSAGE_FIELDS if encoding.hard_calls and "DP" not in self._fields else ()
         arrays = {name: array for name, array in self._fields.items() if name not in unused}
         height = next(iter(arrays.values())).chunks[0]
         affordable = _HELD_BYTES // sum(array.nbytes // array.shape[0] for array in arrays.values())
-        self._held_rows = range(row, min(row // height * height + height, row + max(affordable, 1)))
-        rows = slice(row, self._held_rows.stop)
-        self._held = {name: array[rows] for name, array in arrays.items()}
-        self._alleles, self._positions = group["variant_allele"][rows], group["variant_position"][rows]
-        self._filtered = np.zeros(len(self._positions), bool)
+        stop = min(row // height * height + height, row + max(affordable, 1))
+        fields = {name: array[row:stop] for name, array in arrays.items()}
+        alleles = group["variant_allele"][row:stop]
+        filtered = np.zeros(len(alleles), bool)
         if group["sample_id"].size == 1 and "variant_filter" in group:
             failures = list(map(names_a_failure, group["filter_id"][:].tolist()))
-            self._filtered = group["variant_filter"][rows][:, failures].any(axis=1)
+            filtered = group["variant_filter"][row:stop][:, failures].any(axis=1)
+        return _Rows(range(row, stop), fields, alleles, filtered)
 
     def record(self, chrom: str, key: int, people: int, encoding: Encoding) -> Record:
-        if key not in self._held_rows:
+        if self._held is None or key not in self._held.keys:
             with self._translating_errors():
-                self._hold(key, encoding)
-        row = key - self._held_rows.start
-        alts = list(filter(None, self._alleles[row, 1:].tolist()))
-        fields = _ZarrFields({name: array[row] for name, array in self._held.items()}, people, len(alts))
-        return record_of(fields, chrom, ",".join(alts), dosages=not encoding.hard_calls, filtered=self._filtered[row])
+                self._held = self._read_rows(key, encoding)
+        held, row = self._held, key - self._held.keys.start
+        alts = list(filter(None, held.alleles[row, 1:].tolist()))
+        fields = _ZarrFields({name: array[row] for name, array in held.fields.items()}, people, len(alts))
+        return record_of(fields, chrom, ",".join(alts), dosages=not encoding.hard_calls, filtered=held.filtered[row])
 
     def position(self, chrom: str, key: int) -> int:
-        return int(self._positions[key - self._held_rows.start])
+        return int(self._group["variant_position"][key])

@@ -1,1 +1,1 @@
-"""The scoring kernel, which takes arrays and knows nothing of Dask or files."""
+"""This package is the scoring kernel, which takes arrays and knows nothing of Dask or files."""

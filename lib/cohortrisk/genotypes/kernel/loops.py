@@ -1,4 +1,4 @@
-"""The compiled loops that add terms to people's running sums.
+"""These compiled loops add terms to people's running sums.
 
 For hard calls, four variants' terms become one table of 256 rows, so that a byte of genotypes costs one lookup. A table
 row holds all the channels of a strip side by side, and is added as one vector.
@@ -28,7 +28,7 @@ _LOW_BITS = np.uint64(0x5555555555555555)
 
 
 def _sum_of_rows(*, onto_target: bool) -> Any:
-    """``target[row] = tables[rows].sum(axis=0)``, or ``+=``, in vectors of ``len(lanes)``.
+    """Compile ``target[row] = tables[rows].sum(axis=0)``, or ``+=``, in vectors of ``len(lanes)``.
 
     numba's own loops would stay scalar.
     """
@@ -59,7 +59,7 @@ _add_table_rows, _set_to_table_rows = _sum_of_rows(onto_target=True), _sum_of_ro
 
 @register_jitable
 def aligned_zeros(rows: int, width: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
+    """Make zeros of shape (rows, width) that start on a cache line, so that no vector straddles two lines."""
     room = np.zeros(rows * width + _CACHE_LINE // 8)
     start = np.int64(_CACHE_LINE - np.int64(room.ctypes.data) % _CACHE_LINE) % _CACHE_LINE // 8
     return room[start : start + rows * width].reshape(rows, width)
@@ -73,7 +73,10 @@ def _fill(term: Any, frequency: float) -> float:
 
 
 class Window(NamedTuple):
-    """Consecutive rows and their terms. A span is where one model's terms start and stop, and its first channel."""
+    """A ``Window`` holds consecutive rows and their terms.
+
+    ``spans``, of shape (models, 3), has where each model's terms start and stop, and its first channel.
+    """
 
     terms: np.ndarray
     spans: np.ndarray
@@ -82,7 +85,7 @@ class Window(NamedTuple):
 
 
 class Strips(NamedTuple):
-    """Strips of one width. ``sums`` is (strips, people, width).
+    """This holds strips of one width, whose ``sums`` have the shape (strips, people, width).
 
     ``models`` has the first and the end of those that add to each strip. ``places`` has each channel's lane, counted
     through all the strips, or -1.
@@ -94,40 +97,40 @@ class Strips(NamedTuple):
 
 
 @register_jitable
-def _spread_terms(window: Window, slots: np.ndarray, groups: int, strips: Strips, strip: int, width: int) -> Any:
-    """One strip's terms as (groups, variant, code, lane), and the groups that have any."""
-    values, used = np.zeros((groups, 4, 4, width)), np.zeros(groups, np.bool_)
+def _spread_terms(window: Window, slots: np.ndarray, quads: int, strips: Strips, strip: int, width: int) -> Any:
+    """Give one strip's terms in the shape (quads, variant, code, lane), and the quads that have any."""
+    values, used = np.zeros((quads, 4, 4, width)), np.zeros(quads, np.bool_)
     for model in range(strips.models[strip, 0], strips.models[strip, 1]):
         first_channel = window.spans[model, 2]
         for index in range(window.spans[model, 0], window.spans[model, 1]):
             term = window.terms[index]
             row = term.row - window.first_row
-            group, place = slots[row] >> 2, slots[row] & 3
+            quad, place = slots[row] >> 2, slots[row] & 3
             lane = strips.places[first_channel + term.channel] - strip * width
             if 0 <= lane < width:
-                used[group] = True
+                used[quad] = True
                 for copies in range(3):
-                    values[group, place, copies, lane] += term.values[copies]
-                values[group, place, 3, lane] += _fill(term, window.frequencies[row])
+                    values[quad, place, copies, lane] += term.values[copies]
+                values[quad, place, 3, lane] += _fill(term, window.frequencies[row])
             lane = strips.places[first_channel + term.lacking] - strip * width
             if 0 <= lane < width:
-                used[group] = True
-                values[group, place, 3, lane] += term.weight
+                used[quad] = True
+                values[quad, place, 3, lane] += term.weight
     return values, np.flatnonzero(used)
 
 
 @register_jitable
 def _look_up(
-    packed: np.ndarray, values: np.ndarray, groups: np.ndarray, tables: np.ndarray, sums: np.ndarray, lanes: Any
+    packed: np.ndarray, values: np.ndarray, quads: np.ndarray, tables: np.ndarray, sums: np.ndarray, lanes: Any
 ) -> None:
-    width, last = len(lanes), len(groups) - 1
+    width, last = len(lanes), len(quads) - 1
     halves = aligned_zeros(32, width)
     for start in range(0, len(sums), _CALL_TILE):
         tile = sums[start : start + _CALL_TILE]
-        for first in range(0, len(groups), _TABLES_AT_ONCE):
-            count = min(_TABLES_AT_ONCE, len(groups) - first)
+        for first in range(0, len(quads), _TABLES_AT_ONCE):
+            count = min(_TABLES_AT_ONCE, len(quads) - first)
             for table in range(count):
-                four = values[groups[first + table]]
+                four = values[quads[first + table]]
                 for half in range(32):
                     pair, low, high = half // 16 * 2, half & 3, half >> 2 & 3
                     for lane in range(width):
@@ -136,15 +139,15 @@ def _look_up(
                     _set_to_table_rows(tables, _TABLE * table + byte, halves, (byte & 15, 16 + (byte >> 4)), lanes)
             if count <= _TABLES_TAKEN_SINGLY:
                 for table in range(count):
-                    only = packed[groups[first + table]][start:]
+                    only = packed[quads[first + table]][start:]
                     for p in range(np.uint64(len(tile))):
                         _add_table_rows(tile, p, tables, (only[p] + _TABLE * table,), lanes)
                 continue
             tables[_TABLE * count :] = 0
-            a, b = packed[groups[first]][start:], packed[groups[min(first + 1, last)]][start:]
-            c, d = packed[groups[min(first + 2, last)]][start:], packed[groups[min(first + 3, last)]][start:]
-            e, f = packed[groups[min(first + 4, last)]][start:], packed[groups[min(first + 5, last)]][start:]
-            g, h = packed[groups[min(first + 6, last)]][start:], packed[groups[min(first + 7, last)]][start:]
+            a, b = packed[quads[first]][start:], packed[quads[min(first + 1, last)]][start:]
+            c, d = packed[quads[min(first + 2, last)]][start:], packed[quads[min(first + 3, last)]][start:]
+            e, f = packed[quads[min(first + 4, last)]][start:], packed[quads[min(first + 5, last)]][start:]
+            g, h = packed[quads[min(first + 6, last)]][start:], packed[quads[min(first + 7, last)]][start:]
             for p in range(np.uint64(len(tile))):
                 rows = (
                     np.int64(a[p]),
@@ -168,20 +171,23 @@ def _trailing_zeros(_context: Any, _word: Any) -> Any:
 
 @njit(cache=True, nogil=True)
 def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | None:
-    """The person and the slot of each missing call, with people in tiles that fit the cache; None if over ``most``."""
+    """List each missing call's person and slot, in the shape (calls, 2), or give None if there are over ``most``.
+
+    They are ordered by tiles of people that fit the cache.
+    """
     words, one, total = packed.view(np.uint64), np.uint64(1), 0
     width = (people + 7) // 8
-    for group in range(len(words)):
+    for quad in range(len(words)):
         for place in range(width):
-            total += popcount(words[group, place] & words[group, place] >> one & _LOW_BITS)
+            total += popcount(words[quad, place] & words[quad, place] >> one & _LOW_BITS)
     if total > most:
         return None
     calls, done = np.empty((total, 2), np.int32), 0
     found, places = np.empty(_MISSING_TILE + 1, np.uint64), np.empty(_MISSING_TILE + 1, np.int64)
     for start in range(0, width, _MISSING_TILE):
-        for group in range(len(words)):
-            some, count = words[group, start : min(start + _MISSING_TILE, width)], 0
-            # Gathered first without a branch, which would be mispredicted at every missing call.
+        for quad in range(len(words)):
+            some, count = words[quad, start : min(start + _MISSING_TILE, width)], 0
+            # They are gathered first without a branch, which would be mispredicted at every missing call.
             for place in range(len(some)):
                 found[count], places[count] = some[place] & some[place] >> one & _LOW_BITS, start + place
                 count += found[count] != 0
@@ -189,7 +195,7 @@ def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | No
                 bits = found[hit]
                 while bits:
                     bit, bits = np.int64(_trailing_zeros(bits)), bits & (bits - one)
-                    calls[done, 0], calls[done, 1] = 8 * places[hit] + (bit >> 3), 4 * group + (bit >> 1 & 3)
+                    calls[done, 0], calls[done, 1] = 8 * places[hit] + (bit >> 3), 4 * quad + (bit >> 1 & 3)
                     done += 1
     return calls
 
@@ -198,22 +204,22 @@ def missing_calls(packed: np.ndarray, people: int, most: int) -> np.ndarray | No
 def add_calls(
     packed: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
 ) -> None:
-    """Add a window's terms to the ``busy`` strips. ``lanes`` is a tuple as long as they are wide."""
+    """Add a window's terms for packed calls to the ``busy`` strips. ``lanes`` is a tuple as long as they are wide."""
     tables = aligned_zeros(_TABLES_AT_ONCE * _TABLE, len(lanes))
     for strip in busy:
-        values, groups = _spread_terms(window, slots, len(packed), strips, strip, len(lanes))
-        _look_up(packed, values, groups, tables, strips.sums[strip], lanes)
+        values, quads = _spread_terms(window, slots, len(packed), strips, strip, len(lanes))
+        _look_up(packed, values, quads, tables, strips.sums[strip], lanes)
 
 
 @njit(cache=True, nogil=True)
 def add_missing_calls(
     calls: np.ndarray, slots: np.ndarray, window: Window, strips: Strips, busy: np.ndarray, lanes: Any
 ) -> None:
-    """As ``add_calls``, for strips that only the ``missing_calls`` add to."""
-    groups = slots.max() // 4 + 1
-    table = aligned_zeros(4 * groups, len(lanes))
+    """Do as ``add_calls`` does, for strips that only the ``missing_calls`` add to."""
+    quads = slots.max() // 4 + 1
+    table = aligned_zeros(4 * quads, len(lanes))
     for strip in busy:
-        values, sums = _spread_terms(window, slots, groups, strips, strip, len(lanes))[0], strips.sums[strip]
+        values, sums = _spread_terms(window, slots, quads, strips, strip, len(lanes))[0], strips.sums[strip]
         for slot in range(len(table)):
             for lane in range(len(lanes)):
                 table[slot, lane] = values[slot >> 2, slot & 3, 3, lane]
@@ -225,7 +231,7 @@ def add_missing_calls(
 def add_dosages(
     dosage: np.ndarray, heterozygous: np.ndarray, denominator: int, window: Window, sums: np.ndarray
 ) -> None:
-    """Add a window's terms to ``sums`` of shape (channels, people). Additive terms ignore ``heterozygous``."""
+    """Add the terms for a ``DosageBlock``'s arrays to ``sums`` (channels, people). Additive terms need only dosages."""
     terms, spans, first_row, frequencies = window
     for start in range(0, sums.shape[1], _DOSAGE_TILE):
         stop = min(start + _DOSAGE_TILE, sums.shape[1])

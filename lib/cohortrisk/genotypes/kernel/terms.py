@@ -1,4 +1,4 @@
-"""Terms: the one form in which every model reaches the scoring kernel.
+"""This module defines terms, the one form in which every model reaches the scoring kernel.
 
 A term gives what one variant adds to one running sum, its channel, at 0, 1 and 2 copies of ALT and when the call is
 missing. A missing call also adds the term's ``weight`` to its ``lacking`` channel. Each model numbers its own channels.
@@ -22,7 +22,7 @@ TERM = np.dtype(
     align=True,
 )
 
-# As a fill: the expectation at the frequency that the cohort, or its reference, gives.
+# As a fill, this stands for the expectation at the frequency that the cohort, or its reference, gives.
 FROM_COHORT = np.inf
 COPIES = np.array([0.0, 1.0, 2.0])
 LACKING_CHANNEL = 0
@@ -37,7 +37,7 @@ def make_terms(
     frequency: np.ndarray | None,
     weight: Any = 0,
 ) -> np.ndarray:
-    """Terms from values by copies of the effect allele.
+    """Make a term for each row, from ``values`` of shape (rows, 3) at 0, 1 and 2 copies of the effect allele.
 
     A missing call adds its expectation at the effect allele's ``frequency``, or at the cohort's where that is NaN.
     With no frequencies at all, it turns the channel to NaN. Channel 0 of every model is its lacking weight.
@@ -59,13 +59,14 @@ def fill_from_cohort(terms: np.ndarray, has_frequency: np.ndarray) -> None:
     terms["fill"][~np.isnan(terms["fill"]) & has_frequency[terms["row"]]] = FROM_COHORT
 
 
-def in_row_order(*groups: np.ndarray) -> np.ndarray:
-    terms = groups[0] if len(groups) == 1 else np.concatenate(groups, dtype=TERM)
+def in_row_order(*term_sets: np.ndarray) -> np.ndarray:
+    """Join arrays of terms into one of shape (terms,), sorted by row."""
+    terms = term_sets[0] if len(term_sets) == 1 else np.concatenate(term_sets, dtype=TERM)
     rows = terms["row"]
     return terms if (rows[1:] >= rows[:-1]).all() else terms.take(np.argsort(rows, kind="stable"))
 
 
 def is_additive(terms: np.ndarray) -> bool:
-    """Whether dosages alone settle these terms, so that genotype probabilities need not be read."""
+    """Say whether dosages alone settle these terms, so that genotype probabilities need not be read."""
     none, one, two = terms["values"].T
     return bool((2 * one == none + two).all())

@@ -1,1 +1,1 @@
-"""Finding a model's variants among a cohort's."""
+"""This package finds a model's variants among a cohort's."""

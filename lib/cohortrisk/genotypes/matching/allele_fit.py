@@ -1,4 +1,4 @@
-"""How well a cohort's records fit a model's rows, allele by allele. This is the matcher's compiled core."""
+"""This module is the matcher's compiled core. It scores how well a cohort's alleles fit those of a model's rows."""
 
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ _COMPLEMENT[[BLANK, *b"ACGT"]] = [BLANK, *b"TGCA"]
 
 
 class Best(NamedTuple):
-    """The best record of each source for each row of a query, on one strand.
+    """``Best`` holds the best record of each source for each row of a query, on one strand.
 
-    Arrays are of shape (sources, rows). ``tied`` says that another variant is as good.
+    Arrays are of shape (sources, rows), and ``row`` is -1 for none. ``tied`` says that another variant is as good.
     """
 
     score: np.ndarray
@@ -40,12 +40,13 @@ class Best(NamedTuple):
         return self.score // _FIT_UNIT
 
     def replace(self, where: np.ndarray, other: "Best") -> None:
-        for mine, theirs in zip(self, other, strict=True) if where.any() else ():
-            np.copyto(mine, theirs, where=where)
+        if where.any():
+            for mine, theirs in zip(self, other, strict=True):
+                np.copyto(mine, theirs, where=where)
 
 
 class Records(NamedTuple):
-    """A cohort's allele spellings, and for each row the code of its id, its site, ``alt_index`` and source."""
+    """This holds a cohort's allele spellings, and each row's coded id, site, ``alt_index`` and source."""
 
     alleles: AllelePairs
     ids: np.ndarray
@@ -56,7 +57,7 @@ class Records(NamedTuple):
 
 @register_jitable
 def _on_strand(allele: int, reverse: bool) -> int:
-    """A blank stays blank. On the other strand, anything but one base gets a code that matches nothing."""
+    """Put an allele on a strand. On the reverse one, anything but a base or a blank gets a code that fits nothing."""
     if not reverse:
         return allele
     return _COMPLEMENT[allele] if 0 <= allele < 256 else _NOT_A_BASE
@@ -69,7 +70,7 @@ def _as_letters(longer: int) -> tuple[int, int]:
 
 @register_jitable
 def _fit_of_one_allele(effect: int, other: int, named: int, longer: int, effect_is_ref: int) -> int:
-    """A record that names one allele fits an indel only if that cannot be the base that both alleles start with."""
+    """Fit a record that names one allele. For an indel, that must not be the base that both alleles start with."""
     is_effect = named == effect
     sure = longer == 0 or is_effect == (longer > 0) or effect_is_ref == is_effect
     fits = named != BLANK and effect != _NOT_A_BASE and (is_effect or named == other) and sure
@@ -89,24 +90,24 @@ def _fit_of_two_alleles(effect: int, other: int, ref: int, alt: int, is_indel: b
 def find_best(
     query: CodedQuery, cohort: Records, candidates: Candidates, reverse: bool, best: Best, has_record: np.ndarray
 ) -> None:
-    """Fill ``best`` and ``has_record``. Among equally good records the first is taken."""
+    """Fill ``best`` and ``has_record``, of shape (sources, rows). Among equally good records the first is taken."""
     ours, theirs = query.alleles, cohort.alleles
     identities, has_other_as_alt = np.empty(best.row.shape, np.int64), np.full(len(best.row), -1)
     for number, asked in enumerate(candidates.asked):
         row, longer = ours.rows[asked], ours.longer[asked]
-        turned = _on_strand(ours.first[asked], reverse), _on_strand(ours.second[asked], reverse)
+        stranded = _on_strand(ours.first[asked], reverse), _on_strand(ours.second[asked], reverse)
         places = range(candidates.starts[number], candidates.stops[number])
         # A row may set one ALT of a record against another. On the other strand that would fit by chance.
         for place in places if not reverse else range(0):
             offered = candidates.offered[place]
             is_snp = longer == 0 and theirs.longer[offered] == 0
-            if is_snp and theirs.first[offered] != BLANK and theirs.second[offered] == turned[1] != BLANK:
+            if is_snp and theirs.first[offered] != BLANK and theirs.second[offered] == stranded[1] != BLANK:
                 has_other_as_alt[cohort.sources[theirs.rows[offered]]] = number
 
         for place in places:
             offered = candidates.offered[place]
             record, source = theirs.rows[offered], cohort.sources[theirs.rows[offered]]
-            (effect, other), ref, alt = turned, theirs.first[offered], theirs.second[offered]
+            (effect, other), ref, alt = stranded, theirs.first[offered], theirs.second[offered]
             is_indel, has_record[source, row] = longer != 0 or theirs.longer[offered] != 0, True
             if reverse and is_indel:
                 continue
@@ -142,10 +143,11 @@ def find_best(
 
 
 class ThirdAlleles(NamedTuple):
-    """Which sources and rows are ``asked`` and, for each source, whether its SNPs are on the ``reverse`` strand, and
-    whether a record that names one allele names it ``whole``, as a .bim does.
+    """This holds the input and output of ``find_third_alleles``.
 
-    ``rows`` gets the row that counts all ALT alleles of a record, and ``is_ref`` whether its REF is the effect allele.
+    ``asked`` marks cells in the shape (sources, rows). For each source, ``reverse`` says that its SNPs are on the other
+    strand, and ``whole`` that a record with one allele names all of it, as a .bim does. In each cell, ``rows`` gets the
+    row that counts all ALT alleles of a record, and ``is_ref`` whether its REF is the effect allele.
     """
 
     asked: np.ndarray
@@ -178,7 +180,7 @@ def find_third_alleles(query: CodedQuery, cohort: Records, candidates: Candidate
 
 
 def is_palindromic(query: CodedQuery) -> np.ndarray:
-    """Say which rows are A/T or C/G SNPs."""
+    """Mark the A/T and C/G SNPs, in an array of shape (rows,)."""
     pairs, found = query.alleles, np.zeros(len(query.ids), bool)
     is_base = (pairs.first > 0) & (pairs.first < 256)
     found[pairs.rows[is_base & (_COMPLEMENT[pairs.first * is_base] == pairs.second)]] = True

@@ -1,4 +1,4 @@
-"""Alleles as integer codes: trimming them, and finding those at a site."""
+"""This module turns alleles into integer codes, trims them, and finds those at a site."""
 
 from typing import NamedTuple
 
@@ -23,12 +23,12 @@ def complemented(alleles: pd.Series, rows: np.ndarray) -> pd.Series:
         return alleles
     cells = pa.array(alleles, pa.large_string())
     places = pc.index_in(cells, pa.array(list(_COMPLEMENTS), pa.large_string()))
-    turned = pc.coalesce(pa.array(list(_COMPLEMENTS.values()), pa.large_string()).take(places), cells)
-    return pd.Series(pd.array(pc.if_else(rows, turned, cells), "str"), alleles.index)
+    complements = pc.coalesce(pa.array(list(_COMPLEMENTS.values()), pa.large_string()).take(places), cells)
+    return pd.Series(pd.array(pc.if_else(rows, complements, cells), "str"), alleles.index)
 
 
 def trimmed(first: str, second: str) -> tuple[int, str, str]:
-    """Two alleles without the bases that they share, and how far that moves the position."""
+    """Remove the bases that two alleles share. Give how far that moves the position, and the two alleles."""
     first, second, moved = first.upper(), second.upper(), 0
     while len(first) > 1 and len(second) > 1 and first[-1] == second[-1]:
         first, second = first[:-1], second[:-1]
@@ -38,15 +38,15 @@ def trimmed(first: str, second: str) -> tuple[int, str, str]:
 
 
 class AllelePairs(NamedTuple):
-    """Two alleles for each of some ``rows``, whose position is ``shift`` bases on from the row's own."""
+    """This holds two coded alleles for each of some ``rows``, ``shift`` bases on from the row's own position."""
 
     rows: np.ndarray
     first: np.ndarray
     second: np.ndarray
-    # The sign of the first allele's length less the second's; 0 for a substitution, or where one is blank.
+    # This is the sign of the first allele's length less the second's, or 0 where one is blank.
     longer: np.ndarray
     shift: np.ndarray
-    # Whether both alleles are written with more than one base, which says more than their trimmed spelling does.
+    # This marks pairs written with more than one base each, which says more than their trimmed spelling does.
     padded: np.ndarray
 
     @staticmethod
@@ -60,7 +60,7 @@ class AllelePairs(NamedTuple):
 
     @staticmethod
     def spellings(rows: np.ndarray, first: pd.Series, second: pd.Series) -> "AllelePairs":
-        """Each pair as written, then trimmed where that differs."""
+        """Give each pair as written, then trimmed where that differs."""
         written = AllelePairs.of(rows, first, second)
         padded = np.flatnonzero(written.padded)
         if not len(padded):
@@ -75,17 +75,18 @@ class AllelePairs(NamedTuple):
         return AllelePairs(*(values[index] for values in self))
 
     def of_each(self, values: np.ndarray) -> np.ndarray:
-        """A value for each pair, from one for each row."""
+        """Turn values of shape (rows,) into values of shape (pairs,)."""
         one_each = len(self.rows) == len(values) and (self.rows[1:] > self.rows[:-1]).all()
         return values if one_each else values[self.rows]
 
     def sites(self, of_rows: np.ndarray) -> np.ndarray:
+        """Turn the sites of the rows into those of the pairs, of shape (pairs,). ``NO_SITE`` stays as it is."""
         sites = self.of_each(of_rows)
         return np.where(sites == NO_SITE, NO_SITE, sites + self.shift) if self.shift.any() else sites
 
     @property
     def lettered(self) -> np.ndarray:
-        """Indels spelled I and D, as genotyping arrays do."""
+        """Mark the indels that are spelled I and D, as genotyping arrays spell them."""
         return (self.longer != 0) & (self.first + self.second == INSERTION + DELETION)
 
 
@@ -99,7 +100,7 @@ class Candidates(NamedTuple):
 
 
 def _in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys, and their places."""
+    """Give the sorted keys, and their places."""
     if (keys[1:] >= keys[:-1]).all():
         return keys, np.arange(len(keys), dtype=np.int32)
     order = np.argsort(keys, kind="stable")
@@ -108,7 +109,7 @@ def _in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @njit(cache=True, nogil=True)
 def _runs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each of ``wanted`` starts and stops among ``keys``. Both are sorted, so a search goes on from the last."""
+    """Find where each of ``wanted`` starts and stops among ``keys``. Both are sorted, so each search goes on."""
     starts, stops, start = np.empty(len(wanted), np.int32), np.empty(len(wanted), np.int32), 0
     for number, key in enumerate(wanted):
         step = 1
@@ -123,7 +124,7 @@ def _runs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 class SortedKeys:
-    """Finds every place where each of some keys occurs."""
+    """``SortedKeys`` finds every place where each of some keys occurs."""
 
     def __init__(self, keys: np.ndarray) -> None:
         self._keys, self._order = _in_order(keys)

@@ -1,4 +1,4 @@
-"""What any number of sources' answers to one query come to, in a form that can be merged with that of others."""
+"""This module sums up any number of sources' answers to one query, in a form that can be merged with others."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -6,14 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from cohortrisk.genotypes.matching.locating import NOWHERE
-from cohortrisk.genotypes.matching.matcher import (
-    ASSUMED_ROW,
-    NAMES_BOTH,
-    SAYS_REFERENCE,
-    SAYS_UNNAMED_REFERENCE,
-    STRANDS,
-    Answers,
-)
+from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, NAMES_BOTH, SAYS_REF, SAYS_UNNAMED_REFERENCE, Answers
 from cohortrisk.genotypes.matching.query import Outcome, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.variants import POOLED
@@ -47,7 +40,7 @@ _KINDS = 8
 
 @dataclass(frozen=True)
 class SourceFacts:
-    """What is to be said of the sources themselves. ``refusal`` is why one of them cannot answer at all."""
+    """These facts describe the sources themselves. ``refusal`` says why one of them cannot answer at all."""
 
     refusal: str = ""
     strands: list[str] = field(default_factory=list)
@@ -92,7 +85,7 @@ class Digest:
         return Digest(rows, self.facts.merged(other.facts))
 
     def without_records(self) -> "Digest":
-        """Give it as it is once the sources' table has gone."""
+        """Drop the numbers of the records, which mean nothing once the sources' table has gone."""
         rows = self.rows.copy()
         rows["record"] = -1
         return Digest(rows, self.facts)
@@ -112,9 +105,8 @@ def _builds(query: Query, index: VariantIndex, answers: Answers, marked: np.ndar
 
 
 def _facts(query: Query, index: VariantIndex, answers: Answers, unnamed: np.ndarray, thin: int) -> SourceFacts:
-    telling = answers.evidence.any(axis=1)
     facts = SourceFacts(
-        strands=[STRANDS[code] for code in np.unique(answers.strands[telling] if telling.any() else answers.strands)],
+        strands=answers.strand_names(),
         chromosomes=index.chromosomes.tolist(),
         may_omit_reference=bool((index.knows_ref & ~index.lists_only_variants).any()),
         thin=thin,
@@ -128,7 +120,7 @@ def _facts(query: Query, index: VariantIndex, answers: Answers, unnamed: np.ndar
 
 
 def digest(query: Query, index: VariantIndex, answers: Answers, thin: int) -> Digest:
-    """Among equally good answers, that of the source with the most people speaks for a row."""
+    """Choose the best answer for each row. Among equally good ones, the source with the most people wins."""
     ranks = np.zeros(len(Outcome), np.int8)
     ranks[list(_BEST_FIRST)] = _KINDS * np.arange(1, len(_BEST_FIRST) + 1)
     if query.curated:
@@ -137,14 +129,12 @@ def digest(query: Query, index: VariantIndex, answers: Answers, thin: int) -> Di
     has_answer = answers.row != -1
     unnamed = (answers.kind == SAYS_UNNAMED_REFERENCE) & has_answer
     outcome = np.where(unnamed, np.int8(Outcome.UNKNOWN_REFERENCE_ALLELE), answers.outcome)
-    rank, largest_first = (
-        ranks[outcome] + answers.kind,
-        np.argsort([-each.people for each in index.sources], stable=True),
-    )
-    speaker = largest_first[rank[largest_first].argmin(axis=0)]
-    cells, rows = (speaker, np.arange(len(query))), np.zeros(len(query), _ROW)
+    rank = ranks[outcome] + answers.kind
+    largest_first = np.argsort([-each.people for each in index.sources], stable=True)
+    best_source = largest_first[rank[largest_first].argmin(axis=0)]
+    cells, rows = (best_source, np.arange(len(query))), np.zeros(len(query), _ROW)
     rows["rank"], rows["outcome"] = rank[cells], outcome[cells]
-    rows["placement"] = answers.placements[speaker] if query.placements else NOWHERE
+    rows["placement"] = answers.placements[best_source] if query.placements else NOWHERE
     for name in ("effect_is_alt", "flipped", "by_id"):
         rows[name] = getattr(answers, name)[cells]
     rows["record"] = np.where(answers.kind[cells] == NAMES_BOTH, answers.row[cells], -1)
@@ -152,7 +142,7 @@ def digest(query: Query, index: VariantIndex, answers: Answers, thin: int) -> Di
     # A VCF that was made from an array may call either allele of a SNP its REF.
     is_indel = (byte_lengths(query.effect) + byte_lengths(query.other) > 2) & ~contains(query.other, "/")
     shows = index.is_sequenced[:, None] | (index.knows_ref[:, None] & is_indel)
-    shows &= has_answer & (answers.kind <= SAYS_REFERENCE)
+    shows &= has_answer & (answers.kind <= SAYS_REF)
     rows["said"] = EFFECT_IS_REF * (shows & ~answers.effect_is_alt).any(axis=0)
     rows["said"] |= EFFECT_IS_ALT * (shows & answers.effect_is_alt).any(axis=0)
     counts_ref = (answers.row >= 0) & ~answers.effect_is_alt

@@ -1,4 +1,4 @@
-"""The frozen allele frequencies of a reference folder, which fill missing calls."""
+"""This module keeps the frozen allele frequencies of a reference, which fill missing calls."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,12 +27,12 @@ FREQUENCIES = "frequencies.parquet"
 
 
 def reference_folder(path: Path) -> Path | None:
-    """``path`` if it is a reference folder, or the one that it saved if it is a run."""
+    """Give ``path`` if it is a reference, or the reference that it saved if it is a run."""
     return next((folder for folder in (path / "reference", path) if (folder / CARD).is_file()), None)
 
 
 def named_rows(index: VariantIndex) -> np.ndarray:
-    """A row with neither a place nor an id names no variant whose frequency could be kept."""
+    """Mark the rows that have a site or an id, in the shape (rows,). Only their frequencies can be kept."""
     return (index.sites != NO_SITE) | (index.table["id"] != "").to_numpy()
 
 
@@ -56,22 +56,19 @@ class ReferenceFrequencies:
 
     @property
     def is_built(self) -> bool:
-        """Whether it describes a population, and is not just what one run estimated."""
+        """Say whether it describes a population, and is not just what one run estimated."""
         return self.card["origin"] == "built"
 
     @classmethod
     def of_cohort(cls, variants: pd.DataFrame, rows: np.ndarray, counts: np.ndarray, **facts: Any) -> Self:
-        """From rows of a cohort's variant table, and their ALT copies and people called."""
+        """Make frequencies for ``rows`` of a cohort's variants, from (rows, 2) ALT copies and people called."""
         chrom, ids, ref, alt = (pd.Series(cells_at(variants[name], rows)) for name in ("chrom", "id", "ref", "alt"))
         copies, called = counts.T
         # A pooled row has no one ALT to name, and a variant that nobody carries may have none at all.
         by_ref = (variants["alt_index"].to_numpy()[rows] == POOLED) | (byte_lengths(alt) == 0)
         if by_ref.any():
-            alt, ref, copies = (
-                alt.mask(by_ref, ref),
-                ref.mask(by_ref, ""),
-                np.where(by_ref, 2 * called - copies, copies),
-            )
+            alt, ref = alt.mask(by_ref, ref), ref.mask(by_ref, "")
+            copies = np.where(by_ref, 2 * called - copies, copies)
         columns = {"chrom": chrom, "position": variants["position"].to_numpy()[rows], "id": ids}
         columns |= {"allele": alt, "other_allele": ref, "copies": copies, "called": called.astype(np.int64)}
         table = pd.DataFrame(columns, copy=False)
@@ -79,7 +76,7 @@ class ReferenceFrequencies:
 
     @staticmethod
     def load(path: Path) -> "ReferenceFrequencies":
-        """``path`` is a reference folder, or a run that saved one."""
+        """Load a reference, from its folder or from a run that saved one."""
         folder = reference_folder(path)
         if folder is None:
             raise InputError(
@@ -95,7 +92,7 @@ class ReferenceFrequencies:
         return ReferenceFrequencies(card, table.reset_index(drop=True))
 
     def save(self, folder: Path) -> dict[str, Any]:
-        """Gives the card as it was written."""
+        """Write the table and the card, and give the card as it was written."""
         with files.atomic(folder / FREQUENCIES) as handle:
             self.table.to_parquet(
                 handle, index=False, use_dictionary=["chrom", "allele", "other_allele"], write_statistics=False
@@ -130,7 +127,7 @@ class ReferenceFrequencies:
         return Matches(rows, outcome, of_alt, never, never, placement, "forward", (0, 0), index.chromosomes, False)
 
     def frequencies(self, index: VariantIndex, options: MatchOptions, matches: Matches | None = None) -> np.ndarray:
-        """The frequency of ALT for each row of a cohort; NaN where the reference has none."""
+        """Give the frequency of ALT in the shape (the cohort's rows,), with NaN where the reference has none."""
         matches = matches or self.match(index, options)
         copies, called = self.table[["copies", "called"]].to_numpy(np.float64)[matches.used].T
         rows, of_alt = matches.row[matches.used], matches.effect_is_alt[matches.used]

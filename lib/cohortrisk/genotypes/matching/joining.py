@@ -1,11 +1,11 @@
-"""Joining the sources' answers into one table, with a row for each thing that the queries ask.
+"""This module joins the sources' answers into one table, with a row for each thing that the queries ask.
 
 A joined row counts what the source that speaks for it counts. It is described on the strand of its query.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from cohortrisk.genotypes.matching.alleles import complemented
 from cohortrisk.genotypes.matching.digest import EFFECT_IS_ALT, EFFECT_IS_REF, Digest, digest
 from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, SAYS_UNNAMED_REFERENCE, Answers, answer, strand_name
 from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Query
-from cohortrisk.genotypes.matching.reference_sites import Genome, effect_is_reference
+from cohortrisk.genotypes.matching.reference_sites import Genome, ref_from_genome
 from cohortrisk.genotypes.matching.variant_index import Source, VariantIndex
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import (
@@ -31,13 +31,14 @@ from cohortrisk.genotypes.variants import (
 from cohortrisk.io.text_codes import BLANK, mixed, text_codes
 from cohortrisk.io.text_columns import as_text
 
-# In place of a file's number, for the answers that workers gathered from files of one person each.
+# This stands in place of a file's number for the answers that workers gathered from files of one person each.
 GATHERED = -1
+_VARIANTS_ONLY_HINT = " If they are VCFs of variant sites only, pass --absent-as-reference."
 _DESCRIBED = ["chrom", "position", "id", "ref", "alt", "site", "quality"]
 
 
 class Asked(NamedTuple):
-    """A query, what all sources' answers come to, and the answers of those whose table is at hand."""
+    """This holds a query, the digest of all sources' answers, and the answers of those whose table is at hand."""
 
     query: Query
     digest: Digest
@@ -48,14 +49,14 @@ def _take_proxies(query: Query, answers: Answers) -> None:
     """Give a variant and its proxies each source's best answer among them, since the model will use just one."""
     first, offered = len(query) - len(query.proxy_for), answers.outcome == Outcome.MATCHED
     for own in np.unique(query.proxy_for):
-        family = np.append(own, first + np.flatnonzero(query.proxy_for == own))
-        chosen = np.arange(len(offered)), family[offered[:, family].argmax(axis=1)]
-        takes = ~offered[:, family] & (answers.row[chosen] != -1)[:, None]
+        alternatives = np.append(own, first + np.flatnonzero(query.proxy_for == own))
+        chosen = np.arange(len(offered)), alternatives[offered[:, alternatives].argmax(axis=1)]
+        takes = ~offered[:, alternatives] & (answers.row[chosen] != -1)[:, None]
         for values in (answers.row, answers.kind, answers.effect_is_alt, answers.no_copies):
-            values[:, family] = np.where(takes, values[chosen][:, None], values[:, family])
+            values[:, alternatives] = np.where(takes, values[chosen][:, None], values[:, alternatives])
 
 
-def _thin(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> np.ndarray:
+def _low_coverage(query: Query, index: VariantIndex, answers: Answers, min_coverage: float) -> np.ndarray:
     """Mark the subcohorts whose sources have too little of the query to be scored by themselves."""
     has = (answers.row != -1) | (query.curated & (answers.outcome == Outcome.AMBIGUOUS_STRAND))
     if index.subcohort.max() + 1 < len(index.sources):
@@ -77,7 +78,7 @@ def ask(query: Query, index: VariantIndex, options: MatchOptions, *, alone: bool
         answers = answer(query, index, options)
     except InputError as error:
         return Asked(query, Digest.of_refusal(query, str(error)), None)
-    thin = _thin(query, index, answers, 0 if alone else options.min_coverage)
+    thin = _low_coverage(query, index, answers, 0 if alone else options.min_coverage)
     if query.weights is not None:
         # A person is forgiven some missing tags, and so could get a score from a file that is refused by itself.
         silenced = thin[index.subcohort, None] & (answers.row != -1)
@@ -91,7 +92,7 @@ def ask(query: Query, index: VariantIndex, options: MatchOptions, *, alone: bool
 
 
 def with_links(index: VariantIndex, rows: np.ndarray, hows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For all that these answers are read from, in order: the answer's place, the table's row, and the ``how``."""
+    """List, in order, all that these answers are read from: the answer's place, the table's row and the ``how``."""
     if not len(index.links.rows):
         return np.arange(len(rows)), rows, hows
     places, found, own = index.links.expanded(rows, len(index.table))
@@ -111,7 +112,7 @@ def own_records(index: VariantIndex) -> np.ndarray:
 
 @dataclass
 class _Settled:
-    """The rows of a query that are ``used``, once it is known which allele the sources call the reference."""
+    """This holds the ``used`` rows of a query, once it is known which allele the sources call REF."""
 
     asked: Asked
     rows: np.ndarray
@@ -127,11 +128,12 @@ class _Settled:
             np.copyto(sites, placement.sites, where=rows["placement"] == number)
         is_ref, unnamed = query.effect_is_ref.copy(), np.flatnonzero(rows["unnamed"] != Outcome.ABSENT)
         if genome and len(facts.unnamed_builds) < 2:
-            # The source that speaks for a row may be of another build than those that only say "reference".
+            # The source that speaks for a row may be of another build than those that only say that people are REF.
             theirs = next((each.sites for each in query.placements if each.build in facts.unnamed_builds), sites)
-            is_ref[unnamed] = effect_is_reference(query, genome, unnamed, theirs[unnamed])
-        for said, value in ((EFFECT_IS_REF, 1), (EFFECT_IS_ALT, 0)) if len(facts.builds) < 2 else ():
-            is_ref[(is_ref == UNKNOWN) & (rows["said"] == said)] = value
+            is_ref[unnamed] = ref_from_genome(query, genome, unnamed, theirs[unnamed])
+        if len(facts.builds) < 2:
+            for said, value in ((EFFECT_IS_REF, 1), (EFFECT_IS_ALT, 0)):
+                is_ref[(is_ref == UNKNOWN) & (rows["said"] == said)] = value
         named = (rows["outcome"] == Outcome.UNKNOWN_REFERENCE_ALLELE) & (is_ref != UNKNOWN)
         rows["outcome"][named], rows["effect_is_alt"][named] = rows["unnamed"][named], is_ref[named] == 0
         return _Settled(asked, rows, sites, is_ref, np.flatnonzero(rows["outcome"] <= Outcome.ASSUMED_REFERENCE))
@@ -168,8 +170,9 @@ class _Settled:
         by_record, tables = rows["record"] >= 0, []
         if index and by_record.any():
             table = index.table[_DESCRIBED].take(rows["record"][by_record]).reset_index(drop=True)
-            for name in ("ref", "alt") if (flipped := rows["flipped"][by_record]).any() else ():
-                table[name] = complemented(table[name], flipped)
+            if (flipped := rows["flipped"][by_record]).any():
+                for name in ("ref", "alt"):
+                    table[name] = complemented(table[name], flipped)
             tables.append(table)
         if not by_record.all():
             rest, is_alt = chosen[~by_record], rows["effect_is_alt"][~by_record]
@@ -184,7 +187,10 @@ class _Settled:
         return table.assign(alt_index=np.int16(POOLED) * (rows["pooled"] & ~rows["effect_is_alt"]))
 
     def gathered_reads(self, chosen: np.ndarray, first: int, total: int) -> list[np.ndarray]:
-        """Gathered answers have a row of copies of the effect allele and, ``total`` rows on, one of non-REF copies."""
+        """Give the places, keys and hows by which these rows are read from gathered answers.
+
+        Those have a row of copies of the effect allele and, ``total`` rows on, a row of copies that are not REF.
+        """
         is_alt, is_ref = self.rows["effect_is_alt"][chosen], self.is_ref[chosen]
         unnamed = np.flatnonzero((self.rows["unnamed"][chosen] != Outcome.ABSENT) & (is_ref != UNKNOWN))
         hows = NO_COPIES * (is_ref == 0) + SWAPPED * ((is_ref == 0) != is_alt)
@@ -201,7 +207,7 @@ class _Settled:
         placed = rows["placement"][self.used] if len(self.used) else rows["placement"]
         placement = query.placement(int(np.bincount(placed + 1).argmax()) - 1)
         notes, least = [], f"{options.min_coverage:.0%}"
-        hint = " If they are VCFs of variant sites only, pass --absent-as-reference." * facts.may_omit_reference
+        hint = _VARIANTS_ONLY_HINT if facts.may_omit_reference else ""
         if facts.thin and query.weights is not None:
             if not len(self.used):
                 return InputError(
@@ -218,7 +224,7 @@ class _Settled:
             )
         return Matches(
             *(row, rows["outcome"].copy(), rows["effect_is_alt"].copy(), rows["flipped"] & (row >= 0)),
-            *(rows["by_id"] & (row >= 0), placement, strand_name(set(facts.strands)), tuple(facts.evidence)),
+            *(rows["by_id"] & (row >= 0), placement, strand_name(facts.strands), tuple(facts.evidence)),
             chromosomes=np.array(facts.chromosomes, np.int64),
             may_omit_reference=facts.may_omit_reference,
             source=facts.unsure,
@@ -228,7 +234,10 @@ class _Settled:
 
 
 def _records(index: VariantIndex | None, cells: list[list[np.ndarray]], gathered: list[list[np.ndarray]]) -> np.ndarray:
-    """``cells`` hold joined rows, sources, the table's rows and hows; ``gathered`` joined rows, keys and hows."""
+    """Make the records that the joined rows are read from.
+
+    ``cells`` hold joined rows, sources, the table's rows and hows; ``gathered`` joined rows, keys and hows.
+    """
     found = [records_of(no_variants())]
     if index and cells:
         joined, sources, rows, hows = map(np.concatenate, zip(*cells, strict=True))
@@ -259,7 +268,7 @@ def join(
     ``index`` holds the sources that have answers, and ``builds`` are those that any source states. With ``gathered``
     the digests cover further sources, whose answers lie in rows that follow the queries' own, one after another.
     """
-    known: dict[object, Any] = {}
+    known: dict[object, Matches | InputError] = {}
     settled, firsts, total = [], [], 0
     for one in asked:
         if one.digest.facts.refusal:
@@ -298,7 +307,7 @@ def join(
 
 
 def shared_with_twins(table: pd.DataFrame, frequencies: np.ndarray) -> np.ndarray:
-    """Give a row of a joined table that has no frequency that of another row for the same variant."""
+    """Fill each NaN among a joined table's ``frequencies`` (rows,) from another row for the same variant."""
     sites = table["site"].to_numpy()
     ref, alt, ids = (text_codes(table[name]) for name in ("ref", "alt", "id"))
     place, alt = np.where(sites == NO_SITE, ids, sites), alt * (table["alt_index"].to_numpy() != POOLED)

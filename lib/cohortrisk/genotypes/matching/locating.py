@@ -1,4 +1,4 @@
-"""The search for a query's variants in each source: by the positions of the build that fits, else by id."""
+"""This module searches each source for a query's variants, by the positions of the build that fits or else by id."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ NOWHERE = -1
 
 @dataclass
 class Search:
-    """The best record on each strand, and whether there is any record at all, all of shape (sources, rows)."""
+    """A ``Search`` has the best record on each strand, and whether there is any, all of shape (sources, rows)."""
 
     forward: Best
     reverse: Best
@@ -47,14 +47,14 @@ def at_sites(query: CodedQuery, index: VariantIndex, sites: np.ndarray) -> Candi
     return index.by_site.candidates(sites, sites != NO_SITE)
 
 
-def pooled_by(groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Give each row of ``counts`` the sum of those in its group."""
-    sums = np.zeros((groups.max() + 1, *counts.shape[1:]), np.int64)
-    np.add.at(sums, groups, counts)
-    return sums[groups]
+def totals_by(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Give each row of ``counts`` the sum of the rows that have its label. The result has the shape of ``counts``."""
+    sums = np.zeros((labels.max() + 1, *counts.shape[1:]), np.int64)
+    np.add.at(sums, labels, counts)
+    return sums[labels]
 
 
-def about(index: VariantIndex, source: int, clause: str) -> InputError:
+def source_error(index: VariantIndex, source: int, clause: str) -> InputError:
     """Make the error for a clause about one source, which is named unless it is the whole cohort."""
     name = index.sources[source].name
     return InputError(f"{name}: {clause}" if name else clause)
@@ -92,7 +92,7 @@ def _best_placements(query: Query, coded: CodedQuery, index: VariantIndex) -> tu
     best, barred = own.max(axis=1), np.where(allowed, 0, hits)
     fits_barred = (2 * barred.max(axis=1) > len(query)) | ((best >= 0) & _outweighs(barred.max(axis=1), best))
     for source in np.flatnonzero(fits_barred & (2 * best <= len(query)) & (not query.is_the_cohorts))[:1]:
-        raise about(
+        raise source_error(
             index,
             source,
             f"its genome build is given as {builds[source]}, but {barred[source].max():,} of the model's "
@@ -100,7 +100,7 @@ def _best_placements(query: Query, coded: CodedQuery, index: VariantIndex) -> tu
             "Correct the build, in --build or in the scoring file.",
         )
     is_clear = _outweighs(best, (hits * allowed).sum(axis=1) - best)
-    evidence = np.where(is_clear[:, None], own, np.where(allowed, pooled_by(index.subcohort, hits * allowed), -1))
+    evidence = np.where(is_clear[:, None], own, np.where(allowed, totals_by(index.subcohort, hits * allowed), -1))
     chosen = np.where(best >= 0, evidence.argmax(axis=1), NOWHERE)
     if (chosen == chosen[0]).all() and chosen[0] in searches:
         return chosen, searches[chosen[0]]
@@ -111,12 +111,12 @@ def _best_placements(query: Query, coded: CodedQuery, index: VariantIndex) -> tu
 
 
 def locate(query: Query, coded: CodedQuery, index: VariantIndex) -> tuple[np.ndarray, Search, np.ndarray]:
-    """Give each source's placement or ``NOWHERE``, the search, and which of its records were found by id."""
+    """Give each source's placement or ``NOWHERE``, the search, and a mask (sources, rows) of what was found by id."""
     chosen, search = _best_placements(query, coded, index)
     rest = ~search.found
     hits = len(query) - np.count_nonzero(rest, axis=1)
     if query.curated:
-        rest &= (2 * pooled_by(index.subcohort, hits) < len(query))[:, None]
+        rest &= (2 * totals_by(index.subcohort, hits) < len(query))[:, None]
     if not (rest & (coded.ids != BLANK)).any():
         return chosen, search, np.zeros(rest.shape, bool)
     named = _search_ids(coded, index, np.count_nonzero(rest, axis=0) > 0 if len(rest) > 1 else rest[0])

@@ -1,10 +1,10 @@
-"""The match log: one outcome for each row of a model, and why a model has too little coverage."""
+"""This module logs one outcome for each row of a model, and explains why a model has too little coverage."""
 
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,9 +26,20 @@ _REMEDIES = {
 }
 
 
+class MatchSummary(TypedDict, total=False):
+    rows: int
+    rows_used: int
+    weight_covered: float
+    row_outcomes: dict[str, int]
+    positions_from: str | None
+    strand: str
+    variant_set: str
+    rows_of_unknown_reference: int
+
+
 @dataclass(frozen=True)
 class MatchLog:
-    """For each row of a model: its line, share of the weight and outcome, and the query row that decided that."""
+    """A ``MatchLog`` has each model row's line, share of the weight and outcome, and the query row that decided it."""
 
     query: Query
     matches: Matches
@@ -36,7 +47,7 @@ class MatchLog:
     lines: np.ndarray | pd.Index
     shares: np.ndarray
     outcome: np.ndarray
-    # The query row that names the model's row, and the one that was looked at in its place, such as a proxy.
+    # These are the query row that names the model's row, and the one that was looked at in its place, such as a proxy.
     named_by: np.ndarray
     decided_by: np.ndarray
 
@@ -53,10 +64,9 @@ class MatchLog:
         return float(self.used.sum() / (self.outcome != Outcome.DUPLICATE).sum())
 
     def tables(self) -> Iterator[pd.DataFrame]:
-        """The log in pieces of bounded size."""
-        return (
-            self._table(slice(start, start + _ROWS_AT_ONCE)) for start in range(0, len(self.outcome), _ROWS_AT_ONCE)
-        )
+        """Give the log in pieces of bounded size."""
+        for start in range(0, len(self.outcome), _ROWS_AT_ONCE):
+            yield self._table(slice(start, start + _ROWS_AT_ONCE))
 
     def _table(self, some: slice) -> pd.DataFrame:
         matches, named, decided, used = self.matches, self.named_by[some], self.decided_by[some], self.used[some]
@@ -84,9 +94,9 @@ class MatchLog:
             table[f"cohort_{column}"] = cells_at(self.index.table[column], rows)
         return pd.DataFrame(table, copy=False)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> MatchSummary:
         counts = np.bincount(self.outcome, minlength=len(Outcome))
-        # Equal for two runs exactly when the same rows of the model were scored through the same stand-ins.
+        # This is equal for two runs exactly when the same rows of the model were scored through the same stand-ins.
         variant_set = hashlib.sha256(np.where(self.used, self.decided_by, -1).astype("<i8").tobytes())
         return {
             "rows": len(self.outcome),
@@ -106,7 +116,7 @@ class MatchLog:
         return f"line {self.lines[row]} ({self.query.ids.iloc[named] or place})"
 
     def shortfall(self) -> str:
-        """Sentences that say what is lacking, and the likeliest cause."""
+        """Say in sentences what is lacking, and its likeliest cause."""
         lacking = ~self.used & (self.outcome != Outcome.DUPLICATE)
         heaviest = int(np.argmax(np.where(lacking, self.shares, -1)))
         outcome = _OUTCOME_NAMES[self.outcome[heaviest]].replace("_", " ")

@@ -1,4 +1,4 @@
-"""The one matcher. Each source answers, by itself, which of its records holds each of a model's variants."""
+"""This module is the matcher. Each source answers, by itself, which of its records holds each of a model's variants."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,15 @@ from cohortrisk.genotypes.matching.allele_fit import (
     find_third_alleles,
     is_palindromic,
 )
-from cohortrisk.genotypes.matching.locating import NOWHERE, Search, about, at_sites, locate, pooled_by, records_in
+from cohortrisk.genotypes.matching.locating import (
+    NOWHERE,
+    Search,
+    at_sites,
+    locate,
+    records_in,
+    source_error,
+    totals_by,
+)
 from cohortrisk.genotypes.matching.query import UNKNOWN, CodedQuery, Matches, Outcome, Query
 from cohortrisk.genotypes.matching.reference_sites import IN_BLOCK, OBSCURED, UNCHANGED, UNCOVERED, covering_rows
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
@@ -24,7 +32,7 @@ from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import NO_SITE, chromosome_of
 from cohortrisk.io.text_codes import distinct
 
-# Ten SNPs agree by chance about once in a thousand times. The rest allow for a few errors in a large panel.
+# Ten SNPs agree by chance about once in a thousand times. The rest allow for a few errors among many SNPs.
 FEWEST_SNPS_FOR_PROOF = 10
 MOST_DISSENT = 0.01
 # A file follows the others that hold its people, unless more than one and this share of its SNPs disagree.
@@ -32,20 +40,20 @@ _MOST_DISSENT_IN_A_FILE = 0.1
 STRANDS = ("unproved", "forward", "reverse")
 _UNPROVED, _FORWARD, _REVERSE = range(3)
 
-# In place of a row, where a source has no record and everyone in it is taken to be REF.
+# This stands in place of a row where a source has no record and everyone in it is taken to be REF.
 ASSUMED_ROW = -2
 
-# How a source answers. It has a record of the variant, or one that names only REF.
+# These are the kinds of answer. A source has a record of the variant, or one that names only REF.
 NAMES_BOTH, NAMES_ONE = 0, 1
 # It says who is REF, and which of the model's alleles that is is known, or is not yet.
-SAYS_REFERENCE, SAYS_UNNAMED_REFERENCE = 2, 3
+SAYS_REF, SAYS_UNNAMED_REFERENCE = 2, 3
 # It has a record with the same REF and a third allele, which counts only if another source has the variant.
 HAS_THIRD_ALLELE = 4
 
 
 @dataclass
 class Answers:
-    """What each source says of each row of a query. Arrays are of shape (sources, rows) unless a comment says not.
+    """This holds what each source says of each row of a query. Arrays are (sources, rows) unless a comment says not.
 
     ``row`` is that of the index, or -1 where there is no answer. It counts the effect allele if ``effect_is_alt``, and
     otherwise all but that allele. With ``no_copies`` it says only who has a call, and those count as 0.
@@ -58,22 +66,20 @@ class Answers:
     no_copies: np.ndarray
     flipped: np.ndarray
     by_id: np.ndarray
-    # For each source, the number of the query's placement that it has.
+    # This has the number of each source's placement among the query's.
     placements: np.ndarray
-    # For each file, its strand, and the SNPs that agree with the forward and with the reverse one.
+    # These have each file's strand, and its SNPs that agree with the forward and with the reverse one.
     strands: np.ndarray
     evidence: np.ndarray
 
-    def strand(self) -> str:
-        """Name the strand of the files that hold any of the SNPs."""
+    def strand_names(self) -> list[str]:
+        """Name the strands of the files that hold any of the SNPs."""
         telling = self.evidence.any(axis=1)
-        return strand_name(
-            {STRANDS[code] for code in distinct(self.strands[telling] if telling.any() else self.strands)}
-        )
+        return [STRANDS[code] for code in distinct(self.strands[telling] if telling.any() else self.strands)]
 
 
-def strand_name(names: set[str]) -> str:
-    return min(names) if len(names) == 1 else "mixed"
+def strand_name(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else "mixed"
 
 
 def _proved(evidence: np.ndarray) -> np.ndarray:
@@ -93,7 +99,7 @@ def _strands(query: Query, index: VariantIndex, search: Search, options: MatchOp
             for best, cells in ((forward, agrees), (reverse, dissents))
         ]
     )
-    strands, pooled = _proved(evidence), _proved(pooled_by(index.subcohort[index.source_of_file], evidence))
+    strands, pooled = _proved(evidence), _proved(totals_by(index.subcohort[index.source_of_file], evidence))
     against = np.where(pooled == _FORWARD, evidence[:, 1], evidence[:, 0])
     follows = (strands == _UNPROVED) & (against <= 1 + _MOST_DISSENT_IN_A_FILE * evidence.sum(axis=1))
     strands[follows] = pooled[follows]
@@ -102,13 +108,13 @@ def _strands(query: Query, index: VariantIndex, search: Search, options: MatchOp
     if options.strand == "forward":
         for file in np.flatnonzero(strands == _REVERSE)[:1]:
             clause = f"{evidence[file, 1]:,} SNPs show that it is on the reverse strand. Leave out --strand forward."
-            raise about(index, index.source_of_file[file], clause)
+            raise source_error(index, index.source_of_file[file], clause)
         strands[:] = _FORWARD
     return strands, evidence
 
 
 def _other_indels(query: Query, index: VariantIndex, best: Best) -> np.ndarray:
-    """Where a source's REF is known or shown to be the genome's, a swapped indel is another variant."""
+    """Mark the swapped indels that are other variants, since the source's REF is known or shown to be the genome's."""
     known = (query.effect_is_ref != UNKNOWN) & (best.fit == BOTH_FIT)
     swapped = known & (best.score & SAME_REF == 0)
     snps, swapped_snps = (np.count_nonzero(cells & ~best.is_indel, axis=1) for cells in (known, swapped))
@@ -117,7 +123,7 @@ def _other_indels(query: Query, index: VariantIndex, best: Best) -> np.ndarray:
 
 
 def _answer_by_third_alleles(query: Query, coded: CodedQuery, index: VariantIndex, answers: Answers) -> None:
-    """A record with the same REF and other ALT alleles still says how many copies of REF each person has."""
+    """Answer from records with the same REF and other ALT alleles, which still give each person's copies of REF."""
     reverse, in_doubt = np.zeros((2, len(index.sources)), bool)
     reverse[index.source_of_file[answers.strands == _REVERSE]] = True
     is_against = (answers.strands == _UNPROVED) & (answers.evidence[:, 1] > 0)
@@ -134,19 +140,17 @@ def _answer_by_third_alleles(query: Query, coded: CodedQuery, index: VariantInde
         answers.effect_is_alt[found] = answers.no_copies[found] = ~is_ref[found]
         answers.kind[found] = HAS_THIRD_ALLELE
         sure = found & index.lists_only_variants[:, None]
-        answers.kind[sure], answers.outcome[sure] = SAYS_REFERENCE, Outcome.MATCHED
+        answers.kind[sure], answers.outcome[sure] = SAYS_REF, Outcome.MATCHED
 
 
-def _answer_by_reference(
-    query: Query, coded: CodedQuery, index: VariantIndex, search: Search, answers: Answers
-) -> None:
-    """Answer where the records around a site, or the user, say who has the reference allele."""
+def _answer_by_ref(query: Query, coded: CodedQuery, index: VariantIndex, search: Search, answers: Answers) -> None:
+    """Answer where the records around a site, or the user, say who has REF."""
     listing = index.lists_only_variants & (answers.placements != NOWHERE)
     # Such a source has every position of every build, so something else must have settled which is meant.
-    unsettled = pooled_by(index.subcohort, np.count_nonzero(search.found, axis=1)) == 0
+    unsettled = totals_by(index.subcohort, np.count_nonzero(search.found, axis=1)) == 0
     for source in np.flatnonzero(listing & unsettled & (len(query.placements) > 1)).tolist():
         if index.sources[source].build is None:
-            raise about(index, source, "none of its variants shows which genome build it has. Pass --build.")
+            raise source_error(index, source, "none of its variants shows which genome build it has. Pass --build.")
     is_indel = np.zeros(len(query), bool)
     is_indel[coded.alleles.rows[coded.alleles.longer != 0]] = True
     # In any VCF, a record without ALT says who is REF, though it does not show which allele of an indel that is.
@@ -169,13 +173,13 @@ def _answer_by_reference(
         answers.outcome[covered], answers.outcome[assumed] = Outcome.MATCHED, Outcome.ASSUMED_REFERENCE
         cells = covered | assumed
         is_ref = np.broadcast_to(query.effect_is_ref, cells.shape)[cells]
-        answers.kind[cells] = np.where(is_ref == UNKNOWN, SAYS_UNNAMED_REFERENCE, SAYS_REFERENCE)
+        answers.kind[cells] = np.where(is_ref == UNKNOWN, SAYS_UNNAMED_REFERENCE, SAYS_REF)
         answers.effect_is_alt[cells], answers.flipped[cells] = is_ref != 1, False
         answers.no_copies[cells] = (is_ref == 0) | (said[cells] == UNCHANGED)
 
 
 def _drop_proxies_of_assumed_sites(query: Query, index: VariantIndex, answers: Answers) -> None:
-    """Among a few people it is no surprise that all are REF, so there the assumption is better than a proxy."""
+    """Prefer an assumed REF to a proxy in small sources, where it is no surprise that everyone is REF."""
     is_small = np.array([source.people < FEWEST_PEOPLE for source in index.sources])
     first = len(query) - len(query.proxy_for)
     needless = (answers.outcome[:, query.proxy_for] == Outcome.ASSUMED_REFERENCE) & is_small[:, None]
@@ -185,8 +189,8 @@ def _drop_proxies_of_assumed_sites(query: Query, index: VariantIndex, answers: A
 def answer(query: Query, index: VariantIndex, options: MatchOptions, *, is_joined: bool = True) -> Answers:
     """Give every row of the query one outcome in each source. The result depends on no other model.
 
-    Only answers that will be joined may come from anything but a record of the variant itself.
-    Raises ``InputError``, with a clause about the source, where the files contradict a stated build or strand.
+    Only answers that will be joined may come from anything but a record of the variant itself. Where the files
+    contradict a stated build or strand, this raises ``InputError`` with a clause about the source.
     """
     coded = query.coded()
     placements, search, by_id = locate(query, coded, index)
@@ -215,8 +219,8 @@ def answer(query: Query, index: VariantIndex, options: MatchOptions, *, is_joine
     )
     if is_joined:
         _answer_by_third_alleles(query, coded, index, answers)
-        _answer_by_reference(query, coded, index, search, answers)
-        implied = kind >= SAYS_REFERENCE
+        _answer_by_ref(query, coded, index, search, answers)
+        implied = kind >= SAYS_REF
         either = np.where(implied, is_palindromic(coded), either)
         strand = np.where((kind == SAYS_UNNAMED_REFERENCE) & (strand == _REVERSE), _UNPROVED, strand)
 
@@ -242,7 +246,7 @@ def match(query: Query, index: VariantIndex, options: MatchOptions) -> Matches:
         used, evidence = found.row[0] >= 0, tuple(found.evidence.sum(axis=0).tolist())
         matches = Matches(
             *(found.row[0], found.outcome[0], found.effect_is_alt[0], found.flipped[0] & used, found.by_id[0] & used),
-            *(query.placement(found.placements[0]), found.strand(), evidence),
+            *(query.placement(found.placements[0]), strand_name(found.strand_names()), evidence),
             chromosomes=index.chromosomes,
             may_omit_reference=bool(index.knows_ref.any()),
         )

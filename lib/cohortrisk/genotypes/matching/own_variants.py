@@ -1,4 +1,4 @@
-"""Every variant that any source lists, as a query. Joining its answers gives the cohort one list of variants."""
+"""This module makes a query of every variant that any source lists. Its joined answers are the cohort's variants."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from cohortrisk.io.text_columns import as_text, byte_lengths
 
 
 def _query(index: VariantIndex, rows: np.ndarray, flipped: np.ndarray) -> Query:
-    """ALT is the effect allele, unless a record names only REF."""
+    """Make a query of these rows. ALT is the effect allele, unless a record names only REF."""
     ids, ref, alt = (as_text(index.table[name].take(rows)) for name in ("id", "ref", "alt"))
     ref, alt = complemented(ref, flipped), complemented(alt, flipped)
     builds = pd.Series([source.build for source in index.sources], dtype=object)
@@ -30,7 +30,7 @@ def _query(index: VariantIndex, rows: np.ndarray, flipped: np.ndarray) -> Query:
 
 
 def own_variants(index: VariantIndex) -> Query:
-    """Each variant is asked for once, on the strand of the largest source."""
+    """Ask for each variant once, on the strand of the largest source."""
     table, people = index.table, np.array([source.people for source in index.sources])
     rows = np.flatnonzero((index.alt_index != POOLED) & ~index.is_symbolic & (table["span"].to_numpy() == 0))
     flipped, of_largest = np.zeros(len(rows), bool), rows[index.source[rows] == people.argmax()]

@@ -1,4 +1,4 @@
-"""What a model asks of the matcher, and what it gets back."""
+"""This module defines what a model asks of the matcher, and what it gets back."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -18,14 +18,14 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Placement:
-    """Where the rows lie in one genome build; ``NO_SITE`` where that is not known."""
+    """A ``Placement`` has the site of each row in one genome build, or ``NO_SITE`` where that is not known."""
 
     build: str | None
     sites: np.ndarray
 
 
 class CodedQuery(NamedTuple):
-    """A query as numbers. ``alleles.first`` is the effect allele, and a row may have several pairs."""
+    """This is a query as numbers. ``alleles.first`` is the effect allele, and a row may have several pairs."""
 
     alleles: AllelePairs
     ids: np.ndarray
@@ -34,7 +34,7 @@ class CodedQuery(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """Variants to find. ``other`` may be empty, or list the alleles that it could be, as in ``A/G``.
+    """A ``Query`` lists variants to find. ``other`` may be empty, or list the possible alleles, as in ``A/G``.
 
     ``effect_is_ref`` is 1, 0 or ``UNKNOWN``. A ``curated`` query's positions are known to be right in every build.
     With ``shared``, only those rows are used, so that scores compare with a reference's. The last rows are proxies,
@@ -63,7 +63,7 @@ class Query:
         return len(self.ids)
 
     def coded(self) -> CodedQuery:
-        """Made when it is needed and not kept, since it is a third of the memory that a model takes."""
+        """Turn the query into numbers. They are not kept, since they would be a third of a model's memory."""
         rows, effect, other = np.arange(len(self), dtype=np.int32), self.effect, self.other
         several = contains(other, "/")
         if several.any():
@@ -79,7 +79,7 @@ class Query:
         return Sites.of([coded.alleles.sites(placement.sites) for placement in self.placements], [coded.ids])
 
     def settled_by(self, found: pd.DataFrame, *, lists_only_variants: bool) -> bool:
-        """Whether a search by position has found all that a search by id as well would lead the matcher to use."""
+        """Say whether a search by position has found all that a search by id as well would lead the matcher to use."""
         # Where only variants are listed, few of the rows have a record whichever way they are looked for.
         if self.placements and (lists_only_variants or found["span"].any()):
             return not (self.placements[0].sites == NO_SITE).all()
@@ -98,7 +98,7 @@ class Query:
 
 
 class Outcome(IntEnum):
-    """What became of a model's row. The first three are used in the score."""
+    """An ``Outcome`` says what became of a model's row. The first three are used in the score."""
 
     MATCHED = 0
     PROXY = 1
@@ -116,16 +116,16 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Matches:
-    """For each row of a query. ``row`` is the cohort's, or -1 if the row is not used."""
+    """These arrays have an entry for each row of a query. ``row`` is the cohort's row, or -1 if none is used."""
 
     row: np.ndarray
     outcome: np.ndarray
     effect_is_alt: np.ndarray
     flipped: np.ndarray
     by_id: np.ndarray
-    # The build whose positions were used, and the rows' sites in it.
+    # This has the build whose positions were used, and the rows' sites in it.
     placement: Placement
-    # forward, reverse, unproved or mixed, and the SNPs that agree with each of the first two.
+    # The strand is forward, reverse, unproved or mixed. The evidence counts the SNPs that agree with the first two.
     strand: str
     strand_evidence: tuple[int, ...]
     # The rest helps to explain a shortfall: the chromosomes that have any record, whether a source may be a VCF of

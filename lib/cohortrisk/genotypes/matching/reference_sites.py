@@ -1,4 +1,4 @@
-"""Sites at which a source has no record of a model's variant, but still says who has the reference allele."""
+"""This module handles sites at which a source has no record of a model's variant, but still says who has REF."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,18 +11,18 @@ from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.variants import POOLED
 from cohortrisk.io.text_columns import byte_lengths
 
-# The reference bases at a site, given the site and a length.
+# A ``Genome`` gives the genome's bases, given a site and a length.
 Genome = Callable[[int, int], str]
 
-# What the records over a site say of it, each overruling those before: nothing; that whoever has a call is REF; as
-# much, from a block, whose own copies are of alleles other than REF; that their copies are; or that it is unknown.
+# The records over a site may say nothing, or that whoever has a call is REF. They may say who is REF by their copies
+# of other alleles, in a block or in an indel. Or they may hide the site. Each of these overrules those before it.
 UNCOVERED, UNCHANGED, IN_BLOCK, OTHER_ALLELE, OBSCURED = range(5)
 _BLOCK, _SNP, _INDEL, _COMPLEX = range(4)
 _SPANNING_DELETION = "*"
 
 
-class _Reaches(NamedTuple):
-    """Rows, with the bases that each covers and how many of the first of those it leaves as they are."""
+class _Intervals(NamedTuple):
+    """This holds rows, the bases that each covers, and how many of the first of those it leaves as they are."""
 
     rows: np.ndarray
     sources: np.ndarray
@@ -32,7 +32,7 @@ class _Reaches(NamedTuple):
     kept: np.ndarray
 
 
-def _reaches(index: VariantIndex, sources: np.ndarray) -> _Reaches:
+def _intervals(index: VariantIndex, sources: np.ndarray) -> _Intervals:
     table = index.table
     rows = np.flatnonzero(sources[index.source] & (index.alt_index != POOLED) & ~index.is_symbolic)
     ref_length, alt_length = (byte_lengths(table[name])[rows] for name in ("ref", "alt"))
@@ -44,26 +44,26 @@ def _reaches(index: VariantIndex, sources: np.ndarray) -> _Reaches:
     kinds[longer], kept[longer] = np.where(is_indel, _INDEL, _COMPLEX), np.minimum(ref_length, alt_length)[longer]
     kinds[is_star] = _INDEL
     lengths = np.maximum(np.maximum(ref_length, table["span"].to_numpy()[rows]), 1).astype(np.int64)
-    return _Reaches(rows, index.source[rows], index.sites[rows], lengths, kinds, kept)
+    return _Intervals(rows, index.source[rows], index.sites[rows], lengths, kinds, kept)
 
 
 @njit(cache=True, nogil=True)
 def _cover(
-    reaches: _Reaches, wanted: np.ndarray, order: np.ndarray, is_indel: np.ndarray, said: np.ndarray, by: np.ndarray
+    intervals: _Intervals, wanted: np.ndarray, order: np.ndarray, is_indel: np.ndarray, said: np.ndarray, by: np.ndarray
 ) -> None:
-    for number, site in enumerate(reaches.sites):
-        kind, source = reaches.kinds[number], reaches.sources[number]
-        for place in range(np.searchsorted(wanted, site), np.searchsorted(wanted, site + reaches.lengths[number])):
+    for number, site in enumerate(intervals.sites):
+        kind, source = intervals.kinds[number], intervals.sources[number]
+        for place in range(np.searchsorted(wanted, site), np.searchsorted(wanted, site + intervals.lengths[number])):
             row, offset = order[place], wanted[place] - site
             if kind == _BLOCK:
                 says = IN_BLOCK
             elif kind == _INDEL:
-                is_changed = offset >= reaches.kept[number] or (is_indel[row] and offset == 0)
+                is_changed = offset >= intervals.kept[number] or (is_indel[row] and offset == 0)
                 says = OTHER_ALLELE if is_changed else UNCHANGED
             else:
                 says = UNCHANGED if kind == _SNP and is_indel[row] else OBSCURED
             if says > said[source, row]:
-                said[source, row], by[source, row] = says, reaches.rows[number]
+                said[source, row], by[source, row] = says, intervals.rows[number]
 
 
 def covering_rows(
@@ -72,11 +72,11 @@ def covering_rows(
     """Give what the marked ``sources`` say of each site, and the row that says so, both as (sources, sites)."""
     shape, order = (len(sources), len(sites)), np.argsort(sites, kind="stable")
     said, by = np.zeros(shape, np.int8), np.full(shape, -1, np.int32)
-    _cover(_reaches(index, sources), sites[order], order, is_indel, said, by)
+    _cover(_intervals(index, sources), sites[order], order, is_indel, said, by)
     return said, by
 
 
-def _is_reference(effect: str, others: list[str], bases: str) -> int:
+def _is_ref(effect: str, others: list[str], bases: str) -> int:
     fitting = {allele for allele in (effect, *others) if allele and bases.startswith(allele)}
     if not others[0] and len(effect) == 1 and bases[:1] in ("A", "C", "G", "T"):
         return int(effect in fitting)
@@ -84,11 +84,11 @@ def _is_reference(effect: str, others: list[str], bases: str) -> int:
     return int(effect in fitting) if len(fitting) == 1 else UNKNOWN
 
 
-def effect_is_reference(query: Query, genome: Genome, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """Give 1, 0 or ``UNKNOWN`` for these rows of the query, as the reference genome says at their sites."""
+def ref_from_genome(query: Query, genome: Genome, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Say whether each of these rows' effect allele is the genome's at its site, as 1, 0 or ``UNKNOWN``."""
     effects, others = (alleles.iloc[rows].str.upper().tolist() for alleles in (query.effect, query.other))
     known = [
-        _is_reference(effect, other.split("/"), genome(site, max(len(effect), len(other))))
+        _is_ref(effect, other.split("/"), genome(site, max(len(effect), len(other))))
         for effect, other, site in zip(effects, others, sites.tolist(), strict=True)
     ]
     return np.array(known, np.int8)

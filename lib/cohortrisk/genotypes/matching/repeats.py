@@ -1,4 +1,4 @@
-"""Rows of a table of variants that belong together: repeats of a record, and a multiallelic record that was split."""
+"""This module links the rows of a table of variants that repeat a record, or that split a multiallelic one."""
 
 from typing import NamedTuple
 
@@ -28,14 +28,14 @@ class Links(NamedTuple):
     pools: np.ndarray
 
     def pooled(self, rows: np.ndarray) -> np.ndarray:
-        """Give, in place of each row that is part of a split site, the row that counts the whole site."""
+        """Give, in place of each row that belongs to a split site, the row that counts the whole site."""
         if not len(self.split):
             return rows
         places = np.searchsorted(self.split, rows)
         return np.where(self.split.take(places, mode="clip") == rows, self.pools.take(places, mode="clip"), rows)
 
     def expanded(self, rows: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For all that ``rows`` are read from, in order: the place in ``rows``, the table's row, and its ``how``."""
+        """List, in order, all that ``rows`` are read from: the place in ``rows``, the table's row and its ``how``."""
         first, last = np.searchsorted(self.rows, rows), np.searchsorted(self.rows, rows, "right")
         has_own = rows < table_rows
         counts = last - first + has_own
@@ -53,7 +53,7 @@ def _repeated(keys: np.ndarray) -> np.ndarray:
     return np.flatnonzero(any_between(twice, keys, keys))
 
 
-def _groups(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _runs_of_repeats(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the places of keys that occur twice or more, key by key; where each one's key starts there; and its size."""
     places = _repeated(keys)
     places = places[np.argsort(keys[places], kind="stable")]
@@ -70,21 +70,21 @@ def find_links(table: pd.DataFrame, source: np.ndarray, rejoins: np.ndarray) -> 
     ref, alt = text_codes(alleles["ref"]), text_codes(alleles["alt"])
     is_snp = (byte_lengths(alleles["ref"]) <= 1) & (byte_lengths(alleles["alt"]) <= 1) & (alt_index == 0)
     # An insertion and a deletion can be spelled as each other's swap, so only SNPs may be swapped.
-    turned, place = is_snp & (alt < ref), mixed(sites[rows], source[rows])
-    keys = mixed(place, np.where(turned, alt, ref), np.where(turned, ref, alt), np.minimum(alt_index, 1))
-    places, starts, sizes = _groups(keys)
+    swapped, place = is_snp & (alt < ref), mixed(sites[rows], source[rows])
+    keys = mixed(place, np.where(swapped, alt, ref), np.where(swapped, ref, alt), np.minimum(alt_index, 1))
+    places, starts, sizes = _runs_of_repeats(keys)
     sizes = np.minimum(sizes, _MOST_REPEATS)
     own = np.repeat(places, sizes)
     other = places[np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(len(own))]
     order = np.argsort(own, kind="stable")
     own, other = (each[order][(own != other)[order]] for each in (own, other))
-    hows = np.where(turned[own] != turned[other], SWAPPED, 0)
+    hows = np.where(swapped[own] != swapped[other], SWAPPED, 0)
 
     is_first = np.ones(len(rows), bool)
     is_first[places[starts != np.arange(len(places))]] = False
-    parts = np.flatnonzero(is_snp & is_first & rejoins[source[rows]] & (ref != BLANK) & (alt != BLANK))
-    places, starts, _ = _groups(mixed(place, ref)[parts])
-    split, opens = rows[parts[places]], starts == np.arange(len(starts))
+    members = np.flatnonzero(is_snp & is_first & rejoins[source[rows]] & (ref != BLANK) & (alt != BLANK))
+    places, starts, _ = _runs_of_repeats(mixed(place, ref)[members])
+    split, opens = rows[members[places]], starts == np.arange(len(starts))
     pools, order = len(table) + np.cumsum(opens) - 1, np.argsort(split)
     return Links(
         np.append(rows[own], pools),

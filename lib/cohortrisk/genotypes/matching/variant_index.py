@@ -1,20 +1,22 @@
-"""The variants of one or more sources, made searchable once for all models."""
+"""This module makes the variants of one or more sources searchable, once for all models."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.matching.alleles import AllelePairs, SortedKeys
+from cohortrisk.genotypes.matching.query import Matches
 from cohortrisk.genotypes.matching.repeats import Links, find_links
 from cohortrisk.genotypes.variants import POOLED, SYMBOLIC_ALTS, chromosome_of
 from cohortrisk.io.text_codes import distinct, text_codes
 
 
 class Source(NamedTuple):
-    """A file, or files that hold the same people at different sites. It answers for itself.
+    """A ``Source`` is a file, or files that hold the same people at different sites. It answers for itself.
 
     Sources with the same ``subcohort`` share people. One that says too little of its build or strand follows those.
     With ``is_array``, a site that it lacks was not typed, whatever is assumed of other sources.
@@ -30,9 +32,10 @@ class Source(NamedTuple):
 
 @dataclass
 class VariantIndex:
-    """``first`` is REF and ``second`` is ALT. Where there are several files, the table's column ``file`` numbers them.
+    """This indexes a table of variants. Where there are several files, the table's column ``file`` numbers them.
 
-    With ``assumes_reference``, a site that has no record is taken to be REF in the sources that ``assumed`` marks.
+    In ``alleles``, ``first`` is REF and ``second`` is ALT. With ``assumes_reference``, a site that has no record is
+    taken to be REF in the sources that ``assumed`` marks.
     """
 
     table: pd.DataFrame
@@ -40,8 +43,8 @@ class VariantIndex:
     source_of_file: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int32))
     assumes_reference: bool = False
     haploid_copies: int = 2
-    # The matches of a table that was joined from sources' answers, by each query's token.
-    known: dict[object, Any] = field(default_factory=dict)
+    # A table that was joined from sources' answers knows its matches, by each query's token.
+    known: dict[object, Matches | InputError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.sites, self.alt_index = self.table["site"].to_numpy(), self.table["alt_index"].to_numpy()
@@ -59,26 +62,26 @@ class VariantIndex:
 
     @cached_property
     def assumed(self) -> np.ndarray:
-        """A gVCF says where it is REF, so a gap between its blocks was not sequenced."""
+        """Mark the sources that are REF where they have no record. A gVCF is not, since its gaps were not sequenced."""
         return self.assumes_reference & ~self.has_blocks & ~np.array([source.is_array for source in self.sources])
 
     @cached_property
     def lists_only_variants(self) -> np.ndarray:
-        """For each source, whether it leaves out the sites at which it is REF, or covers those with blocks."""
+        """Mark the sources that leave out the sites at which they are REF, or cover those with blocks."""
         found = self.assumed | self.has_blocks
         found[self.source[self.is_symbolic]] = True
         return found
 
     @cached_property
     def is_symbolic(self) -> np.ndarray:
-        """Which rows are a gVCF record's stand-in for any allele that it does not list."""
+        """Mark the rows that are a gVCF record's stand-in for any allele that it does not list."""
         symbolic = self.alt_index > 0
         symbolic[symbolic] = self.table["alt"][symbolic].isin(SYMBOLIC_ALTS)
         return symbolic
 
     @cached_property
     def is_sequenced(self) -> np.ndarray:
-        """For each source, whether it was called against the genome, which settles its strand and its REF."""
+        """Mark the sources that were called against the genome, which settles their strand and their REF."""
         return self.lists_only_variants & self.knows_ref
 
     @cached_property

@@ -1,1 +1,1 @@
-"""The ``genotypes`` group of a store."""
+"""This package reads and writes the ``genotypes`` group of a store."""

@@ -1,4 +1,4 @@
-"""Reading the ``genotypes`` group of a store.
+"""This module reads the ``genotypes`` group of a store.
 
 The group holds one or more batches, each with its own people and variants, as its source had them. A batch's genotypes
 lie in segments of consecutive variants. A chunk is one segment's rows for one block of people. The group's attributes
@@ -33,15 +33,16 @@ from cohortrisk.io.store.variables import SAMPLE_ID, Variable
 from cohortrisk.io.text_columns import as_text
 
 _COUNTED = ("copies", "called")
-# The sources whose REF a store of version 1 can be taken to know.
+# A store of version 1 can be taken to know REF if it was made from these kinds of file.
 _WITH_REF = (".vcf", ".gvcf", ".gz", ".bgz", ".bcf", ".vcz", ".pgen")
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """One batch. The first is the group's manifest, and lists the later ``batches``, whose tables are in a ``folder``.
+    """A ``Manifest`` describes one batch. The first is also the group's manifest, and lists the later ``batches``.
 
-    ``columns`` and ``segment_checksums`` are keyed by variable name; the latter is then by segment and block.
+    A later batch has its tables in a ``folder``. ``columns`` and ``segment_checksums`` are keyed by variable name, and
+    the latter then by segment and block.
     """
 
     fingerprint: str
@@ -86,6 +87,12 @@ def stored_rows(variable: Variable, variants: int) -> int:
     return -(-variants // 4) if variable == CALL_PACKED else variants
 
 
+def read_row_checksums(segment: Path, variable: Variable, block: int, rows: int, expected: int) -> np.ndarray:
+    """Read the checksums of a chunk's rows, of shape (rows,). Their own checksum must be ``expected``."""
+    chunk = chunks.chunk_path(segment, checksums_of(variable), block, 0)
+    return chunks.fetch(chunk, (1, 8 * rows), chunks.FIRST_ROW, [expected])[0].view(np.uint64)
+
+
 def batches_in(store: Path, options: ReadOptions) -> list["GenotypeStore"]:
     recorded = read_manifest(store, GENOTYPES)
     first, tables = Manifest(**recorded), arrays_folder(store / GENOTYPES, recorded)
@@ -95,13 +102,14 @@ def batches_in(store: Path, options: ReadOptions) -> list["GenotypeStore"]:
 
 
 class GenotypeStore(GenotypeFile):
-    """One batch of a store. A record is one of its rows. Unlike a file, it can be read for one block of people."""
+    """This reads one batch of a store, whose rows are its records. It can be read for one block of people."""
 
     ids_are_checked = True
 
     def __init__(self, path: Path, options: ReadOptions, manifest: Manifest) -> None:
         super().__init__(path, options)
         self.manifest, self.shares_nobody = manifest, not manifest.shares_people
+        self._checksums: dict[tuple[str, int, int], np.ndarray] = {}
         self.knows_ref = bool(manifest.knows_ref)
         if manifest.knows_ref is None:
             self.knows_ref = all(source.lower().endswith(_WITH_REF) for source in manifest.sources)
@@ -112,17 +120,13 @@ class GenotypeStore(GenotypeFile):
 
     @cached_property
     def tables(self) -> Path:
-        """The Zarr group that holds its people and variants."""
+        """Give the folder that holds the batch's people and variants."""
         return self.path / GENOTYPES / self.manifest.folder
 
     @cached_property
     def variants_key(self) -> str:
         described = (variable.name for name, variable in VARIANT_VARIABLES.items() if name not in _COUNTED)
         return str([self.knows_ref, *(self.manifest.columns[name] for name in described)])
-
-    @cached_property
-    def _checksums(self) -> dict[tuple[str, int, int], np.ndarray]:
-        return {}
 
     @cached_property
     def blocks(self) -> list[range]:
@@ -188,26 +192,25 @@ class GenotypeStore(GenotypeFile):
 
     def _fetch(self, variable: Variable, segment: int, block: int, rows: np.ndarray) -> np.ndarray:
         manifest = self.manifest
-        group = segment_path(self.path, manifest.fingerprint, segment)
+        folder = segment_path(self.path, manifest.fingerprint, segment)
         height = stored_rows(variable, manifest.segment_starts[segment + 1] - manifest.segment_starts[segment])
         key = variable.name, segment, block
         # Threads share the cache, so each use of it is one step. A copy holds no file open.
         if (sums := self._checksums.get(key)) is None:
-            expected = [manifest.segment_checksums[variable.name][segment][block]]
-            chunk = chunks.chunk_path(group, checksums_of(variable), block, 0)
-            sums = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, expected)[0].view(np.uint64).copy()
+            expected = manifest.segment_checksums[variable.name][segment][block]
+            sums = read_row_checksums(folder, variable, block, height, expected).copy()
             if len(self._checksums) >= 4 * len(self.blocks):
                 self._checksums.clear()
             self._checksums[key] = sums
         shape = height, manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
-        chunk = chunks.chunk_path(group, variable, 0, block)
+        chunk = chunks.chunk_path(folder, variable, 0, block)
         return chunks.fetch(chunk, shape, rows, sums[rows]).view(variable.dtype)
 
     def read(self, records: np.ndarray, people: int, encoding: Encoding) -> Block:
         return self.read_blocks(records["record"], range(len(self.blocks)), encoding.probabilities)
 
     def read_blocks(self, rows: np.ndarray, blocks: range, probabilities: bool) -> Block:
-        """The given rows for consecutive blocks of people."""
+        """Read these rows for consecutive blocks of people."""
         starts = self.manifest.segment_starts
         segments = np.searchsorted(starts, rows, "right") - 1
         cuts = np.flatnonzero(np.diff(segments)) + 1
@@ -232,10 +235,10 @@ class GenotypeStore(GenotypeFile):
         if not self.manifest.encoding.hard_calls:
             heterozygous = gather(CALL_HETEROZYGOUS, runs) if probabilities and self.manifest.probabilities else None
             return DosageBlock(gather(CALL_DOSAGE, runs), self.manifest.denominator, people, heterozygous)
-        groups, slots, height = [], [], 0
+        quads, slots, height = [], [], 0
         for segment, run in runs:
-            opens_group = np.diff(run // 4, prepend=-1) != 0
-            groups.append((segment, run[opens_group] // 4))
-            slots.append(4 * (height + np.cumsum(opens_group) - 1) + run % 4)
-            height += len(groups[-1][1])
-        return CallBlock(gather(CALL_PACKED, groups), np.concatenate(slots), people)
+            opens_quad = np.diff(run // 4, prepend=-1) != 0
+            quads.append((segment, run[opens_quad] // 4))
+            slots.append(4 * (height + np.cumsum(opens_quad) - 1) + run % 4)
+            height += len(quads[-1][1])
+        return CallBlock(gather(CALL_PACKED, quads), np.concatenate(slots), people)

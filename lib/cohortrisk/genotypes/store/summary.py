@@ -1,8 +1,8 @@
-"""What a store's batches of genotypes hold, and whether they are whole."""
+"""This module says what a store's batches of genotypes hold, and whether they are whole."""
 
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,24 @@ from cohortrisk.io.text_codes import distinct, mixed, text_codes
 from cohortrisk.io.text_columns import as_text
 
 
+class GenotypeFacts(TypedDict, total=False):
+    people: int
+    variants: int
+    build: str | None
+    genotypes: str
+    share_missing: float
+    haploid_copies: int
+    bytes: int
+    batches: int
+    segments: int
+    people_per_chunk: int
+    imported_for: list[str]
+    sources: list[str]
+    simulated: bool
+
+
 def _count_variants(batches: list[GenotypeStore]) -> int:
-    """Batches may spell a variant differently, so this counts positions with their pair of alleles in either order."""
+    """Count positions with their pair of alleles in either order, since batches may spell a variant differently."""
     unlike = list({batch.variants_key: batch for batch in batches}.values())
     if len(unlike) == 1:
         return int((unlike[0].column(VARIANT_VARIABLES["alt_index"]) != POOLED).sum())
@@ -30,20 +46,18 @@ def _count_variants(batches: list[GenotypeStore]) -> int:
     return len(distinct(np.concatenate(keys)))
 
 
-def describe_batches(batches: list[GenotypeStore]) -> dict[str, Any]:
+def describe_batches(batches: list[GenotypeStore]) -> GenotypeFacts:
     """Give the facts of some batches together. The share that is missing is of the calls that those batches hold."""
     manifests, called, calls = [batch.manifest for batch in batches], 0, 0
     for batch in batches:
         each_alt = batch.column(VARIANT_VARIABLES["alt_index"]) != POOLED
         called += int(batch.column(VARIANT_VARIABLES["called"])[each_alt].sum(dtype=np.int64))
         calls += int(each_alt.sum()) * batch.manifest.people
-    encoding, builds = (
-        Encoding.covering(each.encoding for each in manifests),
-        {each.build for each in manifests} - {None},
-    )
-    dosages = f"dosages in 1/{encoding.denominator}" + (
-        ", with genotype probabilities" if encoding.probabilities else ""
-    )
+    encoding = Encoding.covering(each.encoding for each in manifests)
+    builds = {each.build for each in manifests} - {None}
+    dosages = f"dosages in 1/{encoding.denominator}"
+    if encoding.probabilities:
+        dosages += ", with genotype probabilities"
     return {
         "people": count_people(batches),
         "variants": _count_variants(batches),
@@ -63,17 +77,16 @@ def describe_batches(batches: list[GenotypeStore]) -> dict[str, Any]:
 
 def count_people(batches: list[GenotypeStore]) -> int:
     shared = [as_text(batch.column(SAMPLE_ID)) for batch in batches if not batch.shares_nobody]
-    return sum(each.manifest.people for each in batches if each.shares_nobody) + (
-        pd.concat(shared).nunique() if shared else 0
-    )
+    unshared = sum(batch.manifest.people for batch in batches if batch.shares_nobody)
+    return unshared + pd.concat(shared).nunique() if shared else unshared
 
 
-def describe_genotypes(path: Path) -> dict[str, Any]:
+def describe_genotypes(path: Path) -> GenotypeFacts:
     return describe_batches(batches_in(path, ReadOptions()))
 
 
 def has_all_chunks(batch: GenotypeStore) -> bool:
-    """Whether every chunk is there at its right size. Reads none of them."""
+    """Say whether every chunk is there at its right size, without reading any."""
     manifest = batch.manifest
     sizes = {
         chunk_path(batch.tables, variable, index): size
@@ -81,13 +94,13 @@ def has_all_chunks(batch: GenotypeStore) -> bool:
         for index, (size, _) in enumerate(manifest.columns[variable.name])
     }
     for segment, variants in enumerate(np.diff(manifest.segment_starts).tolist()):
-        group = segment_path(batch.path, manifest.fingerprint, segment)
+        folder = segment_path(batch.path, manifest.fingerprint, segment)
         for variable in call_variables(manifest.encoding):
             rows = stored_rows(variable, variants)
             for block in range(len(batch.blocks)):
                 row_bytes = manifest.people_per_chunk * np.dtype(variable.dtype).itemsize
-                sizes[chunk_path(group, variable, 0, block)] = rows * row_bytes
-                sizes[chunk_path(group, checksums_of(variable), block, 0)] = rows * 8
+                sizes[chunk_path(folder, variable, 0, block)] = rows * row_bytes
+                sizes[chunk_path(folder, checksums_of(variable), block, 0)] = rows * 8
     return all(chunk.is_file() and chunk.stat().st_size == size for chunk, size in sizes.items())
 
 

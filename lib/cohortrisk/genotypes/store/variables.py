@@ -1,8 +1,8 @@
-"""The variables of a store's genotypes, declared once. The writer, the reader and the docs' test follow this."""
+"""This module declares the variables of a store's genotypes. The writer, the reader and the docs' test follow it."""
 
 from cohortrisk.io.store.variables import Variable
 
-# Keyed by the column of the readers' variant table that each holds.
+# These are keyed by the column of the readers' variant table that each holds.
 VARIANT_VARIABLES = {
     "chrom": Variable("variant_contig", ("variants",), "str", "The chromosome, as the source spells it."),
     "position": Variable("variant_position", ("variants",), "int32", "The position, counted from 1."),

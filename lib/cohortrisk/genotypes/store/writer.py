@@ -1,4 +1,4 @@
-"""Writing the ``genotypes`` group of a store: segments side by side, then one commit."""
+"""This module writes the ``genotypes`` group of a store: first the segments side by side, and then one commit."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -13,7 +13,14 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.calls.answers import compacted
 from cohortrisk.genotypes.calls.blocks import Block, CallBlock, Encoding
 from cohortrisk.genotypes.calls.packing import padded
-from cohortrisk.genotypes.store.batch import GenotypeStore, Manifest, call_variables, segment_path, stored_rows
+from cohortrisk.genotypes.store.batch import (
+    GenotypeStore,
+    Manifest,
+    call_variables,
+    read_row_checksums,
+    segment_path,
+    stored_rows,
+)
 from cohortrisk.genotypes.store.variables import VARIANT_VARIABLES, checksums_of
 from cohortrisk.io.store import chunks
 from cohortrisk.io.store.chunks import people_blocks
@@ -29,18 +36,18 @@ COLUMN_CHUNK = 1 << 18
 
 
 def chunk_shape(people: int, encoding: Encoding, most_people: int | None, variants: int | None) -> tuple[int, int]:
-    """Variants and people in a chunk."""
+    """Choose the numbers of variants and of people in a chunk."""
     width = padded(chunks.even_chunk(people, most_people or PEOPLE_PER_CHUNK))
     height = variants or min(int(CHUNK_BYTES / width / min(encoding.bytes_per_genotype, 2)), COLUMN_CHUNK)
     return -(-height // 4) * 4, width
 
 
 def write_segment(
-    group: Path, blocks: Iterable[Block], encoding: Encoding, people: int, people_per_chunk: int
+    folder: Path, blocks: Iterable[Block], encoding: Encoding, people: int, people_per_chunk: int
 ) -> dict[str, np.ndarray]:
     """Stream blocks into a segment's chunks. All blocks but the last must hold a multiple of four variants.
 
-    Gives the allele ``counts`` and, under each variable's name, the manifest's checksum for each block of people.
+    The result has allele ``counts`` of shape (variants, 2) and, by variable name, a checksum for each block of people.
     """
     variables, spans = call_variables(encoding), people_blocks(people, people_per_chunk)
     counts = []
@@ -48,7 +55,7 @@ def write_segment(
     with ExitStack() as stack:
         writers = [
             [
-                stack.enter_context(files.atomic_in_pieces(chunks.chunk_path(group, variable, 0, n)))
+                stack.enter_context(files.atomic_in_pieces(chunks.chunk_path(folder, variable, 0, n)))
                 for n in range(len(spans))
             ]
             for variable in variables
@@ -57,23 +64,23 @@ def write_segment(
             counts.append(block.counts())
             for rows, outputs, seen in zip(_arrays(block, encoding), writers, row_checksums, strict=True):
                 sums = np.empty((len(spans), len(rows)), np.uint64)
-                part = np.empty((len(rows), people_per_chunk), rows.dtype)
+                chunk = np.empty((len(rows), people_per_chunk), rows.dtype)
                 for number, (span, write) in enumerate(zip(spans, outputs, strict=True)):
-                    part[:, : len(span)], part[:, len(span) :] = rows[:, span.start : span.stop], 0
-                    sums[number] = chunks.checksums(part)
-                    write(part.data)
+                    chunk[:, : len(span)], chunk[:, len(span) :] = rows[:, span.start : span.stop], 0
+                    sums[number] = chunks.checksums(chunk)
+                    write(chunk.data)
                 seen.append(sums)
     written = {"counts": np.concatenate(counts)}
     for variable, seen in zip(variables, row_checksums, strict=True):
         table = np.concatenate(seen, axis=1)
         for number, row in enumerate(table):
-            with files.atomic(chunks.chunk_path(group, checksums_of(variable), number, 0)) as handle:
+            with files.atomic(chunks.chunk_path(folder, checksums_of(variable), number, 0)) as handle:
                 handle.write(row.data)
         height = table.shape[1]
-        chunks.declare_array(group, variable, (height, people), (height, people_per_chunk))
-        chunks.declare_array(group, checksums_of(variable), table.shape, (1, height))
+        chunks.declare_array(folder, variable, (height, people), (height, people_per_chunk))
+        chunks.declare_array(folder, checksums_of(variable), table.shape, (1, height))
         written[variable.name] = chunks.checksums(table)
-    chunks.declare_group(group)
+    chunks.declare_group(folder)
     return written
 
 
@@ -85,28 +92,27 @@ def _arrays(block: Block, encoding: Encoding) -> list[np.ndarray]:
 
 def is_whole_segment(store: Path, draft: Manifest, segment: int, written: dict[str, np.ndarray]) -> bool:
     """Read a segment, and say whether it is still as ``write_segment`` has ``written`` it."""
-    group = segment_path(store, draft.fingerprint, segment)
+    folder = segment_path(store, draft.fingerprint, segment)
     try:
         for variable in call_variables(draft.encoding):
             height = stored_rows(variable, draft.segment_starts[segment + 1] - draft.segment_starts[segment])
             shape = height, draft.people_per_chunk * np.dtype(variable.dtype).itemsize
             for array in (variable, checksums_of(variable)):
-                files.read_json(group / array.name / "zarr.json")
+                files.read_json(folder / array.name / "zarr.json")
             for block, expected in enumerate(written[variable.name]):
-                chunk = chunks.chunk_path(group, checksums_of(variable), block, 0)
-                sums = chunks.fetch(chunk, (1, 8 * height), chunks.FIRST_ROW, [expected])[0].view(np.uint64)
-                chunks.fetch(chunks.chunk_path(group, variable, 0, block), shape, np.arange(height), sums)
+                sums = read_row_checksums(folder, variable, block, height, expected)
+                chunks.fetch(chunks.chunk_path(folder, variable, 0, block), shape, np.arange(height), sums)
     except (InputError, FileNotFoundError):
         return False
     return True
 
 
-def _write_columns(group: Path, draft: Manifest, samples: pd.Series, variants: pd.DataFrame) -> Manifest:
+def _write_columns(folder: Path, draft: Manifest, samples: pd.Series, variants: pd.DataFrame) -> Manifest:
     sample_chunk = chunks.even_chunk(len(samples), COLUMN_CHUNK)
     variant_chunk = chunks.even_chunk(len(variants), COLUMN_CHUNK)
-    columns = {SAMPLE_ID.name: chunks.write_column(group, SAMPLE_ID, samples, sample_chunk)}
+    columns = {SAMPLE_ID.name: chunks.write_column(folder, SAMPLE_ID, samples, sample_chunk)}
     for column, variable in VARIANT_VARIABLES.items():
-        columns[variable.name] = chunks.write_column(group, variable, variants[column], variant_chunk)
+        columns[variable.name] = chunks.write_column(folder, variable, variants[column], variant_chunk)
     return replace(draft, variants_per_column_chunk=variant_chunk, columns=columns)
 
 
@@ -119,13 +125,13 @@ def write_tables(
     segments: list[dict[str, np.ndarray]],
 ) -> Manifest:
     """Write a batch's people and variants, a first batch's at ``staged``, and give its whole manifest."""
-    group = store / GENOTYPES / draft.folder if draft.folder else staged
+    folder = store / GENOTYPES / draft.folder if draft.folder else staged
     copies, called = np.concatenate([segment["counts"] for segment in segments]).T
-    manifest = _write_columns(group, draft, samples, variants.assign(copies=copies, called=called))
+    manifest = _write_columns(folder, draft, samples, variants.assign(copies=copies, called=called))
     checksums = {v.name: [segment[v.name].tolist() for segment in segments] for v in call_variables(draft.encoding)}
     chunks.declare_group(store / GENOTYPES / SEGMENTS / draft.fingerprint)
     if draft.folder:
-        chunks.declare_group(group)
+        chunks.declare_group(folder)
     return replace(manifest, segment_checksums=checksums)
 
 

@@ -1,1 +1,1 @@
-"""Scoring files, as other programs and the PGS Catalog write them."""
+"""This package reads scoring files, as other programs and the PGS Catalog write them."""

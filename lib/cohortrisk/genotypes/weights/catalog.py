@@ -1,4 +1,4 @@
-"""Fetching scoring files from the PGS Catalog into a cache."""
+"""This module fetches scoring files from the PGS Catalog into a cache."""
 
 import hashlib
 import os
@@ -25,8 +25,8 @@ def _cache() -> Path:
     return files.locate(os.environ.get("COHORTRISK_CACHE") or default) / "pgs"
 
 
-class _PassingError(Exception):
-    """A failure that another try may not meet."""
+class _TransientError(Exception):
+    """A download failed, but another try may succeed."""
 
 
 def _download(url: str, path: Path) -> str:
@@ -45,11 +45,11 @@ def _download(url: str, path: Path) -> str:
                 digest.update(content)
                 target.write(content)
             if digest.hexdigest() != expected:
-                raise _PassingError("it does not have the Catalog's checksum")
+                raise _TransientError("it does not have the Catalog's checksum")
     except urllib.error.HTTPError as error:
         error.close()
         if error.code >= 500 or error.code in (408, 429):
-            raise _PassingError(f"the PGS Catalog answers {error.code}") from None
+            raise _TransientError(f"the PGS Catalog answers {error.code}") from None
         remedy = "Check the id." if error.code in (404, 410) else _BY_HAND
         raise InputError(f"the PGS Catalog answers {error.code} for {url}. {remedy}") from None
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
@@ -57,25 +57,25 @@ def _download(url: str, path: Path) -> str:
         if isinstance(reason, socket.gaierror) and reason.errno != socket.EAI_AGAIN:
             # A machine without the internet is told so at once.
             raise InputError(f"cannot download {url} ({reason}). {_BY_HAND}") from None
-        raise _PassingError(reason) from None
+        raise _TransientError(reason) from None
     return expected
 
 
-def _download_patiently(url: str, path: Path) -> str:
+def _download_with_retries(url: str, path: Path) -> str:
     for pause in _PAUSE_SECONDS:
         try:
             return _download(url, path)
-        except _PassingError:
+        except _TransientError:
             time.sleep(pause)
     try:
         return _download(url, path)
-    except _PassingError as error:
+    except _TransientError as error:
         tries = len(_PAUSE_SECONDS) + 1
         raise InputError(f"cannot download {url} in {tries} tries ({error}). Try again later. {_BY_HAND}") from None
 
 
 def fetch_scoring_file(pgs_id: str, build: str) -> Path:
-    """The file harmonised for a build. It enters the cache only if it has the Catalog's checksum."""
+    """Fetch the file harmonised for a build. It enters the cache only if it has the Catalog's checksum."""
     name = f"{pgs_id}_hmPOS_{build}.txt.gz"
     path, checksum_path = _cache() / name, _cache() / f"{name}.md5"
     if path.is_file() and checksum_path.is_file():
@@ -85,7 +85,7 @@ def fetch_scoring_file(pgs_id: str, build: str) -> Path:
             return path
     url = f"{os.environ.get('COHORTRISK_CATALOG_URL', CATALOG_URL)}/{pgs_id}/ScoringFiles/Harmonized/{name}"
     try:
-        files.write_text(checksum_path, _download_patiently(url, path) + "\n")
+        files.write_text(checksum_path, _download_with_retries(url, path) + "\n")
     except InputError as error:
         raise InputError(f"{pgs_id}: {error}") from None
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The layouts that programs write weights in: what each column is, and which scores a file holds."""
+"""This module recognises the layouts of scoring files: what each column is, and which scores a file holds."""
 
 import re
 from collections import deque
@@ -34,7 +34,7 @@ LOG_WEIGHTS = ("beta", "log_or", "a1effect", "bj", "bc", "b")
 RATIOS = ("or", "odds_ratio", "hr", "hazard_ratio")
 
 _WEIGHTS = ("weight", "beta", "coef", "log_or", "effect_size", "a1effect")
-# Weights that a method has shrunk, which users put beside the GWAS's own beta.
+# These methods shrink weights, which users then put beside the GWAS's own beta.
 _METHOD = r"(ldpred|lassosum|prs_?cs|sbayes)\w*"
 _VARIANT_OF_METHOD = rf"(auto|inf|grid|prs|post|joint|shrunk|final|best|adj|est)\w*|{_METHOD}"
 _SHRUNK = re.compile(
@@ -56,7 +56,7 @@ _READ = {
 }
 _EXTENSIONS = {".gz", ".zst", ".txt", ".tsv", ".csv", ".xlsx", ".xls", ".ods", ".parquet", ".score", ".weights"}
 _METADATA_NAMES = {"original_genome_build": "genome_build", "number_of_variants": "variants_number"}
-_SAME_IN_EVERY_PART = ("pgs_id", "genome_build", "hmpos_build", "weight_type", *EFFECT_TYPE)
+_SAME_IN_EVERY_FILE = ("pgs_id", "genome_build", "hmpos_build", "weight_type", *EFFECT_TYPE)
 _TESTS = {"ADD": "additive", "DOM": "dominant", "REC": "recessive"}
 # Beside one of these terms, the coefficient of ADD is not the effect of a copy.
 _JOINT_TESTS = r"DOMDEV|HOM|HET|HETONLY|(ADD|DOM|REC)X.+"
@@ -67,7 +67,7 @@ _PRS_CS = ["chr_name", "rsID", "chr_position", "effect_allele", "other_allele", 
 
 @dataclass(frozen=True)
 class ScoreRows:
-    """The rows of one score. ``name`` is empty if the file has no other; ``effect_type`` is that of all its rows."""
+    """This holds one score's rows. ``name`` is empty if the file has no other; ``effect_type`` is that of all rows."""
 
     table: Table
     metadata: dict[str, str]
@@ -89,7 +89,7 @@ def _metadata(preamble: list[str]) -> dict[str, str]:
 
 
 def _headless_layout(path: Path, cells: list[str]) -> tuple[str, list[str]] | None:
-    """The program and the columns of a file whose first row is a variant, where its shape or name leaves no doubt."""
+    """Name the program and the columns of a file without a header, where its shape or name leaves no doubt."""
     shape = "".join(
         "n" if re.fullmatch(_NUMBER, c) else "a" if re.fullmatch("(?i)[ACGT]+|[ID]", c) else "t" for c in cells
     )
@@ -106,7 +106,7 @@ def _headless_layout(path: Path, cells: list[str]) -> tuple[str, list[str]] | No
     return None
 
 
-def _is_pgsc_calcs(path: Path) -> bool:
+def _is_from_pgsc_calc(path: Path) -> bool:
     return ".scorefile" in path.suffixes
 
 
@@ -115,7 +115,7 @@ def _read(path: Path, options: ModelOptions) -> tuple[Table, list[str]]:
 
     def keep(key: str) -> bool:
         is_weight = key in chosen or _SHRUNK.fullmatch(key) or _ONE_OF_SEVERAL.fullmatch(key)
-        return bool(is_weight) or _is_pgsc_calcs(path) or key in _READ or key.startswith(("is_", ANCESTRY_PREFIX))
+        return bool(is_weight) or _is_from_pgsc_calc(path) or key in _READ or key.startswith(("is_", ANCESTRY_PREFIX))
 
     if not is_text(path):
         if options.columns:
@@ -155,7 +155,7 @@ def _read(path: Path, options: ModelOptions) -> tuple[Table, list[str]]:
 
 
 def _with_standard_names(table: Table) -> Table:
-    """Some programs use plain words, which mean this only in their files."""
+    """Rename the columns that some programs name with plain words, which mean this only in their files."""
     renamed = {}
     if table.find("a1effect") and (name := table.find("name")) and not table.find(*ID[:5]):
         # GCTB's Id is the number of the row.
@@ -173,7 +173,7 @@ def _with_standard_names(table: Table) -> Table:
 
 
 def _refuse_rival_effect_alleles(table: Table) -> None:
-    """Beside a risk allele that differs from it, A1 may or may not be the allele that the weight is for."""
+    """Refuse columns such as A1 and risk_allele that differ, since the weight could be for either."""
     first, *others = filter(None, map(table.find, EFFECT))
     if column_key(first) == EFFECT[0]:
         return
@@ -184,12 +184,14 @@ def _refuse_rival_effect_alleles(table: Table) -> None:
             raise table.error(int(differs.argmax()), problem)
 
 
-def _refuse_unlike_parts(table: Table) -> None:
-    """Each of the files that were joined has its own lines such as ``#pgs_id=``, and only the first are read."""
+def _refuse_joined_files(table: Table) -> None:
+    """Refuse joined files whose lines such as ``#pgs_id=`` differ, since only the first file's are read."""
     stated = _metadata(table.preamble)
     for number, line in enumerate(delimited.lines(table.path), 1):
-        for key, value in _metadata([line]).items() if "=" in line else ():
-            if key in _SAME_IN_EVERY_PART and number > len(table.preamble) and value != stated.get(key):
+        if "=" not in line:
+            continue
+        for key, value in _metadata([line]).items():
+            if key in _SAME_IN_EVERY_FILE and number > len(table.preamble) and value != stated.get(key):
                 raise InputError(
                     f"{table.path}, line {number}: says {key}={value}, which the top of the file does not, so it "
                     "seems to be several scoring files joined. Give each as a --model of its own."
@@ -197,20 +199,20 @@ def _refuse_unlike_parts(table: Table) -> None:
 
 
 def _without_repeated_headers(table: Table) -> Table:
-    """Programs write a file for each chromosome, and ``cat`` joins them with all their headers."""
+    """Drop the headers that ``cat`` leaves between the files of single chromosomes."""
     column = table.require(*EFFECT, remedy="Name the column of effect alleles in --columns")
     repeats = (table.text(column) == column).to_numpy(copy=True)
     if not repeats.any():
         return table
     if table.delimiter:
-        _refuse_unlike_parts(table)
+        _refuse_joined_files(table)
     for name in table.frame:
         repeats &= (table.text(name) == name).to_numpy()
     return replace(table, frame=table.frame[~repeats])
 
 
 def _weight_columns(table: Table, options: ModelOptions, in_catalog: bool) -> list[str | None]:
-    """One for each score; None where there are only weights for each dosage."""
+    """Find each score's column of weights, or None where there are only weights for each dosage."""
     if options.weight_column and (not in_catalog or table.find(*options.weight_column)):
         return list(
             dict.fromkeys(table.require(name, remedy="Correct --weight-column") for name in options.weight_column)
@@ -218,7 +220,7 @@ def _weight_columns(table: Table, options: ModelOptions, in_catalog: bool) -> li
     if standard := table.find("effect_weight"):
         return [standard]
     keys = [column_key(name) for name in table.frame]
-    if _is_pgsc_calcs(table.path) and keys[:2] == ["id", "effect_allele"] and not _READ.intersection(keys[2:]):
+    if _is_from_pgsc_calc(table.path) and keys[:2] == ["id", "effect_allele"] and not _READ.intersection(keys[2:]):
         return list(table.frame.columns[2:]) or [table.require("effect_weight")]
     if several := [key for key in keys if _ONE_OF_SEVERAL.fullmatch(key)]:
         return [table.find(key) for key in several]
@@ -236,7 +238,7 @@ def _weight_columns(table: Table, options: ModelOptions, in_catalog: bool) -> li
 
 
 def _of_one_test(rows: ScoreRows) -> ScoreRows:
-    """plink's association output has a row for each term of a regression, and only one term is the variant."""
+    """Keep the variant's own term in plink's association output, which has a row for each term of a regression."""
     table = rows.table
     if not (column := table.find("test")):
         return rows
@@ -257,7 +259,7 @@ def _of_one_test(rows: ScoreRows) -> ScoreRows:
 
 
 def _by_score_name(rows: ScoreRows) -> list[ScoreRows]:
-    """A long file names each row's score in a column."""
+    """Split a long file, which names each row's score in a column."""
     table, labels = rows.table, None
     for column in filter(None, map(table.find, _SCORE_NAMES)):
         text = table.text(column)
@@ -280,15 +282,15 @@ def _by_score_name(rows: ScoreRows) -> list[ScoreRows]:
             raise InputError(
                 f"{table.path}: names the scores {spellings[key]!r} and {name!r}. Spell one score one way."
             )
-    groups = table.frame.groupby(labels.to_numpy(), sort=False)
-    return [replace(rows, table=replace(table, frame=frame), name=str(name)) for name, frame in groups]
+    by_score = table.frame.groupby(labels.to_numpy(), sort=False)
+    return [replace(rows, table=replace(table, frame=frame), name=str(name)) for name, frame in by_score]
 
 
 def _with_weights_of(rows: ScoreRows, column: str | None, stem: str, options: ModelOptions, several: bool) -> ScoreRows:
     rows = replace(rows, weight_column=column)
     if column and several:
         name = re.sub(r"(?i)^effect[\s._-]weight[\s._-]", "", column)
-        is_an_id = re.match(r"PGS\d{6}", name) or _is_pgsc_calcs(rows.table.path)
+        is_an_id = re.match(r"PGS\d{6}", name) or _is_from_pgsc_calc(rows.table.path)
         rows = replace(rows, name=name if is_an_id else f"{rows.name or stem}_{name}")
     if column and (several or options.weight_column) and not rows.table.find(*DOSAGE_WEIGHTS):
         # In a wide file, a variant that belongs only to the other scores has no weight, or one of 0.
@@ -315,7 +317,7 @@ def file_stem(path: Path) -> str:
 
 
 def read_scores_in(path: Path, options: ModelOptions) -> list[ScoreRows]:
-    """Each score of a scoring file, in the file's order."""
+    """Read each score of a scoring file, in the file's order."""
     table, notes = _read(path, options)
     table, metadata = _with_standard_names(_without_repeated_headers(table)), _metadata(table.preamble)
     table.require_rows()

@@ -1,4 +1,4 @@
-"""Whether a score's weights are odds or hazard ratios, which add up only as logarithms."""
+"""This module finds the weights that are odds or hazard ratios, which add up only as logarithms."""
 
 import re
 
@@ -21,7 +21,7 @@ def _names_a_ratio(text: str) -> bool:
 
 
 def _declared(score: ScoreRows, weight_types: pd.Series | None) -> tuple[np.ndarray, str]:
-    """Which rows are said to hold ratios, and the words that describe the weights."""
+    """Mark the rows that are said to hold ratios, and give the words that describe the weights."""
     column, rows = score.weight_column or "", len(score.table.frame)
     # The Catalog's weight_type describes effect_weight, and no column whose name gives its scale.
     if column_key(column) in LOG_WEIGHTS or _names_a_ratio(column):
@@ -37,9 +37,10 @@ def _declared(score: ScoreRows, weight_types: pd.Series | None) -> tuple[np.ndar
 def rows_to_log(
     score: ScoreRows, weights: list[np.ndarray], weight_types: pd.Series | None, choice: str | None
 ) -> tuple[np.ndarray, list[str]]:
-    """The rows whose ``weights`` are ratios, given the user's ``choice``, and notes for the run.
+    """Mark the rows whose ``weights`` are ratios, given the user's ``choice``, and give notes for the run.
 
-    Many files say OR and hold its logarithm, so a declaration counts only with values that fit it.
+    All arrays have the shape (rows,), and NaN is no weight. Many files say OR and hold its logarithm, so a declaration
+    counts only with values that fit it.
     """
     declared, declaration = _declared(score, weight_types)
     path, no_rows = score.table.path, np.zeros_like(declared)

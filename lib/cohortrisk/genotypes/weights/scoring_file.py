@@ -1,7 +1,8 @@
-"""What the rows of one score mean: their variants, their weights, and which of them genotypes cannot settle."""
+"""This module interprets the rows of one score: their variants, their weights, and which of them cannot be scored."""
 
 import re
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,22 +25,49 @@ MOST_INTERACTIONS = 1_000
 _PLAIN_VARIANT_TYPES = ["", "snp", "snv", "indel", "insertion", "deletion", "mnp", "variant"]
 _BLANKS = ["NaN", *(spell(blank) for blank in (*NO_VALUE, "nr") for spell in (str.lower, str.upper, str.title))]
 _EFFECT_TYPES = {"": "", "add": "additive", "dom": "dominant", "rec": "recessive", "nonadditive": "nonadditive"}
+_KINDS = ("additive", "dominant", "recessive", "nonadditive")
 # A few variants may have two terms each. Where this many do, the file holds more than one score.
 _REPEATED_SHARE, _FEWEST_REPEATS = 0.25, 4
 
 
+class _Weights(NamedTuple):
+    """``columns`` holds the weight and then the three weights by dosage, on the scale on which they add up."""
+
+    columns: list[np.ndarray]
+    logged: bool
+    notes: list[str]
+
+
 class ScoringFile:
-    """The rows of a scoring file. An interaction row has one *factor* for each variant; any other row is one factor.
+    """This parses a score's rows. An interaction row has one *factor* for each variant; any other row has one.
 
     Columns are parsed when first asked for. A row that is malformed raises ``InputError``. One that is well formed, and
-    that genotypes cannot settle, is ``unscorable``. ``reading`` lists what, besides the file, decides the values.
+    that genotypes cannot settle, is ``unscorable``.
     """
 
     def __init__(self, rows: ScoreRows, ratios: str | None = None) -> None:
         self.table, self.metadata, self.weight_column = rows.table, rows.metadata, rows.weight_column
-        self.rows, self.notes = len(self.table.frame), [*rows.notes]
-        self._score, self._ratios = rows, ratios
-        self.reading = [rows.name] if rows.name else []
+        self.rows, self._score, self._ratios = len(self.table.frame), rows, ratios
+
+    @property
+    def reading(self) -> list[str]:
+        """List what decides the values besides the file. It goes into the model's fingerprint."""
+        reading = [self._score.name] if self._score.name else []
+        if self._stated_weights.logged:
+            reading.append("logarithms")
+        if self._stated_types.keys() & {"dominant", "recessive"} or self.table.find("dominant", "recessive"):
+            reading.append("effect types")
+        return reading
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes, rows = [*self._score.notes, *self._stated_weights.notes], self.unscorable
+        if rows.any():
+            notes.append(
+                f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored, "
+                f"and count against coverage. The first is on line {self.table.frame.index[rows.argmax()]}."
+            )
+        return notes
 
     def _text(self, *names: str) -> pd.Series:
         text = self.table.text(self.table.find(*names))
@@ -58,7 +86,7 @@ class ScoringFile:
 
     @cached_property
     def _not_variants(self) -> np.ndarray:
-        """Haplotypes, diplotypes, typed alleles, conditional rows, and rows with no effect allele."""
+        """Mark haplotypes, diplotypes, typed alleles, conditional rows, and rows with no effect allele."""
         marked = self._flag("is_haplotype") | self._flag("is_diplotype") | (byte_lengths(self._text(*EFFECT)) == 0)
         if self.table.find("variant_type"):
             marked |= ~self._text("variant_type").str.lower().isin(_PLAIN_VARIANT_TYPES).to_numpy()
@@ -78,48 +106,45 @@ class ScoringFile:
         return flagged & ~self._not_variants
 
     @cached_property
-    def _stated_weights(self) -> list[np.ndarray]:
-        """The weight, and then those for each dosage, on the scale on which they add up. NaN is no weight."""
+    def _stated_weights(self) -> _Weights:
         columns = [self.weight_column, *map(self.table.find, DOSAGE_WEIGHTS)]
         stated = [self.table.numbers(column) for column in columns]
         given = [values for column, values in zip(columns, stated, strict=True) if column]
         types = self._text("weight_type") if self.table.find("weight_type") else None
         logged, notes = rows_to_log(self._score, given, types, self._ratios)
-        self.notes += notes
         if not logged.any():
-            return stated
+            return _Weights(stated, False, notes)
         for values in stated:
             self.table.refuse(logged & (values <= 0), lambda _: "has a ratio that is not above 0. Correct it.")
-        self.reading.append("logarithms")
-        return [np.log(values, out=values.copy(), where=logged) for values in stated]
+        return _Weights([np.log(values, out=values.copy(), where=logged) for values in stated], True, notes)
 
     @property
     def weights(self) -> np.ndarray:
-        """The weight of each row, or NaN."""
-        return self._stated_weights[0]
+        """Give the weights, of shape (rows,), with NaN where a row has none."""
+        return self._stated_weights.columns[0]
 
     @cached_property
-    def _effect_types(self) -> dict[str, np.ndarray]:
-        """Which rows are dominant, recessive and non-additive, by whichever column or name says so."""
-        kinds = ("additive", "dominant", "recessive", "nonadditive")
-        marked = {kind: self._flag(f"is_{kind}", kind) for kind in kinds}
+    def _stated_types(self) -> dict[str, np.ndarray]:
+        """Mark the rows of each effect type that a column of types, a test or the file's name states."""
         stated = {self._score.effect_type: np.ones(self.rows, bool)} if self._score.effect_type else {}
         if column := self.table.find(*layouts.EFFECT_TYPE):
             codes, names = pd.factorize(self._text(column))
             for code, name in enumerate(names):
                 key = re.sub(r"^is_|_", "", column_key(name))
-                if (kind := key if key in marked else _EFFECT_TYPES.get(key)) is None:
+                if (kind := key if key in _KINDS else _EFFECT_TYPES.get(key)) is None:
                     problem = f"{column} is {name!r}. Write additive, dominant or recessive."
                     raise self.table.error(int(np.argmax(codes == code)), problem)
                 stated[kind] = stated.get(kind, False) | (codes == code)
-        if stated.keys() & {"dominant", "recessive"} or self.table.find("dominant", "recessive"):
-            self.reading.append("effect types")
-        return {kind: rows | stated.get(kind, False) for kind, rows in marked.items()}
+        return stated
+
+    @cached_property
+    def _effect_types(self) -> dict[str, np.ndarray]:
+        return {kind: self._flag(f"is_{kind}", kind) | self._stated_types.get(kind, False) for kind in _KINDS}
 
     @cached_property
     def values(self) -> np.ndarray:
-        """What each row adds at 0, 1 and 2 copies of its effect allele; 0 if its weight is not known."""
-        (weights, *by_dosage), types = self._stated_weights, self._effect_types
+        """Give what each row adds at 0, 1 and 2 copies of its effect allele, as (rows, 3). An unknown weight adds 0."""
+        (weights, *by_dosage), types = self._stated_weights.columns, self._effect_types
         dominant, recessive = types["dominant"], types["recessive"]
         # Each number of copies lies in one run, since arithmetic along rows of three is slow.
         values = np.array([[0.0], [1.0], [2.0]]) * weights
@@ -145,12 +170,12 @@ class ScoringFile:
 
     @cached_property
     def weightless(self) -> np.ndarray:
-        """Rows with neither a weight nor one for each dosage, such as those of a test that gave no estimate."""
-        return np.isnan(self.weights) & np.isnan(self._stated_weights[1])
+        """Mark the rows with no weight of any kind, such as those of a test that gave no estimate."""
+        return np.isnan(self.weights) & np.isnan(self._stated_weights.columns[1])
 
     @cached_property
     def unscorable(self) -> np.ndarray:
-        """Rows that are not variants, name none, or have no weight."""
+        """Mark the rows that are not variants, name none, or have no weight."""
         rows = self._not_variants | self.weightless
         nameless = byte_lengths(self.ids) == 0
         for _, sites in self.placements:
@@ -162,11 +187,6 @@ class ScoringFile:
             raise InputError(
                 f"{self.table.path}: no row can be scored. Each needs an effect allele, a weight, and an id or a "
                 "chromosome and position, and must be a variant: not a haplotype, diplotype or typed allele."
-            )
-        if rows.any():
-            self.notes.append(
-                f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored, "
-                f"and count against coverage. The first is on line {self.table.frame.index[rows.argmax()]}."
             )
         return rows
 
@@ -193,13 +213,15 @@ class ScoringFile:
             )
 
     def frequencies(self, ancestry: str | None) -> np.ndarray:
-        """The effect allele's frequency for each row, or NaN."""
-        groups = [name[len(ANCESTRY_PREFIX) :] for name in self.table.header if ANCESTRY_PREFIX in column_key(name)]
+        """Give the effect allele's frequency, of shape (rows,), with NaN where the file has none."""
+        ancestries = [name[len(ANCESTRY_PREFIX) :] for name in self.table.header if ANCESTRY_PREFIX in column_key(name)]
         column = self.table.find(*layouts.FREQUENCY)
-        if groups and ancestry:
-            column = self.table.require(ANCESTRY_PREFIX + ancestry, remedy=f"Give --ancestry one of {listed(groups)}")
-        elif groups and column is None:
-            self.notes.append(f"{self.table.path.name} has frequencies for {listed(groups)}; --ancestry picks one.")
+        if ancestries and ancestry:
+            column = self.table.require(
+                ANCESTRY_PREFIX + ancestry, remedy=f"Give --ancestry one of {listed(ancestries)}"
+            )
+        elif ancestries and column is None:
+            self.notes.append(f"{self.table.path.name} has frequencies for {listed(ancestries)}; --ancestry picks one.")
         frequency = self.table.numbers(column)
         outside = (frequency < 0) | (frequency > 1)
         self.table.refuse(outside, lambda row: f"{column} is {frequency[row]:g}. Give a frequency from 0 to 1.")
@@ -207,7 +229,7 @@ class ScoringFile:
 
     @cached_property
     def factor_rows(self) -> np.ndarray:
-        """The row of each factor."""
+        """Give the row of each factor, in an array of shape (factors,)."""
         counts = np.ones(self.rows, np.int64)
         if self.interactions.any():
             counts += np.where(self.interactions, self._text(*EFFECT).str.count(FACTOR_SEPARATOR), 0)
@@ -224,10 +246,10 @@ class ScoringFile:
         for row in np.flatnonzero(self._not_variants):
             cells[row] = [text[row]]
         self.table.refuse(
-            [len(parts) != n for parts, n in zip(cells, counts, strict=True)],
+            [len(factors) != n for factors, n in zip(cells, counts, strict=True)],
             lambda row: f"{text[row]!r} should have {counts[row]} part(s), joined by {FACTOR_SEPARATOR}.",
         )
-        return pd.Series([part for parts in cells for part in parts], dtype="str")
+        return pd.Series([factor for factors in cells for factor in factors], dtype="str")
 
     def _first_stated(self, *choices: tuple[str, ...]) -> pd.Series:
         text, *others = [self._text(*names) for names in choices if self.table.find(*names)] or [self._text()]
@@ -243,7 +265,7 @@ class ScoringFile:
         return self._first_stated(EFFECT)
 
     def other_alleles(self) -> pd.Series:
-        """As stated; or else the one that is not the effect allele, of A1 and A2, REF and ALT, or the two in the id."""
+        """Give the stated other allele, or else infer it from A1 and A2, REF and ALT, or the two alleles in the id."""
         other = self._first_stated(layouts.OTHER, ("hm_inferotherallele",))
         pairs = [(self._spelled.first, self._spelled.second)] if self._spelled else []
         for names in (("ref", "alt"), ("a1", "a2")):
@@ -271,7 +293,7 @@ class ScoringFile:
 
     @cached_property
     def _spelled(self) -> SpelledIds | None:
-        """Ids are read for their positions only in a file that has no column of them."""
+        """Read positions from the ids, but only in a file that has no column of positions."""
         if self._stated_placements or not may_spell_positions(self.ids):
             return None
         spelled = SpelledIds(self.ids)
@@ -279,7 +301,7 @@ class ScoringFile:
 
     @cached_property
     def placements(self) -> list[tuple[str | None, np.ndarray]]:
-        """The factors' sites in the harmonised build and in the author's, as far as the file gives them."""
+        """Give the factors' sites in the harmonised build and in the author's, as far as the file gives them."""
         if not self._spelled:
             return self._stated_placements
         builds = set(filter(None, map(build_named, [*self._spelled.builds, self.metadata.get("genome_build", "")])))
@@ -294,11 +316,8 @@ class ScoringFile:
         if len(self.factor_rows) != self.rows or self._not_variants.any():
             # A haplotype may have a list or a range of positions.
             text = self._first_stated((column,)).mask(self._not_variants[self.factor_rows], "")
-            table = Table(
-                table.path,
-                text.to_frame(column).set_axis(table.frame.index[self.factor_rows]),
-                delimiter=table.delimiter,
-            )
+            frame = text.to_frame(column).set_axis(table.frame.index[self.factor_rows])
+            table = Table(table.path, frame, delimiter=table.delimiter)
         position = table.numbers(column, whole=True)
         # Lifting over writes -1 for a variant that it could not place.
         outside = (position < -1) | (position > LARGEST_POSITION)

@@ -1,4 +1,4 @@
-"""Variant ids that spell a position, and often the alleles, such as ``chr1:101:C:T`` or ``1_101_C_T_b38``."""
+"""This module parses ids that spell a position and often alleles, such as ``chr1:101:C:T`` or ``1_101_C_T_b38``."""
 
 import numpy as np
 import pandas as pd
@@ -19,18 +19,18 @@ _BUILDS = {"b36": "NCBI36"}
 
 
 class SpelledIds:
-    """What each id says: ``sites``, the ``first`` and ``second`` alleles in either order, and any ``builds``."""
+    """This holds what ids say: ``sites``, the ``first`` and ``second`` alleles in either order, and any ``builds``."""
 
     def __init__(self, ids: pd.Series) -> None:
-        parts = pc.extract_regex(pa.array(ids), _SPELLED)
+        fields = pc.extract_regex(pa.array(ids), _SPELLED)
 
-        def part(name: str) -> pd.Series:
-            return as_text(pc.struct_field(parts, name).fill_null("").to_pandas())
+        def field(name: str) -> pd.Series:
+            return as_text(pc.struct_field(fields, name).fill_null("").to_pandas())
 
-        position = pa.array(part("position").replace("", "-1")).cast(pa.int64()).to_numpy()
-        self.sites = site_keys(part("chrom") + part("accession"), np.where(position > LARGEST_POSITION, -1, position))
-        self.first, self.second = part("first"), part("second")
-        named = {name.lower() for name in (*part("build").unique(), *part("inner_build").unique()) if name}
+        position = pa.array(field("position").replace("", "-1")).cast(pa.int64()).to_numpy()
+        self.sites = site_keys(field("chrom") + field("accession"), np.where(position > LARGEST_POSITION, -1, position))
+        self.first, self.second = field("first"), field("second")
+        named = {name.lower() for name in (*field("build").unique(), *field("inner_build").unique()) if name}
         self.builds = {_BUILDS.get(name, name) for name in named}
 
 

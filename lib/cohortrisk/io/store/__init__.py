@@ -1,1 +1,1 @@
-"""The cohort store: its groups, its chunks and its one way to commit."""
+"""This package holds the cohort store: its groups, its chunks and its one way to commit."""

@@ -1,4 +1,4 @@
-"""Zarr arrays whose chunks are uncompressed rows, each with a checksum.
+"""This module reads and writes Zarr arrays whose chunks are uncompressed rows, each with a checksum.
 
 Zarr would read a lost chunk as fill values, which look like genotypes, so every read goes through ``fetch``.
 """
@@ -20,10 +20,10 @@ from cohortrisk.core.compiled import read_only
 from cohortrisk.core.errors import InputError
 from cohortrisk.io.store.variables import Variable
 
-# What the folder of a group's new arrays starts with, until they have been moved into the group itself.
+# The folder of a group's new arrays starts with this, until they have been moved into the group itself.
 INCOMING = ".incoming-"
 FIRST_ROW = np.zeros(1, np.int64)
-# A numpy array of numbers, or pandas' array of text.
+# ``Values`` is a numpy array of numbers, or pandas' array of text.
 Values = Any
 
 
@@ -43,7 +43,7 @@ def _multilinear_hashes(words: np.ndarray) -> np.ndarray:
 
 
 def checksums(rows: np.ndarray) -> np.ndarray:
-    """One for each row, so that a sparse score verifies only the rows that it reads. They catch accidents only."""
+    """Hash each row to a uint64, so that a sparse score verifies only what it reads. This catches accidents only."""
     return _multilinear_hashes(read_only(rows).view(np.uint32))
 
 
@@ -52,7 +52,7 @@ def _padded_to_words(content: np.ndarray) -> np.ndarray:
 
 
 def fetch(chunk: Path, shape: tuple[int, int], rows: np.ndarray, expected: Any) -> np.ndarray:
-    """Verified ``rows`` of a chunk of ``shape`` (rows, bytes in a row), as uint8."""
+    """Read and verify ``rows`` of a chunk of ``shape`` (rows, bytes in a row), as uint8 of shape (rows, bytes)."""
     try:
         problem = "has the wrong size"
         if chunk.stat().st_size == shape[0] * shape[1]:
@@ -97,7 +97,7 @@ def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunk
 
 
 def even_chunk(length: int, most: int) -> int:
-    """The smallest chunk that needs no more chunks than ``most`` would; Zarr pads the last to full size."""
+    """Give the smallest chunk that needs no more chunks than ``most`` would, since Zarr pads the last one."""
     return -(-length // -(-length // most))
 
 
@@ -121,7 +121,7 @@ def write_column_chunk(group: Path, variable: Variable, index: int, values: np.n
 
 @njit(cache=True, nogil=True)
 def _split_texts(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Arrow's bounds and bytes from Zarr's ``vlen-utf8``: a count, then each text after its length, in four bytes.
+    """Make Arrow's bounds and bytes from Zarr's ``vlen-utf8``: a count, then each text after its four-byte length.
 
     numcodecs would make a Python object of each text, which takes ten times as long and holds the GIL.
     """
@@ -142,7 +142,7 @@ def _split_texts(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[int, int]) -> Values:
-    """One chunk that ``write_column`` wrote, padding included."""
+    """Read one chunk that ``write_column`` wrote, padding included."""
     content = fetch(chunk_path(group, variable, index), (1, entry[0]), FIRST_ROW, entry[1:])[0]
     if variable.dtype != "str":
         return content.view(variable.dtype)
@@ -150,10 +150,10 @@ def read_column_chunk(group: Path, variable: Variable, index: int, entry: tuple[
     return pd.array(pa.LargeStringArray.from_buffers(len(bounds) - 1, *map(pa.py_buffer, (bounds, letters))), "str")
 
 
-def joined(parts: Sequence[Values]) -> Values:
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(map(pd.Series, parts)).array
+def joined(pieces: Sequence[Values]) -> Values:
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate(pieces) if isinstance(pieces[0], np.ndarray) else pd.concat(map(pd.Series, pieces)).array
 
 
 def people_blocks(people: int, per_chunk: int) -> list[range]:

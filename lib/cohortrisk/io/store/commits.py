@@ -1,4 +1,4 @@
-"""How a group of a store takes a new state. Only the run that owns the store may call these functions.
+"""This module gives a group of a store a new state. Only the run that owns the store may call these functions.
 
 1. The new arrays are flushed and put in the group's ``incoming`` folder, which is named after the new manifest.
 2. The manifest is replaced. This one step is the commit, and readers now look in that folder first.
@@ -25,7 +25,7 @@ from cohortrisk.io.store.root import (
 )
 
 _MANIFEST = "zarr.json"
-# Lists the old arrays for as long as they have yet to be deleted.
+# This file lists the old arrays for as long as they have yet to be deleted.
 _OUTGOING = ".outgoing.json"
 
 
@@ -98,7 +98,7 @@ def finish_commits(store: Path) -> bool:
 
 
 def _finish_genotypes_of_version_1(group: Path) -> bool:
-    """Version 1 staged the tables in ``.pending``, and they were whole once that had a manifest."""
+    """Finish a commit of version 1, whose tables in ``.pending`` were whole once that folder had a manifest."""
     pending = group / ".pending"
     if manifest := our_attributes(pending):
         files.remove(group / _MANIFEST)
@@ -115,7 +115,7 @@ def _finish_genotypes_of_version_1(group: Path) -> bool:
 
 
 def _finish_group_of_version_1(store: Path, name: str) -> bool:
-    """Version 1 noted its intent to replace any other group, and renamed the note once the old group was gone."""
+    """Finish a commit of version 1, which noted its intent and renamed the note once the old group was gone."""
     replacing, moving = store / f".replacing-{name}.json", store / f".moving-{name}.json"
     if replacing.is_file():
         drop_group(store, name)

@@ -1,4 +1,4 @@
-"""Which of a step's inputs hold which kind of data."""
+"""This module finds which of a step's inputs hold which kind of data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from cohortrisk.io.store.groups import groups_in, open_group
 
 
 def find_group(inputs: Sequence[str], name: str) -> Any:
-    """The one store's group of this name."""
+    """Open the group of this name, which exactly one of the inputs must hold."""
     stores = [path for path in dict.fromkeys(map(files.locate, inputs)) if name in groups_in(path)]
     if not stores:
         state = "does not exist" if not files.locate(inputs[0]).exists() else f"is not a store with {name} data"

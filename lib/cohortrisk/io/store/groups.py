@@ -1,9 +1,9 @@
-"""The groups of a store beside ``genotypes``: what each offers."""
+"""This module defines what each group of a store offers, other than ``genotypes``."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,10 @@ PEOPLE_PER_CHUNK = 1 << 16
 
 
 class StoreGroup(ABC):
-    """The manifest has at least ``fingerprint`` (of the import), ``sources``, ``simulated``, ``people`` and what
-    ``write_columns`` gives. For cells, each is a person."""
+    """A ``StoreGroup`` reads one kind of data in a store. For cells, each cell counts as a person.
+
+    Its manifest has at least ``fingerprint`` (of the import), ``sources``, ``simulated`` and the ``WrittenColumns``.
+    """
 
     name: ClassVar[str]
 
@@ -36,16 +38,16 @@ class StoreGroup(ABC):
         self.simulated: bool = self.manifest["simulated"]
 
     def fingerprint(self) -> str:
-        """Of the content."""
+        """Fingerprint the content, wherever it was imported from."""
         return files.fingerprint({k: v for k, v in self.manifest.items() if k not in ("fingerprint", "sources")})
 
     @property
     def blocks(self) -> list[range]:
-        """The ranges of people that are read and scored together."""
+        """List the ranges of people that are read and scored together."""
         return people_blocks(self.people, self.manifest["people_per_chunk"])
 
     def column(self, name: str, rows: range | None = None) -> chunks.Values:
-        """Verified values for consecutive people, by default everyone."""
+        """Read and verify a column, of shape (rows,), for consecutive people or by default for everyone."""
         rows, size = range(self.people) if rows is None else rows, self.manifest["people_per_chunk"]
         recorded = self.manifest["columns"][name]
         variable, first = Variable(name, SAMPLE_ID.dims, recorded["dtype"], ""), rows.start // size
@@ -59,11 +61,11 @@ class StoreGroup(ABC):
         return as_text(self.column(SAMPLE_ID.name, rows))
 
     def annotations(self, columns: Collection[str]) -> pd.DataFrame:
-        """``sample_id`` and at least those of these columns that the group has, for use as a table of labels."""
+        """Give a table of labels, with ``sample_id`` and at least those of these columns that the group has."""
         return pd.DataFrame({SAMPLE_ID.name: self.sample_ids()})
 
     def chosen(self, options: SampleOptions) -> np.ndarray:
-        """Which people ``keep`` and ``remove`` leave in."""
+        """Mark the people whom ``keep`` and ``remove`` leave in, in an array of shape (people,)."""
         return chosen_people(self.sample_ids(), options)
 
     def donors(self) -> pd.Series | None:
@@ -89,16 +91,22 @@ class StoreGroup(ABC):
                 self.column(name, rows)
 
     def describe(self) -> dict[str, Any]:
-        """Facts for ``inspect``."""
+        """Give the facts that ``inspect`` shows."""
         return {key: self.manifest[key] for key in ("people", "sources", "simulated")}
 
     @abstractmethod
     def dataset(self) -> Any:
-        """What ``open_cohort`` gives: lazy, and read through the checksums."""
+        """Make the lazy dataset that ``open_cohort`` gives, which is read through the checksums."""
 
 
-def write_columns(staged: Path, columns: dict[Variable, pd.Series]) -> dict[str, Any]:
-    """Write arrays with one value for each person, and give their part of the manifest."""
+class WrittenColumns(TypedDict):
+    people: int
+    people_per_chunk: int
+    columns: dict[str, Any]
+
+
+def write_columns(staged: Path, columns: dict[Variable, pd.Series]) -> WrittenColumns:
+    """Write arrays with one value for each person, and give their entries in the manifest."""
     people = len(next(iter(columns.values())))
     size = chunks.even_chunk(people, PEOPLE_PER_CHUNK)
     recorded = {
@@ -109,7 +117,7 @@ def write_columns(staged: Path, columns: dict[Variable, pd.Series]) -> dict[str,
 
 
 def groups_in(store: Path) -> list[str]:
-    """The finished groups; none if this is not a store."""
+    """List the finished groups. There are none if the path is not a store."""
     return [name for name in GROUPS if our_attributes(store / name)] if is_store(store) else []
 
 

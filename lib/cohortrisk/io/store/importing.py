@@ -1,4 +1,4 @@
-"""What imports do around writing their group."""
+"""This module does what every import must do before and after it writes its group."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +40,10 @@ def take_for_import(spec: Import, executor: Executor) -> Withdrawals:
 
 
 def import_group(spec: Import, executor: Executor, write: Callable[[Path], dict[str, Any]]) -> Record:
-    """``write`` fills a folder with the group's arrays, and gives its manifest with any ``notes`` and ``left_out``."""
+    """Import a group, unless the store holds the same import already.
+
+    ``write`` fills a folder with the group's arrays, and gives its manifest with any ``notes`` and ``left_out``.
+    """
     withdrawals = take_for_import(spec, executor)
     store, fingerprint = executor.folder, executor.inputs.fingerprint()
     # Importing afresh is how a damaged group is mended.

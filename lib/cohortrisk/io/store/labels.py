@@ -1,4 +1,4 @@
-"""Labels from wherever ``--labels`` points: a table, or the columns that a store holds."""
+"""This module opens what ``--labels`` names: a table, or the columns that a store holds."""
 
 from collections.abc import Collection
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Which of a cohort's people are left in."""
+"""This module decides which of a cohort's people are left in."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def listed_people(samples: pd.Series, named: pd.Series, name: str, *, keeps: boo
 
 
 def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
-    """Which people ``keep`` and ``remove`` leave in."""
+    """Mark the people whom ``keep`` and ``remove`` leave in, in an array of shape (samples,)."""
     chosen = np.ones(len(samples), bool)
     for name, keeps in ((options.keep, True), (options.remove, False)):
         if name is None:
@@ -36,7 +36,7 @@ def chosen_people(samples: pd.Series, options: SampleOptions) -> np.ndarray:
 
 
 def usable_ids(path: Path, ids: pd.Series) -> pd.Series:
-    """UK Biobank gives those who withdraw a negative id, so where all ids are whole numbers those are left out."""
+    """Refuse repeated ids. If all are whole numbers, drop the negative ones, which UK Biobank gives on withdrawal."""
     negative = ids.str.startswith("-")
     if negative.any() and ids.str.fullmatch(r"-?\d+").all():
         ids = ids[~negative]

@@ -1,4 +1,4 @@
-"""The top of a cohort store: what marks a folder as one, and its format version."""
+"""This module keeps the top of a cohort store, which marks a folder as a store and holds its format version."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ SEGMENTS, BATCHES = "segments", "batches"
 
 
 def our_attributes(group: Path) -> dict[str, Any] | None:
-    """What we recorded on a Zarr group; None if there is no such group, or it is not ours."""
+    """Read what we recorded on a Zarr group, or give None if there is no such group or it is not ours."""
     metadata = group / "zarr.json"
     return files.read_json(metadata).get("attributes", {}).get(OUR_ATTRIBUTE) if metadata.is_file() else None
 
@@ -41,7 +41,7 @@ def read_manifest(store: Path, group: str) -> dict[str, Any]:
 
 
 def write_manifest(group: Path, manifest: dict[str, Any]) -> None:
-    """Keys must be text at every depth. Attributes of the group that are not ours stay."""
+    """Write a manifest, whose keys must be text at every depth. Attributes that are not ours stay."""
     others = files.read_json(group / "zarr.json").get("attributes", {}) if (group / "zarr.json").is_file() else {}
     declare_group(group, others | {OUR_ATTRIBUTE: {**manifest, "checksum": files.fingerprint(manifest)}})
 

@@ -1,4 +1,4 @@
-"""How much an import of HLA types, clinical values or cells will hold, before it has run."""
+"""This module estimates how much an import of HLA types, clinical values or cells will hold, before it has run."""
 
 from collections.abc import Callable
 from functools import cache, partial

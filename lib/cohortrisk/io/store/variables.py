@@ -1,4 +1,4 @@
-"""How the variables of a cohort store are declared, and the one that every group has."""
+"""This module says how the variables of a store are declared, and declares the one that every group has."""
 
 from dataclasses import dataclass
 

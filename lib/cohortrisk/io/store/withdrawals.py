@@ -1,4 +1,4 @@
-"""The people who have withdrawn from a store, whom it remembers by salted digests of their ids."""
+"""This module remembers the people who have withdrawn from a store, by salted digests of their ids."""
 
 import hashlib
 import re
@@ -80,9 +80,9 @@ class Withdrawals:
         """Give the paths of sources, with one word for those that name someone who has withdrawn."""
 
         @cache
-        def names_someone(part: str) -> bool:
-            cuts = [0, *(run.end() for run in _RUN.finditer(part))]
-            return any(self._digest(part[start:stop]) in self.digests for start, stop in combinations(cuts, 2))
+        def names_someone(name: str) -> bool:
+            cuts = [0, *(run.end() for run in _RUN.finditer(name))]
+            return any(self._digest(name[start:stop]) in self.digests for start, stop in combinations(cuts, 2))
 
         if not self.digests:
             return sources
