@@ -7,15 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from cohortrisk.core import files
-from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.parts import Arrays, Part, load_arrays, split_rows, task_count
+from cohortrisk.core.parts import Arrays, load_arrays
 from cohortrisk.genotypes.calls.blocks import Block, CallBlock
 from cohortrisk.genotypes.calls.packing import pick_people
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
-from cohortrisk.genotypes.sources.block_reader import BlockReader
-from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
-from cohortrisk.genotypes.sources.shape import Shape, worth_processes
+from cohortrisk.genotypes.models.inputs import ScannedGenotypes
+from cohortrisk.genotypes.sources.read_plan import Piece, plan_reading, records_for
 from cohortrisk.reference.standardised import pack_by_variant
 
 LEAST_CALLED = 0.9
@@ -34,20 +31,18 @@ def _dosages(block: Block, rows: np.ndarray, people: np.ndarray) -> tuple[np.nda
     return block.dosage[np.ix_(rows, people)], block.denominator
 
 
-def _read_piece(folder: Path, piece: int, min_frequency: float, cancel: CancelMarker) -> Arrays:
-    records, candidate = load_records(folder, piece), files.load_array(folder / f"{piece}.candidate.npy")
-    reader, people = BlockReader.load(folder), files.load_array(folder / "people.npy")
-    windows, counts, frequencies = reader.windows(records) - records["row"][0], [], np.full(len(candidate), np.nan)
-    with files.atomic(folder / "calls" / str(piece)) as handle:
-        for start, block in zip(windows, reader.blocks(records), strict=False):
-            cancel.check()
+def _read_piece(min_frequency: float, piece: Piece) -> Arrays:
+    candidate, people = piece.array("candidate"), files.load_array(piece.plan / "people.npy")
+    counts, frequencies = [], np.full(len(candidate), np.nan)
+    with files.atomic(piece.plan / "calls" / str(piece.number)) as handle:
+        for place, block in piece.blocks():
             counts.append(block.counts())
-            common = _is_common(counts[-1], reader.people, min_frequency)
-            if len(rows := np.flatnonzero(common & candidate[start : start + len(common)])):
+            common = _is_common(counts[-1], piece.reader.people, min_frequency)
+            if len(rows := np.flatnonzero(common & candidate[place])):
                 packed, own = pack_by_variant(*_dosages(block, rows, people))
                 kept = _is_common(own, len(people), min_frequency)
                 handle.write(packed[kept].tobytes())
-                frequencies[start + rows[kept]] = own[kept, 0] / (2 * own[kept, 1])
+                frequencies[place.start + rows[kept]] = own[kept, 0] / (2 * own[kept, 1])
     return {"counts": np.concatenate(counts), "frequencies": frequencies}
 
 
@@ -84,7 +79,7 @@ class Counted:
 
 
 def count_alleles(
-    inputs: GenotypeInputs,
+    genotypes: ScannedGenotypes,
     wanted: np.ndarray,
     candidate: np.ndarray,
     people: np.ndarray,
@@ -92,22 +87,16 @@ def count_alleles(
     executor: Executor,
 ) -> Counted:
     """``wanted`` marks rows to count, and ``candidate`` those whose calls of ``people`` to keep if they are common."""
-    cohort, folder, rows = inputs.cohort, executor.work / "counting", np.flatnonzero(wanted | candidate)
-    records, work = records_for(inputs.records, rows), Shape.of(cohort).work(len(rows), PASSES_TO_REPACK)
-    pieces = split_rows(len(rows), inputs.spec.tasks or task_count(work), inputs.layout.allowed_cuts(records))
-    inputs.layout.save(folder, probabilities=False)
+    folder, rows = executor.work / "counting", np.flatnonzero(wanted | candidate)
+    records = records_for(genotypes.records, rows)
+    plan = plan_reading(folder, genotypes.layout, records, passes=PASSES_TO_REPACK, tasks=genotypes.spec.tasks)
+    plan.save_by_row("candidate", candidate[rows])
     files.save_array(folder / "people.npy", people)
-    save_records(folder, records, [piece.start for piece in pieces])
-    for number, piece in enumerate(pieces):
-        files.save_array(folder / f"{number}.candidate.npy", candidate[rows[piece.start : piece.stop]])
-    parts = [
-        Part(folder / "counts" / f"{number}.npz", [partial(_read_piece, folder, number, min_frequency)])
-        for number in range(len(pieces))
-    ]
-    executor.run_parts("counting alleles", parts, holds_gil=worth_processes(cohort, work))
+    parts = plan.parts(folder / "counts", partial(_read_piece, min_frequency))
+    executor.run_parts("counting alleles", parts, holds_gil=plan.holds_gil)
     results = [load_arrays(part.path) for part in parts]
     counts, frequencies = np.zeros((len(wanted), 2)), np.concatenate([each["frequencies"] for each in results])
     counts[rows], common = np.concatenate([each["counts"] for each in results]), ~np.isnan(frequencies)
-    starts = np.append(0, np.cumsum(common))[[piece.start for piece in pieces]]
+    starts = np.append(0, np.cumsum(common))[[piece.start for piece in plan.pieces]]
     calls = CommonCalls(folder / "calls", tuple(starts.tolist()), len(people))
     return Counted(counts, rows[common], frequencies[common], calls)

@@ -17,7 +17,7 @@ from cohortrisk.io.store.labels import open_labels
 from cohortrisk.io.store.people import chosen_people
 from cohortrisk.reference_build.relatives import relatives_in
 from cohortrisk.reference_build.spec import BuildReference
-from cohortrisk.scoring.joined import Scoring
+from cohortrisk.scoring.inputs import ScoreInputs
 
 # A column named just "father" may say whether he had the disease.
 _PARENT_COLUMNS = (("pat", "father_id", "fatherid", "paternal_id"), ("mat", "mother_id", "motherid", "maternal_id"))
@@ -60,11 +60,11 @@ def _pedigrees(cohort: JoinedGenotypes | None, labels: PeopleTable | None) -> li
 class ReferencePeople:
     """``ids`` are those of everyone whom ``scoring`` would read, less the ``relatives``, who are counted."""
 
-    def __init__(self, spec: BuildReference, scoring: Scoring) -> None:
+    def __init__(self, spec: BuildReference, inputs: ScoreInputs) -> None:
         self._spec, self._source = spec, Path(spec.inputs[0])
-        cohort = scoring.genotypes.cohort if scoring.genotypes else None
+        cohort = inputs.genotypes.cohort if inputs.genotypes else None
         self.labels = read_populations(spec, cohort)
-        typed = [group.sample_ids() for group in scoring.groups.values()]
+        typed = [group.sample_ids() for group in inputs.groups.values()]
         every = [*([cohort.samples] if cohort else []), *(ids[chosen_people(ids, spec)] for ids in typed)]
         ids = pd.concat(every).drop_duplicates(ignore_index=True)
         everyone = len(ids)
@@ -78,7 +78,7 @@ class ReferencePeople:
             raise InputError(f"{self.labels.path}: {spec.by} is empty for all of the cohort's people. Correct --by.")
         self.ids, self.relatives = ids, everyone - len(ids)
         if len(ids) < FEWEST_PEOPLE:
-            without = f", without {self.relatives:,} relatives" * bool(self.relatives)
+            without = f", without {self.relatives:,} relatives" if self.relatives else ""
             raise InputError(
                 f"{spec.inputs[0]}: has {len(ids)} people{without}; a reference needs {FEWEST_PEOPLE}. "
                 "Give a larger cohort" + (", or check --family." if spec.family else ".")

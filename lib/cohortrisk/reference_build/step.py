@@ -5,6 +5,7 @@ frequencies and the components. Its summaries are then fitted to those results.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from cohortrisk.core.parts import task_count
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.matching.frequencies import CARD, FORMAT_VERSION, FREQUENCIES
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
+from cohortrisk.genotypes.models.inputs import GenotypeInputs, ScannedGenotypes
 from cohortrisk.genotypes.sources.opening import has_genotypes
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.genotypes.variants import may_be_haploid, no_variants
@@ -32,10 +33,12 @@ from cohortrisk.reference_build.components import MOST_PEOPLE, find_components, 
 from cohortrisk.reference_build.people import ReferencePeople, read_populations
 from cohortrisk.reference_build.spec import BuildReference
 from cohortrisk.reference_build.summaries import summarise
-from cohortrisk.reference_build.variants import ReferenceVariants, matched_cohort
+from cohortrisk.reference_build.variants import choose_variants, matched_cohort
 from cohortrisk.report import wording
 from cohortrisk.scoring.centiles import is_genetic
-from cohortrisk.scoring.joined import Scoring
+from cohortrisk.scoring.inputs import ScoreInputs, open_inputs
+from cohortrisk.scoring.matching import match_models
+from cohortrisk.scoring.results import compute_results, read_scores
 from cohortrisk.scoring.spec import Score
 from cohortrisk.version import __version__
 
@@ -76,32 +79,61 @@ def estimate(spec: BuildReference, upstream: Upstream) -> Estimate:
     )
 
 
+class _Draft(NamedTuple):
+    """A draft ``reference`` has frequencies and components. The ids in ``fitting`` are of those who made the latter.
+
+    Its own people are scored from these ``genotypes``, on the ``shared`` rows of each model's query.
+    """
+
+    reference: Reference
+    fitting: pd.Series
+    genotypes: ScannedGenotypes | None
+    shared: dict[str, np.ndarray]
+
+
 def _draft(
-    spec: BuildReference, scoring: Scoring, other: GenotypeInputs | None, people: ReferencePeople, executor: Executor
-) -> tuple[Reference, pd.Series]:
-    """The frequencies and the components, with which ``scoring`` is set to go on; and who made the components."""
+    spec: BuildReference, inputs: ScoreInputs, other: GenotypeInputs | None, people: ReferencePeople, executor: Executor
+) -> _Draft:
     card = {"format_version": FORMAT_VERSION, "cohortrisk_version": __version__, "origin": "built"}
-    card |= {"matched": bool(spec.match), "simulated": scoring.simulated, "haploid_copies": None, "components": None}
-    if not (inputs := scoring.genotypes):
+    card |= {"matched": bool(spec.match), "simulated": inputs.simulated, "haploid_copies": None, "components": None}
+    if not inputs.genotypes:
         nothing = Reference.of_cohort(no_variants(), np.zeros(0, int), np.zeros((0, 2)), **card, build=None)
-        return nothing, people.ids[:0]
-    cohort, variants = inputs.cohort, ReferenceVariants(spec, inputs, other)
+        return _Draft(nothing, people.ids[:0], None, {})
+    cohort = inputs.genotypes.cohort
     if len(cohort.stated_builds) > 1:
         raise InputError(f"{cohort.name}: has both GRCh37 and GRCh38, but a reference has one build. Give one.")
-    groups = people.groups(cohort.samples)
-    fitting = fitting_people(groups.codes, spec.seed)
-    counted = variants.count(fitting, executor)
-    components, card["components"] = find_components(counted, inputs.index, len(groups.names), spec, executor)
+    populations = people.groups(cohort.samples)
+    fitting = fitting_people(populations.codes, spec.seed)
+    variants = choose_variants(spec, inputs.genotypes, other, fitting, executor)
+    genotypes, index, counted = variants.genotypes, variants.genotypes.index, variants.counted
+    components, card["components"] = find_components(counted, index, len(populations.names), spec, executor)
     rows = np.union1d(np.flatnonzero(variants.model_rows), components.rows if components else np.zeros(0, int))
-    draft = Reference.of_cohort(inputs.index.table, rows, counted.counts[rows], **card, build=inputs.build)
-    if may_be_haploid(inputs.index.sites[rows]).any():
+    draft = Reference.of_cohort(index.table, rows, counted.counts[rows], **card, build=genotypes.build)
+    if may_be_haploid(index.sites[rows]).any():
         draft.card["haploid_copies"] = cohort.haploid_copies
     if components:
         draft = replace(draft, components=replace(components, rows=np.searchsorted(rows, components.rows)))
-    if inputs.index.known:
-        inputs.index.known[draft.query().token] = draft.matches_at(inputs.index, rows)
-    inputs.reference, scoring.shared = draft if len(rows) else None, variants.shared
-    return draft, cohort.samples.iloc[fitting]
+    if index.known:
+        index.known[draft.query().token] = draft.matches_at(index, rows)
+    if len(rows):
+        genotypes = genotypes.with_reference(draft)
+    return _Draft(draft, cohort.samples.iloc[fitting], genotypes, variants.shared)
+
+
+def _completed(
+    draft: _Draft, inputs: ScoreInputs, people: ReferencePeople, executor: Executor
+) -> tuple[Reference, list[str]]:
+    """Score the reference's own people, and give the whole reference and notes."""
+    matched = match_models(inputs, draft.genotypes, executor, draft.shared)
+    if matched.refused:
+        raise InputError("\n".join(matched.refused.values()))
+    results, tables = compute_results(matched, executor), list[pd.DataFrame]()
+    executor.stage("summarising")
+    totals = read_scores(results, tables.extend)
+    table = pd.concat(tables, ignore_index=True)
+    tables.clear()
+    reference, notes = summarise(draft.reference, matched, table, people, draft.fitting)
+    return reference, notes + totals.check_notes
 
 
 def _notes(spec: BuildReference, card: Record, people: ReferencePeople) -> list[str]:
@@ -122,31 +154,25 @@ def run(spec: BuildReference, executor: Executor) -> Record:
     models = _genetic_models(spec.models, spec)
     options = Score(**spec.model_dump(include=set(Score.model_fields) - {"run"}))
     projects = bool(spec.components) and has_genotypes(spec.inputs)
-    scoring = Scoring(options, models, {}, projects=projects)
-    if scoring.refused:
-        raise InputError("\n".join(scoring.refused.values()))
-    people = ReferencePeople(spec, scoring)
-    other = matched_cohort(spec, options, scoring.genotypes.models) if scoring.genotypes else None
-    if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", *scoring.groups]):
+    inputs = open_inputs(options, models, {}, projects=projects)
+    if inputs.refused:
+        raise InputError("\n".join(inputs.refused.values()))
+    people = ReferencePeople(spec, inputs)
+    other = matched_cohort(spec, options, inputs.genotypes.requests) if inputs.genotypes else None
+    if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", *inputs.groups]):
         return record
-    notes = list(scoring.genotypes.cohort.notes if scoring.genotypes else [])
+    notes = list(inputs.genotypes.cohort.notes if inputs.genotypes else [])
     if people.relatives:
         write_tables(executor.work / "unrelated", [pd.DataFrame({"sample_id": people.ids})], ["parquet"])
         unrelated = {"keep": str(executor.work / "unrelated.parquet"), "remove": None}
-        scoring = Scoring(options.model_copy(update=unrelated), models, {}, projects=projects)
+        inputs = open_inputs(options.model_copy(update=unrelated), models, {}, projects=projects)
     try:
-        draft, fitting = _draft(spec, scoring, other, people, executor)
-        scoring.bind(executor)
-        if scoring.refused:
-            raise InputError("\n".join(scoring.refused.values()))
-        scoring.compute(executor)
-        executor.stage("summarising")
-        reference, more = summarise(draft, scoring, people, fitting)
+        reference, more = _completed(_draft(spec, inputs, other, people, executor), inputs, people, executor)
     except InputError:
         # The work folder holds people's calls, and the same input would be refused again.
         executor.discard_work()
         raise
-    notes += _notes(spec, reference.card, people) + more + scoring.checks.notes
+    notes += _notes(spec, reference.card, people) + more
     if not reference.components:
         reference.card["components"] = None
     card = reference.save(executor.staging)
@@ -164,6 +190,6 @@ def summary(spec: BuildReference, record: Record) -> str:
     for name, group in card["groups"].items():
         placed = group.get("placed_in_it")
         if name != EVERYONE:
-            own = f", of whom {wording.percent(placed)} would be placed in it" * (placed is not None)
+            own = f", of whom {wording.percent(placed)} would be placed in it" if placed is not None else ""
             lines.append(f"{name}: {group['people']:,} people{own}")
     return "\n".join(lines)

@@ -10,7 +10,6 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.study import Categories
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genotypes.matching.match_log import MatchLog
-from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.io.text_columns import is_among
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP
@@ -26,7 +25,7 @@ from cohortrisk.reference.summaries import (
     large_groups,
 )
 from cohortrisk.reference_build.people import ReferencePeople
-from cohortrisk.scoring.joined import Scoring
+from cohortrisk.scoring.matching import MatchedModels
 
 _MODEL_FACTS = ("rows", "rows_used", "weight_covered")
 
@@ -53,16 +52,15 @@ def _scored_on(facts: Record, log: MatchLog | None) -> ScoredOn:
 
 
 def summarise(
-    draft: Reference, scoring: Scoring, people: ReferencePeople, fitting: pd.Series
+    draft: Reference, matched: MatchedModels, table: pd.DataFrame, people: ReferencePeople, fitting: pd.Series
 ) -> tuple[Reference, list[str]]:
     """The whole reference, and notes. ``fitting`` are the ids of those who made the components."""
-    table = pd.concat(scoring.tables(), ignore_index=True)
-    groups, described, notes = people.groups(table["sample_id"]), scoring.described(), []
+    groups, described, notes = people.groups(table["sample_id"]), matched.facts, []
     ancestry, places, placed = None, None, dict[str, float]()
     if draft.components:
         ancestry, places, placed = _ancestry(draft.components, table, groups, fitting)
     norms = {}
-    for model in scoring.models:
+    for model in (each.model for each in matched.models.values()):
         scores = table[model.id].to_numpy()
         known = ~np.isnan(scores)
         members = large_groups(groups.codes, groups.names, known)
@@ -71,10 +69,11 @@ def summarise(
                 f"{model.id}: {known.sum():,} of the reference's {len(known):,} people have a result, and it needs "
                 f"{FEWEST_PEOPLE} whose scores differ. `cohortrisk score` on the same input says why."
             )
-        notes += [f"{model.id}: no result for {(~known).sum():,}, who are left out."] * int((~known).any())
-        is_probability = not isinstance(model, SumModel) and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
-        scored_on = _scored_on(described[model.id], scoring.match_logs.get(model.id))
-        scores = filled_by_ancestry(scores, scoring.centiles.filled(model.id, table), members, places)
+        if not known.all():
+            notes.append(f"{model.id}: no result for {(~known).sum():,}, who are left out.")
+        is_probability = model not in matched.sums and bool(((scores[known] >= 0) & (scores[known] <= 1)).all())
+        scored_on = _scored_on(described[model.id], matched.match_logs.get(model.id))
+        scores = filled_by_ancestry(scores, matched.centiles.filled(model.id, table), members, places)
         norms[model.id] = fit_norms(scored_on, scores, members, places, is_probability)
     members = large_groups(groups.codes, groups.names, np.ones(len(table), bool))
     present = [name for number, name in enumerate(groups.names) if (groups.codes == number).any()]

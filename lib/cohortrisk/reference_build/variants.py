@@ -1,6 +1,7 @@
 """Which of a reference cohort's variants are used: the models', those for components, and ``--match``."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +11,8 @@ from cohortrisk.core.outcomes import ModelRefusedError
 from cohortrisk.genotypes.matching.frequencies import named_rows
 from cohortrisk.genotypes.matching.query import Matches
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
-from cohortrisk.genotypes.models.panel import Panel
-from cohortrisk.genotypes.models.sum_model import SumModel
+from cohortrisk.genotypes.models.inputs import GenotypeInputs, ScannedGenotypes
+from cohortrisk.genotypes.models.sum_model import VariantRequest
 from cohortrisk.reference.folder import Reference
 from cohortrisk.reference_build.calls import Counted, count_alleles
 from cohortrisk.reference_build.components import candidate_rows
@@ -23,69 +23,77 @@ from cohortrisk.scoring.spec import Score
 _LEAST_CALLED = 0.5
 
 
-def matched_cohort(spec: BuildReference, options: Score, parts: Sequence[SumModel | Panel]) -> GenotypeInputs | None:
+def matched_cohort(spec: BuildReference, options: Score, requests: Sequence[VariantRequest]) -> GenotypeInputs | None:
     """The cohort of ``--match``. The options that describe the reference's own files do not apply to it."""
     own = dict.fromkeys(("keep", "remove", "sample", "build"))
-    return GenotypeInputs(options.model_copy(update={"inputs": spec.match, **own}), parts) if spec.match else None
+    return GenotypeInputs(options.model_copy(update={"inputs": spec.match, **own}), requests) if spec.match else None
 
 
 def _listing(index: VariantIndex, rows: np.ndarray) -> Reference:
     return Reference.of_cohort(index.table, rows, np.zeros((len(rows), 2)), build=index.build)
 
 
-def _matches(part: SumModel | Panel, inputs: GenotypeInputs) -> Matches:
+def _matches(request: VariantRequest, genotypes: ScannedGenotypes) -> Matches:
     try:
-        return part.bind(inputs.index, inputs.spec).log.matches
+        return request.bind(genotypes.index, genotypes.spec).log.matches
     except ModelRefusedError as error:
-        raise InputError(f"{inputs.cohort.name}: {error}") from None
+        raise InputError(f"{genotypes.cohort.name}: {error}") from None
 
 
+def _scan(
+    spec: BuildReference, inputs: GenotypeInputs, other: GenotypeInputs | None, executor: Executor
+) -> tuple[ScannedGenotypes, ScannedGenotypes | None, np.ndarray]:
+    """List the variants of the reference's cohort and of the ``other``, and mark the rows that components may use."""
+    apart = executor.apart("match")
+    theirs = other.scan(apart, also=None if spec.components else ()) if other else None
+    if not spec.components:
+        ours = inputs.scan(executor)
+        return ours, theirs, np.zeros(len(ours.index.table), bool)
+    also = None
+    # Listing all variants of a sequenced cohort takes gigabytes, which is spared if the other one names its own.
+    if theirs and not theirs.lists_only_variants:
+        also = [_listing(theirs.index, np.flatnonzero(named_rows(theirs.index))).query()]
+    ours = inputs.scan(executor, also=also, as_listed=True)
+    candidate = candidate_rows(ours.index, spec.min_quality)
+    if other and theirs and candidate.any():
+        rows = np.flatnonzero(candidate)
+        listing = _listing(ours.index, rows)
+        if theirs.lists_only_variants:
+            theirs = other.scan(apart, also=[listing.query()])
+        candidate[rows] = listing.match(theirs.index, theirs.spec).used
+    return ours, theirs, candidate
+
+
+@dataclass(frozen=True)
 class ReferenceVariants:
-    """After ``count``, ``shared`` marks the rows of each model's query to use, and ``model_rows`` the cohort's rows."""
+    """These are the variants that a reference uses, and their alleles as they were ``counted``.
 
-    def __init__(self, spec: BuildReference, inputs: GenotypeInputs, other: GenotypeInputs | None) -> None:
-        self._spec, self._inputs, self._other = spec, inputs, other
+    ``shared`` marks the rows of each model's query to use, and ``model_rows`` marks the cohort's rows that those read.
+    """
 
-    def _scan(self, executor: Executor) -> np.ndarray:
-        """Gives the rows that components may use."""
-        spec, inputs, other = self._spec, self._inputs, self._other
-        apart = executor.apart("match")
-        if other:
-            other.scan(apart, also=None if spec.components else ())
-        if not spec.components:
-            inputs.scan(executor)
-            return np.zeros(len(inputs.index.table), bool)
-        # Listing all variants of a sequenced cohort takes gigabytes, which is spared if the other one names its own.
-        lists_all = other and not other.lists_only_variants
-        theirs = np.flatnonzero(named_rows(other.index)) if other and lists_all else None
-        also = [_listing(other.index, theirs).query()] if other and theirs is not None else None
-        inputs.scan(executor, also=also, as_listed=True)
-        candidate = candidate_rows(inputs.index, spec.min_quality)
-        if other and candidate.any():
-            rows = np.flatnonzero(candidate)
-            listing = _listing(inputs.index, rows)
-            if other.lists_only_variants:
-                other.scan(apart, also=[listing.query()])
-            candidate[rows] = listing.match(other.index, other.spec).used
-        return candidate
+    genotypes: ScannedGenotypes
+    shared: dict[str, np.ndarray]
+    model_rows: np.ndarray
+    counted: Counted
 
-    def count(self, people: np.ndarray, executor: Executor) -> Counted:
-        """``people`` are those who make the components."""
-        inputs, candidate = self._inputs, self._scan(executor)
-        executor.stage("matching")
-        found = {part.id: _matches(part, inputs) for part in inputs.models}
-        self.shared = {
-            part.id: found[part.id].used & (_matches(part, self._other).used if self._other else True)
-            for part in inputs.models
-        }
-        self.model_rows = np.zeros(len(candidate), bool)
-        for id_, shared in self.shared.items():
-            self.model_rows[found[id_].row[shared]] = True
-        # With no models and no candidates there is still a first row to read.
-        wanted = self.model_rows | (np.arange(len(candidate)) == 0) * (not self.model_rows.any())
-        counted = count_alleles(inputs, wanted, candidate, people, self._spec.min_frequency, executor)
-        called = counted.counts[:, 1] >= _LEAST_CALLED * len(inputs.cohort.samples)
-        for id_, shared in self.shared.items():
-            shared &= called[found[id_].row]
-        self.model_rows &= called & named_rows(inputs.index)
-        return counted
+
+def choose_variants(
+    spec: BuildReference, inputs: GenotypeInputs, other: GenotypeInputs | None, people: np.ndarray, executor: Executor
+) -> ReferenceVariants:
+    """Choose and count the variants that any ``other`` cohort has too. ``people`` will make the components."""
+    ours, theirs, candidate = _scan(spec, inputs, other, executor)
+    executor.stage("matching")
+    found = {request.id: _matches(request, ours) for request in inputs.requests}
+    shared, model_rows = {id_: matches.used for id_, matches in found.items()}, np.zeros(len(candidate), bool)
+    for request in inputs.requests:
+        if theirs:
+            shared[request.id] &= _matches(request, theirs).used
+        model_rows[found[request.id].row[shared[request.id]]] = True
+    wanted = model_rows.copy()
+    # With no models and no candidates there must still be a row to read.
+    if not wanted.any():
+        wanted[:1] = True
+    counted = count_alleles(ours, wanted, candidate, people, spec.min_frequency, executor)
+    called = counted.counts[:, 1] >= _LEAST_CALLED * len(ours.samples)
+    shared = {id_: rows & called[found[id_].row] for id_, rows in shared.items()}
+    return ReferenceVariants(ours, shared, model_rows & called & named_rows(ours.index), counted)

@@ -1,7 +1,6 @@
 """Scoring with a model that takes a block of people at a time."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,16 @@ from cohortrisk.core.model_loading import load_model
 from cohortrisk.core.parts import Part, load_table, save_table
 from cohortrisk.genotypes.models.call_evidence import evidence_in
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore, score_on
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
+from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.panel import FoundPanel
-from cohortrisk.genotypes.models.panel_calls import PanelCalls
+from cohortrisk.genotypes.models.panel_calls import PanelCalls, read_panel_calls
 from cohortrisk.io.labels import rows_among
 from cohortrisk.io.scores import TRAINED_ON_COLUMN
 from cohortrisk.io.store.chunks import people_blocks
-from cohortrisk.io.store.groups import StoreGroup, open_group
+from cohortrisk.io.store.groups import open_group
 from cohortrisk.learning.training_overlap import was_trained_on
+from cohortrisk.scoring.inputs import ScoreInputs
+from cohortrisk.scoring.matching import MatchedModel
 from cohortrisk.scoring.spec import Score
 
 _GENOTYPES_IN_A_BLOCK = 1 << 21
@@ -65,42 +66,32 @@ def _score_block(
     return pd.DataFrame({"sample_id": group.sample_ids(rows), **columns} if group else columns, copy=False)
 
 
-@dataclass
-class BlockScoring:
-    """``group`` is None for a model of the people with genotypes; ``found`` is its panel among those, if it has one."""
+def score_blocks(
+    matched: MatchedModel, inputs: ScoreInputs, genotypes: ScannedGenotypes | None, executor: Executor
+) -> pd.DataFrame:
+    """Give ``sample_id`` and the model's columns, indexed by the row in the model's group."""
+    model, options, group = matched.model, inputs.spec, inputs.groups.get(matched.model.group)
+    work = executor.work / "blocks" / files.fingerprint(model.id, genotypes and len(genotypes.samples))
+    blocks = group.blocks if group else []
+    if genotypes and isinstance(found := matched.found, FoundPanel):
+        read_panel_calls(work, genotypes, found, executor)
+        if group:
+            files.save_array(work / "genotyped.npy", rows_among(genotypes.samples, group.sample_ids()))
+        else:
+            blocks = people_blocks(len(genotypes.samples), max(_GENOTYPES_IN_A_BLOCK // len(found.rows), 1))
+    store = group.store if group else None
+    task = partial(_score_block, (model.source, model.fingerprint), store, work, matched.found is not None)
+    parts = [
+        Part(work / "scores" / f"{rows.start}.arrow", [partial(task, rows, options)], save=save_table)
+        for rows in blocks
+    ]
+    executor.run_parts("scoring", parts)
 
-    model: Model
-    options: Score
-    group: StoreGroup | None
-    inputs: GenotypeInputs | None
-    found: FoundPanel | None
-
-    def compute(self, executor: Executor) -> None:
-        work = executor.work / "blocks" / files.fingerprint(self.model.id, self.inputs and len(self.inputs.samples))
-        blocks = self.group.blocks if self.group else []
-        if self.inputs and self.found:
-            samples = self.inputs.samples
-            PanelCalls(work).read(self.inputs, self.found, executor)
-            if self.group:
-                files.save_array(work / "genotyped.npy", rows_among(samples, self.group.sample_ids()))
-            else:
-                blocks = people_blocks(len(samples), max(_GENOTYPES_IN_A_BLOCK // len(self.found.rows), 1))
-        model = self.model.source, self.model.fingerprint
-        task = partial(_score_block, model, self.group.store if self.group else None, work, self.found is not None)
-        self._parts = [
-            Part(work / "scores" / f"{rows.start}.arrow", [partial(task, rows, self.options)], save=save_table)
-            for rows in blocks
-        ]
-        executor.run_parts("scoring", self._parts)
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        """``sample_id`` and the model's columns, indexed by the row in the group."""
-        scores = pd.concat([load_table(part.path) for part in self._parts], ignore_index=True)
-        if self.inputs and not self.group:
-            scores.insert(0, "sample_id", self.inputs.samples)
-        elif self.group and (self.options.keep or self.options.remove):
-            scores = scores[self.group.chosen(self.options)]
-        if (seen := files.locate(self.model.source) / TRAINED_ON).is_file():
-            scores[TRAINED_ON_COLUMN] = was_trained_on(seen, scores["sample_id"], scores[""].to_numpy())
-        return scores
+    scores = pd.concat([load_table(part.path) for part in parts], ignore_index=True)
+    if genotypes and not group:
+        scores.insert(0, "sample_id", genotypes.samples)
+    elif group and (options.keep or options.remove):
+        scores = scores[group.chosen(options)]
+    if (seen := files.locate(model.source) / TRAINED_ON).is_file():
+        scores[TRAINED_ON_COLUMN] = was_trained_on(seen, scores["sample_id"], scores[""].to_numpy())
+    return scores

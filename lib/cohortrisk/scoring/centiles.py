@@ -1,7 +1,9 @@
 """What ``score`` adds to raw scores: each person's group, centiles, Z scores and absolute risk."""
 
 from collections import Counter
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,8 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Matches
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
+from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.score_distribution import centiles_in
-from cohortrisk.genotypes.models.sum_model import SumModel
 from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.reference.components import LEAST_PRESENT, MISSING_COLUMN, RESIDUAL_COLUMN, Components, Projection
 from cohortrisk.reference.distributions import CENTILE_RANGE, SMALLEST_GROUP
@@ -23,7 +24,7 @@ from cohortrisk.reference.folder import Reference
 from cohortrisk.reference.groups import EVERYONE, NO_SIMILAR_GROUP, OUTCOMES, OUTLIER, TOO_FEW_VARIANTS, Ancestry
 from cohortrisk.reference.standing import CENTILE, Standing, in_stated_group
 from cohortrisk.reference.summaries import Norms, Summaries, from_bits
-from cohortrisk.scoring.risks import RISK, Risks
+from cohortrisk.scoring.risks import RISK, RiskScale
 from cohortrisk.scoring.spec import Score
 
 APPROXIMATE = "approximate_european_centile"
@@ -52,7 +53,7 @@ def _difference(norms: Norms, log: MatchLog | None) -> str:
         (log.used & ~theirs, "the cohort", ""),
     ):
         if count := int(rows.sum()):
-            more = f" and {count - 1:,} more" * (count > 1)
+            more = f" and {count - 1:,} more" if count > 1 else ""
             return f"Only {only} has {log.name_of(int(rows.argmax()))}{more}. {_REBUILD}{otherwise}."
     return f"One of them takes a proxy where the other does not. {_REBUILD}."
 
@@ -74,167 +75,267 @@ def _obstacle(components: Components, matches: Matches, builds: set[str | None])
     )
 
 
-class Centiles:
-    """``accept`` each model once it is bound, pass every table through ``extended``, and then ask for ``facts``."""
+def _summaries(reference: Reference | None) -> Summaries:
+    return (reference and reference.summaries) or Summaries()
 
-    def __init__(self, spec: Score, reference: Reference | None) -> None:
-        self._spec = spec
-        self._reference = reference if reference and reference.summaries else None
-        self._summaries = (reference and reference.summaries) or Summaries()
-        self._norms: dict[str, Norms] = {}
-        self._european: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._risks = Risks(spec)
-        self._absent_weights: dict[str, float] = {}
-        self._notes: dict[str, None] = {}
-        self._groups, self._outcomes = Counter[str](), Counter[str]()
-        self._residuals: dict[str, np.ndarray] = {}
-        groups = self._reference.card["groups"] if self._reference else ()
-        self._labelled = [name for name in groups if name != EVERYONE]
+
+def require_reference_group(spec: Score, reference: Reference | None) -> None:
+    """Refuse a ``--reference-group`` that the reference does not have."""
+    names = dict.fromkeys(name for norms in _summaries(reference).models.values() for name in norms.groups)
+    if spec.reference_group and spec.reference_group not in names:
+        has = f"It has {listed(names, 30)}" if names else "Make one with `cohortrisk reference build --by`"
+        raise InputError(f"{spec.reference}: has no group {spec.reference_group!r}. {has}.")
+
+
+def _norms_of(spec: Score, reference: Reference | None, model: Model) -> Norms | None:
+    known = _summaries(reference).models
+    norms = next((each for each in known.values() if each.scored_on.fingerprint == model.fingerprint), None)
+    if norms is None and model.id in known:
+        raise ModelRefusedError(
+            f"{model.id}: {spec.reference} was built with another file of that name, or another --ancestry. "
+            "Score with that one, or build the reference again."
+        )
+    return norms
+
+
+def shared_rows(spec: Score, reference: Reference | None, model: Model) -> np.ndarray | None:
+    """Mark the rows of a model's query to which a reference that was built with ``--match`` confines it."""
+    if (norms := _norms_of(spec, reference, model)) and reference and reference.card["matched"]:
+        return from_bits(norms.scored_on.query_rows, len(model.variant_request.query))
+    return None
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A ``Scale`` says what one model's scores are compared with. ``facts`` tell later steps what its columns mean.
+
+    ``norms`` come from the reference. Without them, ``european`` may have the scores and their probabilities that
+    follow from the model's own frequencies. ``risk`` is None unless the model is to get a risk.
+    """
+
+    norms: Norms | None
+    european: tuple[np.ndarray, np.ndarray] | None
+    risk: RiskScale | None
+    facts: Record
+    notes: list[str]
+
+
+def scale_of(spec: Score, reference: Reference | None, model: Model, facts: Record, log: MatchLog | None) -> Scale:
+    """Find a model's scale. Raise ``ModelRefusedError`` if its ``facts`` differ from those in the reference."""
+    norms = _norms_of(spec, reference, model)
+    if norms and norms.scored_on.variant_set != facts["variant_set"]:
+        raise ModelRefusedError(
+            f"{model.id}: {spec.reference} was scored on other variants ({norms.scored_on.rows_used:,} rows) than "
+            f"this cohort ({facts['rows_used']:,}), so their scores do not compare. " + _difference(norms, log),
+            log,
+        )
+    if norms and spec.reference_group and spec.reference_group not in norms.groups:
+        raise ModelRefusedError(
+            f"{model.id}: too few of {spec.reference_group!r} have a result in {spec.reference}. Name another."
+        )
+    european, said, notes = None, dict[str, Any](), []
+    if reference and norms:
+        said["reference"] = reference.card["fingerprint"]
+    elif reference and reference.summaries and is_genetic(model):
+        notes.append(f"{model.id}: the reference was built without it, and gives it no centile.")
+    if not norms and log and isinstance(model, HaplotypeScore) and model.id == _APPROXIMATED_MODEL:
+        european = model.distribution(log.used)
+    if spec.prevalence:
+        said["risk_at"] = spec.prevalence
+    risk = RiskScale.of(spec, model, log) if is_genetic(model) else None
+    if risk and risk.derived:
+        said |= {"expected_auc": risk.derived.auc, "expected_sensitivities": risk.derived.sensitivities}
+    return Scale(norms, european, risk if spec.prevalence else None, said, notes)
+
+
+def find_projection(
+    spec: Score, reference: Reference | None, genotypes: ScannedGenotypes | None, scales: Mapping[str, Scale]
+) -> tuple[Projection | None, str]:
+    """Give the projection of the cohort onto the reference's components, or else the reason why there is none."""
+    if not (genotypes and genotypes.reference):
         has_components = reference and reference.components
-        self._obstacle = "there are no genotypes to project." if has_components else "the reference has no components."
-        names = dict.fromkeys(name for norms in self._summaries.models.values() for name in norms.groups)
-        if spec.reference_group and spec.reference_group not in names:
-            has = f"It has {listed(names, 30)}" if names else "Make one with `cohortrisk reference build --by`"
-            raise InputError(f"{spec.reference}: has no group {spec.reference_group!r}. {has}.")
+        return None, "there are no genotypes to project." if has_components else "the reference has no components."
+    # While a reference is being built, its own people are scored against a draft that no option names.
+    reference = cast(Reference, genotypes.reference.source)
+    is_compared = any(scale.norms for scale in scales.values())
+    if is_compared and reference.card["haploid_copies"] not in (None, genotypes.cohort.haploid_copies):
+        raise InputError(
+            f"{spec.reference}: was built with --haploid-copies {reference.card['haploid_copies']}, and "
+            "scores compare only on the same terms. Use the same for the cohort."
+        )
+    if not reference.components:
+        return None, "the reference has no components."
+    matches = genotypes.reference.matches
+    if obstacle := _obstacle(reference.components, matches, {reference.card["build"], genotypes.build}):
+        return None, obstacle
+    return reference.components.bind(matches), ""
 
-    def _norms_of(self, model: Model) -> Norms | None:
-        known = self._summaries.models
-        norms = next((each for each in known.values() if each.scored_on.fingerprint == model.fingerprint), None)
-        if norms is None and model.id in known:
-            raise ModelRefusedError(
-                f"{model.id}: {self._spec.reference} was built with another file of that name, or another --ancestry. "
-                "Score with that one, or build the reference again."
-            )
-        return norms
 
-    def shared_rows(self, model: Model) -> np.ndarray | None:
-        """The rows of a model's query that a reference built with ``--match`` confines it to."""
-        norms, part = self._norms_of(model), model.variant_request
-        matched = self._reference and self._reference.card["matched"]
-        return from_bits(norms.scored_on.query_rows, len(part.query)) if norms and part and matched else None
+class Placed(NamedTuple):
+    """``Placed`` counts where the people of one table stand in the reference, and has the notes on their risks.
 
-    def accept(self, model: Model, facts: Record, log: MatchLog | None) -> None:
-        """Raises ``ModelRefusedError`` if it is not scored here, as ``facts`` say, as it was in the reference."""
-        spec, norms = self._spec, self._norms_of(model)
-        if norms and norms.scored_on.variant_set != facts["variant_set"]:
-            raise ModelRefusedError(
-                f"{model.id}: {spec.reference} was scored on other variants ({norms.scored_on.rows_used:,} rows) than "
-                f"this cohort ({facts['rows_used']:,}), so their scores do not compare. " + _difference(norms, log),
-                log,
-            )
-        if norms and spec.reference_group and spec.reference_group not in norms.groups:
-            raise ModelRefusedError(
-                f"{model.id}: too few of {spec.reference_group!r} have a result in {spec.reference}. Name another."
-            )
-        if norms:
-            self._norms[model.id] = norms
-        elif self._reference and is_genetic(model):
-            self._notes[f"{model.id}: the reference was built without it, and gives it no centile."] = None
-        if not norms and log and model.id == _APPROXIMATED_MODEL and isinstance(model, HaplotypeScore):
-            self._european[model.id] = model.distribution(log.used)
-        if log and isinstance(model, SumModel):
-            self._absent_weights[model.id] = log.lacking_share
-        if is_genetic(model):
-            self._risks.accept(model, log)
+    ``people`` counts those who were placed in each population, and ``outcomes`` counts the others. ``residuals`` adds
+    up the residuals in each population, of the people who were ``projected``.
+    """
+
+    people: Counter[str]
+    outcomes: Counter[str]
+    residuals: Counter[str]
+    projected: Counter[str]
+    notes: list[str]
+
+    @staticmethod
+    def total(tables: Sequence["Placed"]) -> "Placed":
+        """Add up the counts of several tables. Counts of zero are kept."""
+        total = Placed(Counter(), Counter(), Counter(), Counter(), [])
+        for each in tables:
+            total.people.update(each.people)
+            total.outcomes.update(each.outcomes)
+            total.residuals.update(each.residuals)
+            total.projected.update(each.projected)
+            total.notes.extend(each.notes)
+        return total
+
+
+class AncestryFacts(TypedDict):
+    """This is the entry ``ancestry`` of ``run.json``."""
+
+    groups: dict[str, int]
+    without_group: dict[str, int]
+    clouds: dict[str, dict[str, list]]
+
+
+def _counted(names: Sequence[str], codes: np.ndarray, weights: np.ndarray | None = None) -> Counter[str]:
+    return Counter(dict(zip(names, np.bincount(codes, weights, len(names)).tolist(), strict=True)))
+
+
+def _poor_fits(ancestry: Ancestry, placed: Placed) -> list[str]:
+    """Note each population whose newcomers have larger residuals than its own people.
+
+    On a few hundred variants one person's residual says little, but the mean of many people is precise.
+    """
+    excess = {
+        name: placed.residuals[name] / people / ancestry.groups[name].mean_residual - 1
+        for name, people in placed.projected.items()
+        if people >= SMALLEST_GROUP
+    }
+    return [
+        f"Those placed in {name} fit the components {value:.0%} worse than its own people do. The reference may "
+        "lack their ancestry, or the genotypes differ in quality, so their centiles and Z scores may be off."
+        for name, value in excess.items()
+        if value > _POOR_FIT
+    ]
+
+
+class Centiles:
+    """``Centiles`` adds the columns of the models' ``scales`` to tables of scores.
+
+    ``absent_weights`` has the share of each sum model's weight that the cohort lacks. ``obstacle`` says why the cohort
+    is not projected, if it is not.
+    """
+
+    def __init__(
+        self,
+        spec: Score,
+        reference: Reference | None,
+        scales: Mapping[str, Scale],
+        absent_weights: Mapping[str, float],
+        obstacle: str,
+    ) -> None:
+        self._spec, self._scales, self._absent_weights, self._obstacle = spec, scales, absent_weights, obstacle
+        self._reference = reference if reference and reference.summaries else None
+        self._ancestry = _summaries(reference).ancestry
+        populations = self._reference.card["groups"] if self._reference else ()
+        self._labelled = [name for name in populations if name != EVERYONE]
+        # Columns are added in this order.
+        compared = [id_ for id_, scale in scales.items() if scale.norms]
+        compared += [id_ for id_, scale in scales.items() if scale.european]
+        compared += [id_ for id_, scale in scales.items() if scale.risk]
+        self._compared = list(dict.fromkeys(compared))
 
     def filled(self, id_: str, table: pd.DataFrame) -> np.ndarray:
-        """The share of each person's score that was filled in. Only sums over variants are filled at a frequency."""
+        """Give the share of each person's score that was filled in. Only sum models are filled at a frequency."""
         if id_ not in self._absent_weights:
             return np.zeros(len(table))
         return filled_share(table[column_name(id_, MISSING_WEIGHT)].to_numpy(), self._absent_weights[id_])
 
-    def projection(self, inputs: GenotypeInputs) -> Projection | None:
-        """Onto the reference's components, if it has any and the cohort has enough of their variants."""
-        reference = cast(Reference | None, inputs.reference)
-        if self._norms and reference and reference.card["haploid_copies"] not in (None, inputs.cohort.haploid_copies):
-            raise InputError(
-                f"{self._spec.reference}: was built with --haploid-copies {reference.card['haploid_copies']}, and "
-                "scores compare only on the same terms. Use the same for the cohort."
-            )
-        if not (reference and reference.components and inputs.reference_matches):
-            return None
-        builds = {reference.card["build"], inputs.build}
-        self._obstacle = _obstacle(reference.components, inputs.reference_matches, builds)
-        return None if self._obstacle else reference.components.bind(inputs.reference_matches)
-
-    def _standing(self, table: pd.DataFrame, reference: Reference) -> tuple[pd.DataFrame, Standing]:
+    def _standing(self, table: pd.DataFrame, reference: Reference) -> tuple[pd.DataFrame, Standing, Placed]:
         if reference.components and self._obstacle:
             table = table.assign(
                 **dict.fromkeys((*reference.components.columns, MISSING_COLUMN, RESIDUAL_COLUMN), np.nan)
             )
-        standing = Standing.of(table, reference.components, self._summaries.ancestry)
-        placed = standing.groups >= 0
-        for counter, names, codes in (
-            (self._groups, standing.names, standing.groups[placed]),
-            (self._outcomes, OUTCOMES, standing.outcomes[~placed]),
-        ):
-            counter.update(dict(zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True)))
-        if not self._obstacle:
-            residuals = table[RESIDUAL_COLUMN].to_numpy()
-            for number, name in enumerate(standing.names):
-                theirs = residuals[(standing.groups == number) & ~np.isnan(residuals)]
-                self._residuals[name] = self._residuals.get(name, 0) + np.array([theirs.sum(), len(theirs)])
-        return table, standing
+        standing = Standing.of(table, reference.components, self._ancestry)
+        residuals = np.full(len(table), np.nan) if self._obstacle else table[RESIDUAL_COLUMN].to_numpy()
+        is_placed = standing.groups >= 0
+        projected = is_placed & ~np.isnan(residuals)
+        placed = Placed(
+            _counted(standing.names, standing.groups[is_placed]),
+            _counted(OUTCOMES, standing.outcomes[~is_placed]),
+            _counted(standing.names, standing.groups[projected], residuals[projected]),
+            _counted(standing.names, standing.groups[projected]),
+            [],
+        )
+        return table, standing, placed
 
-    def _poor_fits(self, ancestry: Ancestry) -> list[str]:
-        """On a few hundred variants one person's residual says little, but many people's mean is precise."""
-        excess = {
-            name: total / people / ancestry.groups[name].mean_residual - 1
-            for name, (total, people) in self._residuals.items()
-            if people >= SMALLEST_GROUP
-        }
-        return [
-            f"Those placed in {name} fit the components {value:.0%} worse than its own people do. The reference may "
-            "lack their ancestry, or the genotypes differ in quality, so their centiles and Z scores may be off."
-            for name, value in excess.items()
-            if value > _POOR_FIT
-        ]
+    def _model_columns(
+        self, id_: str, table: pd.DataFrame, standing: Standing | None
+    ) -> tuple[dict[str, np.ndarray], list[str]]:
+        scale, stated = self._scales[id_], self._spec.reference_group
+        scores, filled = table[id_].to_numpy(), self.filled(id_, table)
+        columns, notes, centiles, whose = dict[str, np.ndarray](), list[str](), None, ""
+        if scale.norms and standing:
+            columns = standing.model_columns(scale.norms, scores, filled, stated)
+            centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
+            whose = stated or "the person's own group"
+            if scale.risk:
+                centiles, notes = scale.risk.where_accuracy_holds(centiles, standing, self._labelled)
+        if scale.european:
+            centiles, whose = centiles_in(*scale.european, scores), "people of European ancestry"
+            columns[APPROXIMATE] = np.clip(centiles, *CENTILE_RANGE)
+        # A model that was calibrated on outcomes gives a better risk itself.
+        if scale.risk and column_name(id_, RISK) not in table:
+            risks, more = scale.risk.columns(centiles, filled, whose)
+            return columns | risks, notes + more
+        return columns, notes
 
-    def extended(self, table: pd.DataFrame) -> pd.DataFrame:
-        added: list[tuple[str, Any]] = []
+    def extended(self, table: pd.DataFrame) -> tuple[pd.DataFrame, Placed]:
+        """Add each person's population, centiles, Z scores and risks to a table, and count where they stand."""
+        added, standing, placed = list[tuple[str, Any]](), None, Placed.total([])
         if self._reference:
-            table, standing = self._standing(table, self._reference)
+            table, standing, placed = self._standing(table, self._reference)
             added += standing.person_columns().items()
-        for id_ in dict.fromkeys((*self._norms, *self._european, *self._risks.wanted)):
-            scores, filled, columns = table[id_].to_numpy(), self.filled(id_, table), {}
-            stated, centiles, whose = self._spec.reference_group, None, ""
-            if id_ in self._norms:
-                columns = standing.model_columns(self._norms[id_], scores, filled, stated)
-                centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
-                whose = stated or "the person's own group"
-                if id_ in self._risks.wanted:
-                    centiles = self._risks.where_accuracy_holds(id_, centiles, standing, self._labelled)
-            if id_ in self._european:
-                centiles, whose = centiles_in(*self._european[id_], scores), "people of European ancestry"
-                columns[APPROXIMATE] = np.clip(centiles, *CENTILE_RANGE)
-            # A model that was calibrated on outcomes gives a better risk itself.
-            if id_ in self._risks.wanted and column_name(id_, RISK) not in table:
-                columns |= self._risks.columns(id_, centiles, filled, whose)
+        for id_ in self._compared:
+            columns, notes = self._model_columns(id_, table, standing)
             added += [(column_name(id_, what), values) for what, values in columns.items()]
+            placed.notes.extend(notes)
         if not added:
-            return table
+            return table, placed
         more = [pd.Series(values, table.index, name=name, copy=False) for name, values in added]
-        return pd.concat([table, *more], axis=1)
+        return pd.concat([table, *more], axis=1), placed
 
-    def described(self, id_: str) -> Record:
-        built = {"reference": self._reference.card["fingerprint"]} if self._reference and id_ in self._norms else {}
-        return built | self._risks.described(id_)
-
-    def facts(self) -> tuple[Record, list[str]]:
-        """For ``run.json``, and notes."""
-        notes, ancestry = [*self._notes, *self._risks.notes], self._summaries.ancestry
+    def ancestry(self, tables: Sequence[Placed]) -> AncestryFacts | None:
+        """Say where the people of all tables stand, if there is a built reference."""
         if not self._reference:
-            return {}, notes
+            return None
+        placed, clouds = Placed.total(tables), self._ancestry.groups if self._ancestry and not self._obstacle else {}
+        return {
+            "groups": dict(placed.people),
+            "without_group": dict(+placed.outcomes),
+            "clouds": {name: {"centre": each.centre, "covariance": each.covariance} for name, each in clouds.items()},
+        }
+
+    def notes(self, tables: Sequence[Placed]) -> list[str]:
+        """Say what a user should hear about the added columns of all tables."""
+        placed = Placed.total(tables)
+        notes = [*(note for scale in self._scales.values() for note in scale.notes), *dict.fromkeys(placed.notes)]
+        if not self._reference:
+            return notes
         if self._obstacle:
             notes.append(f"No ancestry adjustment: {self._obstacle}")
         else:
-            notes += [f"No group for {count:,}: {_WITHOUT_GROUP[key]}." for key, count in (+self._outcomes).items()]
-        notes += self._poor_fits(ancestry) if ancestry else []
-        if self._labelled and not any(self._groups[name] for name in self._labelled) and not self._spec.reference_group:
+            notes += [f"No group for {count:,}: {_WITHOUT_GROUP[key]}." for key, count in (+placed.outcomes).items()]
+        if self._ancestry:
+            notes += _poor_fits(self._ancestry, placed)
+        if self._labelled and not self._spec.reference_group and not any(map(placed.people.get, self._labelled)):
             notes.append(f"To compare everyone with one of {listed(self._labelled)}, pass --reference-group.")
-        clouds = {
-            name: {"centre": cloud.centre, "covariance": cloud.covariance}
-            for name, cloud in (ancestry.groups if ancestry and not self._obstacle else {}).items()
-        }
-        facts = {"groups": dict(self._groups), "without_group": dict(+self._outcomes), "clouds": clouds}
-        return {"ancestry": facts}, notes
+        return notes

@@ -1,4 +1,4 @@
-"""Checking the cohort against its models while their scores go by."""
+"""This module checks a cohort's calls against the models that can tell whether they fit any population."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.model import Model
 from cohortrisk.genotypes.matching.match_log import MatchLog
-from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CohortCheck
+from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CallCounts, CohortCheck, Fault
 from cohortrisk.genotypes.models.haplotype_score import score_on
-from cohortrisk.scoring.spec import Score
+from cohortrisk.scoring.matching import MatchedModels
 
 
 class CallsRefusedError(InputError):
@@ -21,38 +20,31 @@ class CallsRefusedError(InputError):
         self.refused = refused
 
 
-class Checks:
-    """``accept`` each model once it is bound, and read the tables of scores through ``over``."""
+def _refusals(faults: dict[str, Fault], logs: dict[str, MatchLog]) -> dict[str, str]:
+    """Refuse the models that have a fault, and every other model that uses the calls in doubt."""
+    refused = {id_: f"{fault.text} {TRUST_CALLS}" for id_, fault in faults.items()}
+    for id_, fault in faults.items():
+        for reader, log in logs.items():
+            if np.isin(log.matches.row[log.matches.used], fault.cohort_rows).any():
+                refused.setdefault(reader, f"{reader}: reads the calls for which {id_} is refused.")
+    return refused
 
-    def __init__(self, spec: Score) -> None:
-        self._spec = spec
-        self._checks: dict[str, CohortCheck] = {}
-        self._logs: dict[str, MatchLog] = {}
-        self.notes: list[str] = []
 
-    def accept(self, model: Model, log: MatchLog | None) -> None:
-        if log is None:
-            return
-        self._logs[model.id] = log
-        if score := score_on(log.query):
-            self._checks[model.id] = CohortCheck(model.id, score, log)
+def checked(matched: MatchedModels, tables: Iterable[pd.DataFrame], notes: list[str]) -> Iterator[pd.DataFrame]:
+    """Give the tables of scores without their columns of evidence, and judge that evidence after the last table.
 
-    def _readers_of(self, cohort_rows: np.ndarray) -> list[str]:
-        """The models that use any of these records of the cohort."""
-        return [id_ for id_, log in self._logs.items() if np.isin(log.matches.row[log.matches.used], cohort_rows).any()]
-
-    def over(self, tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """Raises ``CallsRefusedError`` after the last table, since only the whole cohort can be judged."""
-        for table in tables:
-            for check in self._checks.values():
-                table = check.observed(table)
-            yield table
-        faults = {id_: fault for id_, check in self._checks.items() if (fault := check.fault())}
-        if faults and not self._spec.trust_calls:
-            refused = {id_: f"{fault.text} {TRUST_CALLS}" for id_, fault in faults.items()}
-            for id_, fault in faults.items():
-                for reader in self._readers_of(fault.cohort_rows):
-                    refused.setdefault(reader, f"{reader}: reads the calls for which {id_} is refused.")
-            raise CallsRefusedError(refused)
-        self.notes = [fault.text for fault in faults.values()]
-        self.notes = self.notes or [note for check in self._checks.values() for note in check.notes()]
+    Only the whole cohort can be judged. That raises ``CallsRefusedError``, or else adds any doubts to ``notes``.
+    """
+    logs = matched.match_logs
+    checks = {id_: CohortCheck(id_, score, log) for id_, log in logs.items() if (score := score_on(log.query))}
+    counts: dict[str, list[CallCounts]] = {id_: [] for id_ in checks}
+    for table in tables:
+        for id_, check in checks.items():
+            counts[id_].append(check.count(table))
+            table = table.drop(columns=check.evidence_columns(table))
+        yield table
+    judgements = {id_: check.judge(counts[id_]) for id_, check in checks.items()}
+    faults = {id_: each.fault for id_, each in judgements.items() if each.fault}
+    if faults and not matched.inputs.spec.trust_calls:
+        raise CallsRefusedError(_refusals(faults, logs))
+    notes += [fault.text for fault in faults.values()] or [note for each in judgements.values() for note in each.notes]

@@ -1,11 +1,11 @@
 """What scoring will need, from the sizes of the cohort and of the models. ``benchmarks/memory.py`` checks it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cohortrisk.core.step import BASE_MEMORY, Estimate
 from cohortrisk.genotypes.kernel.scorer import pass_cost
 from cohortrisk.genotypes.kernel.terms import TERM
+from cohortrisk.genotypes.models.sum_model import ModelSize
 from cohortrisk.genotypes.sources.shape import Shape
 from cohortrisk.scoring.plan import piece_count
 
@@ -13,15 +13,6 @@ from cohortrisk.scoring.plan import piece_count
 _BYTES_PER_ROW, _BYTES_PER_VARIANT, _BYTES_PER_MODEL = 200, 400, 150_000
 # The table of scores is made and written for this many people at a time, and up to three such are in hand.
 _PEOPLE_IN_A_TABLE, _BYTES_PER_CELL = 1 << 16, 10
-
-
-@dataclass(frozen=True)
-class ModelSize:
-    """The ``rows`` that a model reads, the ``sums`` that it keeps for each person, and its output ``columns``."""
-
-    rows: int
-    sums: int = 2
-    columns: int = 2
 
 
 def estimate_from_sizes(shape: Shape, models: Sequence[ModelSize], tasks: int | None = None) -> Estimate:

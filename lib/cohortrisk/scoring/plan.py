@@ -1,26 +1,22 @@
 """Scoring as tasks: the plan that they read, and what each does."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from cohortrisk.core import files
-from cohortrisk.core.cancelling import CancelMarker
+from cohortrisk.core.executor import Executor
 from cohortrisk.core.parts import Arrays, Part, split_rows, task_count
 from cohortrisk.genotypes.hardy_weinberg import estimated_frequencies
 from cohortrisk.genotypes.kernel.scorer import Scorer, arrange_bundles, pass_cost
 from cohortrisk.genotypes.kernel.terms import FROM_COHORT, is_additive
+from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.sum_model import Summed
-from cohortrisk.genotypes.sources.block_reader import BlockReader
-from cohortrisk.genotypes.sources.joined import JoinedGenotypes
-from cohortrisk.genotypes.sources.layout import Layout
-from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
-from cohortrisk.genotypes.sources.shape import Shape
+from cohortrisk.genotypes.sources.read_plan import Piece, ReadPlan, piece_task, records_for, save_plan
+from cohortrisk.genotypes.sources.shape import Shape, worth_processes
 
 # Parts on disk are to stay within ten times the result.
 _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
@@ -28,22 +24,17 @@ _PARTS_TO_RESULT, _MOST_PARTS = 10, 8
 _WORK_FOR_A_PIECE, _WORK_FOR_A_PART = 200, 1_500
 
 
-def _score_piece(plan: Path, piece: int, layout: int, chunk: int | None, cancel: CancelMarker) -> Arrays:
-    facts = files.read_json(plan / "plan.json")
-    terms, starts, frequencies = (
-        files.load_array(plan / f"{piece}.{name}.npy") for name in ("terms", "starts", "frequencies")
-    )
-    reader, records = BlockReader.load(plan / f"people-{layout}", chunk), load_records(plan, piece)
-    windows = reader.windows(records)
-    scorer = Scorer(terms, starts.tolist(), facts["channel_starts"], facts["bundle_starts"], windows, reader.people)
-    counts = [np.zeros((0, 2))]
-    for window, block in enumerate(reader.blocks(records)):
-        cancel.check()
-        if facts["count"]:
+def _score_piece(piece: Piece) -> Arrays:
+    facts, reader = files.read_json(piece.plan / "plan.json"), piece.reader
+    starts = piece.array("starts").tolist(), facts["channel_starts"], facts["bundle_starts"]
+    scorer = Scorer(piece.array("terms"), *starts, piece.windows, reader.people)
+    frequencies, counts = None if facts["count"] else piece.array("frequencies"), [np.zeros((0, 2))]
+    for window, (place, block) in enumerate(piece.blocks()):
+        if frequencies is None:
             counts.append(block.counts())
             scorer.add(window, block, estimated_frequencies(counts[-1], reader.people))
         else:
-            scorer.add(window, block, frequencies[windows[window] - windows[0] : windows[window + 1] - windows[0]])
+            scorer.add(window, block, frequencies[place])
     return {"sums": scorer.sums(), "counts": np.concatenate(counts), "stand_ins": np.array(reader.stand_ins)}
 
 
@@ -71,84 +62,115 @@ def score_parts(work: Path, pieces: int, chunks: Sequence[int | None], count: in
             Part(
                 work / "sums" / f"{block}-{number}.npz",
                 # The chunks of one batch share the layout of the first.
-                [partial(_score_piece, work / "plan", piece, block - (chunk or 0), chunk) for piece in group.tolist()],
+                [
+                    piece_task(_score_piece, work / "plan", n, block - (chunk or 0), chunk)
+                    for n in pieces_of_part.tolist()
+                ],
                 merge_sums,
             )
-            for number, group in enumerate(np.array_split(np.arange(pieces), count))
+            for number, pieces_of_part in enumerate(np.array_split(np.arange(pieces), count))
         ]
         for block, chunk in enumerate(chunks)
     ]
 
 
-@dataclass
-class ScorePlan:
-    """The cohort ``rows`` that any model uses, and where each model's channels lie among all.
+@dataclass(frozen=True)
+class UsedRows:
+    """These are the ``rows`` of a cohort that any model uses, and their ``records``.
 
-    The models' terms are numbered again, by their places among those rows.
+    ``of_models`` gives the place among those of each term of each model. ``fills_from_cohort`` marks the rows of the
+    whole cohort whose missing calls need the frequency of the cohort or of its reference.
     """
 
-    cohort: JoinedGenotypes
-    layout: Layout
-    models: list[Summed]
+    rows: np.ndarray
     records: np.ndarray
-    tasks: int | None
+    of_models: list[np.ndarray]
+    fills_from_cohort: np.ndarray
 
-    def __post_init__(self) -> None:
-        used = np.zeros(self.records["row"][-1] + 1, bool)
-        self.fills_from_cohort = used.copy()
-        for model in self.models:
-            rows = model.terms["row"].astype(np.intp)
-            used[rows] = self.fills_from_cohort[rows[model.terms["fill"] == FROM_COHORT]] = True
-        self.rows = np.flatnonzero(used)
-        if not used.all():
-            self.records, renumbered = records_for(self.records, self.rows), np.cumsum(used, dtype=np.int32) - 1
-            for model in self.models:
-                model.terms["row"] = renumbered[model.terms["row"]]
-        self._model_rows = [model.terms["row"].copy() for model in self.models]
-        channels = [model.channels for model in self.models]
-        panels = arrange_bundles(self._model_rows, channels, len(self.rows))
-        self._order = [number for panel in panels for number in panel]
-        self._channel_starts = list(accumulate((channels[number] for number in self._order), initial=0))
-        self._bundle_starts = list(accumulate(map(len, panels), initial=0))
-        self.first_channels = dict(zip(self._order, self._channel_starts, strict=False))
-        passes = sum(
-            pass_cost(sum(channels[number] for number in panel), len(panel))
-            * min(len(self._model_rows[panel[0]]) / len(self.rows), 1)
-            for panel in panels
-        )
-        self.blocks = self.layout.people_blocks()
-        shape = replace(Shape.of(self.cohort), people=self.layout.people, blocks=len(self.blocks))
-        self.work = shape.work(len(self.rows), passes)
-        pieces = piece_count(shape, len(self.rows), passes, sum(channels), self.tasks)
-        self.pieces = split_rows(len(self.rows), pieces, self.layout.allowed_cuts(self.records))
 
-    def part_count(self, columns: int) -> int:
-        """How many parts each block of people keeps its finished work in, for a result of so many columns."""
-        channels = self._channel_starts[-1]
-        worthwhile = self.tasks or self.work / (_WORK_FOR_A_PART * channels * self.layout.people)
-        return max(int(min(_PARTS_TO_RESULT * columns / channels, worthwhile, _MOST_PARTS, len(self.pieces))), 1)
+def renumber_terms(models: Sequence[Summed], records: np.ndarray) -> UsedRows:
+    """Find the rows that the models use, and number the terms by their places among those. The terms are changed."""
+    used = np.zeros(records["row"][-1] + 1, bool)
+    fills_from_cohort = used.copy()
+    for model in models:
+        rows = model.terms["row"].astype(np.intp)
+        used[rows] = fills_from_cohort[rows[model.terms["fill"] == FROM_COHORT]] = True
+    rows = np.flatnonzero(used)
+    if not used.all():
+        records, renumbered = records_for(records, rows), np.cumsum(used, dtype=np.int32) - 1
+        for model in models:
+            model.terms["row"] = renumbered[model.terms["row"]]
+    return UsedRows(rows, records, [model.terms["row"].copy() for model in models], fills_from_cohort)
 
-    def save(self, folder: Path, frequencies: np.ndarray | None, pool: ThreadPoolExecutor) -> None:
-        """``frequencies`` are for the plan's rows; without them, tasks count alleles as they read."""
-        wants_probabilities = self.cohort.encoding.probabilities and not all(is_additive(m.terms) for m in self.models)
-        for number, block in enumerate(self.blocks):
-            if not block.chunk:
-                block.save(folder / f"people-{number}", probabilities=wants_probabilities)
-        edges = np.array([*(piece.start for piece in self.pieces), len(self.rows)], np.int32)
-        save_records(folder, self.records, edges[:-1].tolist())
-        term_edges = [np.searchsorted(rows, edges) for rows in self._model_rows]
 
-        def save_piece(number: int) -> None:
-            terms = [self.models[model].terms[slice(*term_edges[model][number : number + 2])] for model in self._order]
-            rows = slice(*edges[number : number + 2])
-            arrays = {
-                "terms": terms,
-                "starts": [np.cumsum([0, *map(len, terms)])],
-                "frequencies": [np.zeros(0) if frequencies is None else frequencies[rows]],
-            }
-            for name, runs in arrays.items():
-                files.save_array(folder / f"{number}.{name}.npy", *runs)
+@dataclass(frozen=True)
+class ScorePlan:
+    """A ``ScorePlan`` has the ``parts`` of each block of people, and says where each model's channels lie in them."""
 
-        list(pool.map(save_piece, range(len(self.pieces))))
-        starts = {"channel_starts": self._channel_starts, "bundle_starts": self._bundle_starts}
-        files.write_json(folder / "plan.json", starts | {"count": frequencies is None})
+    parts: list[list[Part]]
+    channels: list[slice]
+    holds_gil: bool
+
+
+def _passes(bundles: list[list[int]], channels: list[int], used: UsedRows) -> float:
+    """Estimate the kernel's work, as a number of passes over all the used rows."""
+    return sum(
+        pass_cost(sum(channels[number] for number in bundle), len(bundle))
+        * min(len(used.of_models[bundle[0]]) / len(used.rows), 1)
+        for bundle in bundles
+    )
+
+
+def _save_terms(plan: ReadPlan, terms: list[np.ndarray], rows: list[np.ndarray], executor: Executor) -> None:
+    """Give each piece the terms of its rows, one model after another."""
+    edges = np.array([*(piece.start for piece in plan.pieces), plan.pieces[-1].stop], np.int32)
+    term_edges = [np.searchsorted(each, edges) for each in rows]
+
+    def save_piece(number: int) -> None:
+        runs = [each[bounds[number] : bounds[number + 1]] for each, bounds in zip(terms, term_edges, strict=True)]
+        plan.save_array(number, "terms", *runs)
+        plan.save_array(number, "starts", np.cumsum([0, *map(len, runs)]))
+
+    with executor.threads() as pool:
+        list(pool.map(save_piece, range(len(plan.pieces))))
+
+
+def plan_scoring(
+    genotypes: ScannedGenotypes,
+    models: Sequence[Summed],
+    used: UsedRows,
+    frequencies: np.ndarray | None,
+    columns: int,
+    executor: Executor,
+    folder: Path,
+) -> ScorePlan:
+    """Plan and save the tasks that add up the models' terms, for a result of so many ``columns``.
+
+    ``frequencies`` are those of ALT in the used rows. Without them, tasks count alleles as they read.
+    """
+    layout, tasks, rows = genotypes.layout, genotypes.spec.tasks, len(used.rows)
+    channels, blocks = [model.channels for model in models], layout.people_blocks()
+    bundles = arrange_bundles(used.of_models, channels, rows)
+    shape = replace(Shape.of(genotypes.cohort), people=layout.people, blocks=len(blocks))
+    passes, total = _passes(bundles, channels, used), sum(channels)
+    pieces = split_rows(rows, piece_count(shape, rows, passes, total, tasks), layout.allowed_cuts(used.records))
+
+    layouts = {number: block for number, block in enumerate(blocks) if not block.chunk}
+    probabilities = layout.encoding.probabilities and not all(is_additive(model.terms) for model in models)
+    plan = save_plan(folder / "plan", layouts, used.records, pieces, probabilities=probabilities)
+    order = [number for bundle in bundles for number in bundle]
+    _save_terms(plan, [models[n].terms for n in order], [used.of_models[n] for n in order], executor)
+    if frequencies is not None:
+        plan.save_by_row("frequencies", frequencies)
+    channel_starts = list(accumulate((channels[number] for number in order), initial=0))
+    starts = {"channel_starts": channel_starts, "bundle_starts": list(accumulate(map(len, bundles), initial=0))}
+    files.write_json(plan.folder / "plan.json", starts | {"count": frequencies is None})
+
+    work, first = shape.work(rows, passes), dict(zip(order, channel_starts, strict=False))
+    worthwhile = tasks or work / (_WORK_FOR_A_PART * total * layout.people)
+    count = max(int(min(_PARTS_TO_RESULT * columns / total, worthwhile, _MOST_PARTS, len(pieces))), 1)
+    return ScorePlan(
+        score_parts(folder, len(pieces), [block.chunk for block in blocks], count),
+        [slice(first[number], first[number] + width) for number, width in enumerate(channels)],
+        worth_processes(genotypes.cohort.files, work),
+    )

@@ -1,10 +1,11 @@
 """The accuracy that a genetic score is taken to have on this cohort's variants, and the absolute risks from it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from cohortrisk.core.errors import listed
 from cohortrisk.core.model import Model
-from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRatios, is_european, separation_of
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
@@ -20,74 +21,71 @@ _TYPE_1_PREVALENCE = 0.01
 _TOLERATED = 0.1
 
 
-class Risks:
-    """``accept`` each genetic model. Those ``wanted`` are to get a risk, from ``columns``."""
+@dataclass(frozen=True)
+class RiskScale:
+    """A ``RiskScale`` turns the centiles of the genetic model ``id`` into risks, if ``--prevalence`` is given.
 
-    def __init__(self, spec: Score) -> None:
-        self._spec = spec
-        self._derived: dict[str, AssumedAccuracy] = {}
-        self._ratios: dict[str, tuple[LikelihoodRatios, str]] = {}
-        # For each model, what it still needs for a risk, if that is more than a centile.
-        self.wanted: dict[str, str] = {}
-        self.notes: dict[str, None] = {}
+    ``derived`` is the accuracy that follows from the model's published one. ``ratios`` are those of the AUC that is
+    used, which ``auc`` puts in words. Where there are none, ``lacks`` says what the user must give.
+    """
 
-    def accept(self, model: Model, log: MatchLog | None) -> None:
-        spec, id_ = self._spec, model.id
-        if log and isinstance(model, HaplotypeScore) and id_ in DISEASE_LINES:
-            part = PartAccuracy.of(model, log.used)
-            self._derived[id_] = accuracy = part.assumed()
+    spec: Score
+    id: str
+    derived: AssumedAccuracy | None
+    ratios: LikelihoodRatios | None
+    auc: str
+    lacks: str
+
+    @staticmethod
+    def of(spec: Score, model: Model, log: MatchLog | None) -> "RiskScale":
+        derived, ratios, auc, lacks = None, None, "", "its --auc"
+        if log and isinstance(model, HaplotypeScore) and model.id in DISEASE_LINES:
+            partial = PartAccuracy.of(model, log.used)
+            derived, ratios = partial.assumed(), partial.likelihood_ratios()
             some = "" if log.used.all() else f" for the {log.used.sum()} of its variants that are here"
-            self._ratios[id_] = part.likelihood_ratios(), f"{accuracy.auc:g}{some} (from a study of Europeans)"
-        if not spec.prevalence:
-            return
-        self.wanted[id_] = "its --auc"
-        if not spec.auc:
-            return
-        in_reference = spec.reference_prevalence or (_TYPE_1_PREVALENCE if isinstance(model, HaplotypeScore) else None)
-        # Cases among the reference's people move its centiles, and the log ratios by about this much.
-        if in_reference is None and separation_of(spec.auc) ** 2 * spec.prevalence > _TOLERATED:
-            self.wanted[id_] = "--reference-prevalence: the share of the reference's own people who get the disease"
-        else:
-            self._ratios[id_] = LikelihoodRatios.binormal(spec.auc, in_reference or spec.prevalence), f"{spec.auc:g}"
-
-    def described(self, id_: str) -> Record:
-        """What ``screen`` and ``evaluate`` need to know of the model's columns."""
-        facts: Record = {"risk_at": self._spec.prevalence} if self._spec.prevalence else {}
-        if accuracy := self._derived.get(id_):
-            facts |= {"expected_auc": accuracy.auc, "expected_sensitivities": accuracy.sensitivities}
-        return facts
+            auc = f"{derived.auc:g}{some} (from a study of Europeans)"
+        if spec.prevalence and spec.auc:
+            usual = _TYPE_1_PREVALENCE if isinstance(model, HaplotypeScore) else None
+            in_reference = spec.reference_prevalence or usual
+            # Cases among the reference's people move its centiles, and the log ratios by about this much.
+            if in_reference is None and separation_of(spec.auc) ** 2 * spec.prevalence > _TOLERATED:
+                lacks = "--reference-prevalence: the share of the reference's own people who get the disease"
+            else:
+                ratios, auc = LikelihoodRatios.binormal(spec.auc, in_reference or spec.prevalence), f"{spec.auc:g}"
+        return RiskScale(spec, model.id, derived, ratios, auc, lacks)
 
     def where_accuracy_holds(
-        self, id_: str, centiles: np.ndarray, standing: Standing, labelled: list[str]
-    ) -> np.ndarray:
-        """Centiles within a reference, without those of groups that the published AUC was not measured in.
+        self, centiles: np.ndarray, standing: Standing, labelled: list[str]
+    ) -> tuple[np.ndarray, list[str]]:
+        """Blank the centiles of populations that the published AUC was not measured in, and give notes that say so.
 
-        ``labelled`` are the reference's groups. Whoever is compared with all its people is compared with all of those.
+        ``labelled`` are the reference's populations. Whoever is compared with all its people is compared with them all.
         """
-        if self._spec.auc or id_ not in self._derived:
-            return centiles
-        stated = self._spec.reference_group
-        names, groups = ([stated], np.zeros(len(centiles), int)) if stated else (standing.names, standing.groups)
-        kept = centiles.copy()
+        if self.spec.auc or not self.derived:
+            return centiles, []
+        stated = self.spec.reference_group
+        names, numbers = ([stated], np.zeros(len(centiles), int)) if stated else (standing.names, standing.groups)
+        kept, notes = centiles.copy(), []
         for number, name in enumerate(names):
             others = [each for each in (labelled if name == EVERYONE else [name]) if not is_european(each)]
-            if others and (groups == number).any():
-                kept[groups == number] = np.nan
-                self.notes[
-                    f"{id_}: has no risk for those compared with {listed(others)}, since its AUC was measured in "
+            if others and (numbers == number).any():
+                kept[numbers == number] = np.nan
+                notes.append(
+                    f"{self.id}: has no risk for those compared with {listed(others)}, since its AUC was measured in "
                     "Europeans. State an AUC with --auc. For Europeans, name a European --reference-group."
-                ] = None
-        return kept
+                )
+        return kept, notes
 
-    def columns(self, id_: str, centiles: np.ndarray | None, filled: np.ndarray, whose: str) -> dict[str, np.ndarray]:
-        """The risk at ``centiles`` of the population that ``whose`` names; or nothing, and a note that says why."""
-        prevalence = self._spec.prevalence
-        if centiles is None or not prevalence or id_ not in self._ratios:
-            lacks = "a --reference that was built with it" if centiles is None else self.wanted[id_]
-            self.notes[f"{id_}: has no risk, which needs {lacks}."] = None
-            return {}
-        ratios, auc = self._ratios[id_]
-        said = f"{id_}: its risk assumes that {prevalence:g} of those scored get the disease, and an AUC of {auc} in"
-        if not np.isnan(centiles).all():
-            self.notes[f"{said} {whose}."] = None
-        return {RISK: ratios.risks(centiles, prevalence, filled)}
+    def columns(
+        self, centiles: np.ndarray | None, filled: np.ndarray, whose: str
+    ) -> tuple[dict[str, np.ndarray], list[str]]:
+        """Give the risk at ``centiles`` of the population that ``whose`` names, or else no column, with notes."""
+        prevalence = self.spec.prevalence
+        if centiles is None or not prevalence or not self.ratios:
+            lacks = "a --reference that was built with it" if centiles is None else self.lacks
+            return {}, [f"{self.id}: has no risk, which needs {lacks}."]
+        note = (
+            f"{self.id}: its risk assumes that {prevalence:g} of those scored get the disease, and an AUC of "
+            f"{self.auc} in {whose}."
+        )
+        return {RISK: self.ratios.risks(centiles, prevalence, filled)}, [] if np.isnan(centiles).all() else [note]

@@ -9,12 +9,11 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_loading import load_models, require_models
+from cohortrisk.core.registry import registered
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
-from cohortrisk.genotypes.models.inputs import wanted_genotypes
-from cohortrisk.genotypes.models.panel import Panel
-from cohortrisk.genotypes.models.polygenic import PolygenicScore
-from cohortrisk.genotypes.models.sum_model import SumModel
+from cohortrisk.genotypes.models.inputs import variant_requests
+from cohortrisk.genotypes.models.sum_model import ModelSize
 from cohortrisk.genotypes.sources.shape import planned_shape, will_have_genotypes
 from cohortrisk.io.export import marked, write_tables
 from cohortrisk.io.store.finding import planned_people
@@ -22,8 +21,10 @@ from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.reference.folder import Reference
 from cohortrisk.scoring.checks import CallsRefusedError
 from cohortrisk.scoring.earlier import BASIS, EarlierScores
-from cohortrisk.scoring.estimate import ModelSize, estimate_from_sizes
-from cohortrisk.scoring.joined import Scoring
+from cohortrisk.scoring.estimate import estimate_from_sizes
+from cohortrisk.scoring.inputs import ScoreInputs, open_inputs
+from cohortrisk.scoring.matching import MatchedModels, log_tables, match_models
+from cohortrisk.scoring.results import Results, Totals, compute_results, describe_results, read_scores
 from cohortrisk.scoring.spec import Score
 
 OUTPUTS = (
@@ -32,31 +33,21 @@ OUTPUTS = (
 )
 # A model that scores blocks of people has all its results in memory at once.
 _BYTES_PER_BLOCK_RESULT = 100
-# What the models that earlier steps have yet to train will read. A network's panel is about 100 variants.
+# An earlier step may have yet to train a model of genotypes. A network's panel has about 100 variants.
 _UNTRAINED_NETWORK = ModelSize(100, sums=4, columns=6)
-_RECIPE_GROUPS = {
-    "hla-oor": "hla",
-    "clinical-net": "clinical",
-    "fusion-net": "clinical",
-    "cell-plsda": "cells",
-    "cell-trees": "cells",
-}
 
 
-def _size_of(part: SumModel | Panel) -> ModelSize:
-    if isinstance(part, PolygenicScore):
-        return ModelSize(len(part.query), part.most_channels)
-    if isinstance(part, Panel):
-        return ModelSize(len(part.query), sums=4, columns=6)
-    # The built-in panels keep a sum for each tag or chromosome, and write several of them.
-    return ModelSize(len(part.query), sums=24, columns=12)
+def _untrained_groups(spec: Score, upstream: Upstream) -> list[str]:
+    """Give the group that each model will read, of those that earlier steps will train. A recipe names its kind."""
+    recipes = [getattr(maker[0], "recipe", None) for name in spec.models if (maker := upstream.will_make(name))]
+    return [kind.group for recipe in recipes if recipe and (kind := registered("model_kinds", recipe))]
 
 
 def estimate(spec: Score, upstream: Upstream) -> Estimate:
     models = require_models(upstream.existing(spec.models), spec)
-    sizes = [_size_of(part) for part in wanted_genotypes(models, will_have_genotypes(upstream, spec.inputs))]
-    recipes = [getattr(maker[0], "recipe", "") for name in spec.models if (maker := upstream.will_make(name))]
-    sizes += [_UNTRAINED_NETWORK] * recipes.count("snp-net")
+    sizes = [request.size for request in variant_requests(models, will_have_genotypes(upstream, spec.inputs))]
+    untrained = _untrained_groups(spec, upstream)
+    sizes += [_UNTRAINED_NETWORK for group in untrained if group == GENOTYPES]
     what = f"{len(sizes)} model(s)"
     if spec.reference and not upstream.will_make(spec.reference):
         reference = Reference.load(files.locate(spec.reference))
@@ -66,8 +57,7 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
             # Each component costs what a model does.
             sizes += [ModelSize(len(components.rows))] * (1 + len(components.columns))
             what += " and a projection"
-    groups = [model.group for model in models if model.group != GENOTYPES]
-    groups += [_RECIPE_GROUPS[recipe] for recipe in recipes if recipe in _RECIPE_GROUPS]
+    groups = [group for group in (*(model.group for model in models), *untrained) if group != GENOTYPES]
     people = {group: planned_people(upstream, spec.inputs, group) for group in set(groups)}
     results = _BYTES_PER_BLOCK_RESULT * sum(map(people.__getitem__, groups))
     if not sizes:
@@ -85,67 +75,78 @@ def estimate(spec: Score, upstream: Upstream) -> Estimate:
     )
 
 
-def _write_scores(scoring: Scoring, executor: Executor, formats: Collection[str]) -> None:
-    metadata = {"simulated": scoring.simulated, "only_simulated": scoring.only_simulated, "models": scoring.described()}
-    write_tables(executor.staging / "scores", executor.one_ahead(scoring.tables()), formats, metadata)
-    if scoring.sums:
-        scoring.sums.save_frequencies(executor.staging / "reference")
-    for each in scoring.blocks:
-        for name, table in (each.model.further_tables(each.group, each.scores) if each.group else {}).items():
-            write_tables(executor.staging / f"{each.model.id}_{name}", [marked(table, scoring.simulated)], formats)
+def _write_scores(results: Results, executor: Executor, formats: Collection[str]) -> Totals:
+    matched, inputs, folder = results.matched, results.matched.inputs, executor.staging
+    metadata = {"simulated": inputs.simulated, "only_simulated": inputs.only_simulated, "models": matched.facts}
+    totals = read_scores(
+        results, lambda tables: write_tables(folder / "scores", executor.one_ahead(tables), formats, metadata)
+    )
+    if results.sums and totals.allele_counts is not None:
+        results.sums.save_frequencies(totals.allele_counts, folder / "reference")
+    for id_, scores in results.tables.items():
+        model = matched.models[id_].model
+        if group := inputs.groups.get(model.group):
+            for name, table in model.further_tables(group, scores).items():
+                write_tables(folder / f"{id_}_{name}", [marked(table, inputs.simulated)], formats)
+    return totals
 
 
-def _write_logs(scoring: Scoring, executor: Executor, formats: Collection[str]) -> None:
-    if scoring.match_logs:
-        write_tables(executor.staging / "match_log", scoring.log_tables(scoring.match_logs), formats)
-    if scoring.input_logs:
-        log = pd.concat(scoring.input_logs, names=["model"]).reset_index("model")
-        write_tables(executor.staging / "input_log", [marked(log, scoring.simulated)], formats)
+def _write_logs(matched: MatchedModels, executor: Executor, formats: Collection[str]) -> None:
+    simulated = matched.inputs.simulated
+    if matched.match_logs:
+        write_tables(executor.staging / "match_log", log_tables(matched.match_logs, simulated), formats)
+    if logs := {id_: each.input_log for id_, each in matched.models.items() if each.input_log is not None}:
+        log = pd.concat(logs, names=["model"]).reset_index("model")
+        write_tables(executor.staging / "input_log", [marked(log, simulated)], formats)
 
 
-def _score(scoring: Scoring, earlier: EarlierScores | None, working: Executor, executor: Executor) -> None:
-    """Compute in the work folder of ``working``, and stage the outputs in that of ``context``."""
-    scoring.bind(working)
-    if earlier:
-        scoring.keep(earlier)
-    formats = {"parquet", scoring.spec.format}
+def _score(matched: MatchedModels, earlier: EarlierScores | None, working: Executor, executor: Executor) -> Record:
+    """Compute in the work folder of ``working``, and stage the outputs in that of ``executor``."""
+    formats = {"parquet", matched.inputs.spec.format}
     with executor.threads() as pool:
         # The logs are known already, so they are written while the tasks run, unless one thread is all that is allowed.
-        logs = pool.submit(_write_logs, scoring, executor, formats)
+        logs = pool.submit(_write_logs, matched, executor, formats)
         if executor.thread_count == 1:
             logs.result()
-        scoring.compute(working)
+        results = compute_results(matched, working, earlier)
         executor.stage("writing")
-        _write_scores(scoring, executor, formats)
+        totals = _write_scores(results, executor, formats)
         logs.result()
+    return describe_results(results, totals)
+
+
+def _score_sound_models(inputs: ScoreInputs, earlier: EarlierScores | None, executor: Executor) -> Record:
+    """Score with all models and, if the calls of some turn out to fit no population, again with the others."""
+    matched = match_models(inputs, inputs.scan(executor), executor)
+    try:
+        return _score(matched, earlier, executor, executor)
+    except CallsRefusedError as error:
+        refused = matched.refused | error.refused
+        # A wrong new plate must not cost the earlier people their scores.
+        loses_scores = earlier and not error.refused.keys().isdisjoint(earlier.record["models"])
+        if loses_scores or matched.models.keys() <= refused.keys():
+            executor.discard_work()
+            raise InputError("\n".join(refused.values())) from None
+    files.remove(executor.staging)
+    # Parts hold the sums of all their models, so those that are left need a folder of their own.
+    inputs, apart = open_inputs(inputs.spec, inputs.models, refused), executor.apart("others")
+    return _score(match_models(inputs, inputs.scan(apart), apart), earlier, apart, executor)
 
 
 def run(spec: Score, executor: Executor) -> Record:
     executor.stage("reading models")
     with executor.threads() as pool:
         models, refused = load_models(spec.models, spec, pool.map)
-    scoring = Scoring(spec, models, refused)
+    inputs = open_inputs(spec, models, refused)
     groups = {GENOTYPES, *(model.group for model in models)}
-    others = {name: group.fingerprint() for name, group in scoring.groups.items()}
+    others = {name: group.fingerprint() for name, group in inputs.groups.items()}
     basis = files.fingerprint(executor.inputs.fingerprint(without=["inputs"]), others)
 
     def earlier_scores() -> EarlierScores | None:
-        return EarlierScores.find(executor.folder, basis, scoring.genotypes.cohort) if scoring.genotypes else None
+        return EarlierScores.find(executor.folder, basis, inputs.genotypes.cohort) if inputs.genotypes else None
 
     if record := executor.reuse_or_begin(OUTPUTS, groups=groups, extends=bool(earlier_scores())):
         return record
     # They are looked for again, now that no other run can replace them.
-    earlier = None if executor.afresh else earlier_scores()
-    try:
-        _score(scoring, earlier, executor, executor)
-    except CallsRefusedError as error:
-        # A wrong new plate must not cost the earlier people their scores.
-        loses_scores = earlier and not error.refused.keys().isdisjoint(earlier.record["models"])
-        if loses_scores or all(model.id in error.refused for model in scoring.models):
-            executor.discard_work()
-            raise InputError("\n".join((scoring.refused | error.refused).values())) from None
-        scoring = Scoring(spec, scoring.models, scoring.refused | error.refused)
-        # Parts hold the sums of all their models, so those that are left need a folder of their own.
-        files.remove(executor.staging)
-        _score(scoring, earlier, executor.apart("others"), executor)
-    return executor.publish(scoring.facts() | {"reference": scoring.reference and scoring.reference.card, BASIS: basis})
+    record = _score_sound_models(inputs, None if executor.afresh else earlier_scores(), executor)
+    return executor.publish(record | {"reference": inputs.reference and inputs.reference.card, BASIS: basis})

@@ -16,7 +16,7 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import Estimate, Upstream
 from cohortrisk.fusion.model import FusionNetwork, has_enough_calls
 from cohortrisk.fusion.spec import TrainFusionNet
-from cohortrisk.genotypes.models.training_panel import MOST_VARIANTS, TrainingPanel
+from cohortrisk.genotypes.models.training_panel import MOST_VARIANTS, PanelInputs, TrainingPanel
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.io.labels import refuse_lost_zeros, rows_among
 
@@ -39,18 +39,19 @@ def _risks(
     return risks
 
 
-def _genotypes(spec: TrainFusionNet, training: ClinicalTraining, calls: TrainingPanel) -> Genotypes:
+def _genotypes(spec: TrainFusionNet, training: ClinicalTraining, source: TrainingPanel) -> Genotypes:
     """People with too few calls count as having none, as they do in scoring."""
-    people, samples = training.people, calls.cohort.samples
+    people, cohort = training.people, source.genotypes.cohort
+    samples = cohort.samples
     rows = rows_among(samples, people.ids)
     unmet = samples[rows_among(training.group.sample_ids(), samples) < 0]
-    refuse_lost_zeros(unmet, calls.cohort.files[0].path, people.ids[rows < 0], training.group.store)
-    copies = calls.copies(rows[rows >= 0]).astype(np.float32)
+    refuse_lost_zeros(unmet, cohort.files[0].path, people.ids[rows < 0], training.group.store)
+    copies = source.calls.copies(rows[rows >= 0]).astype(np.float32)
     # A variant that nobody here has a call for teaches nothing, so nobody will be asked for it.
-    panel = replace(calls.panel, weights=np.where(np.isnan(copies).all(axis=0), 0, calls.panel.weights))
+    panel = replace(source.panel, weights=np.where(np.isnan(copies).all(axis=0), 0, source.panel.weights))
     if not panel.weights.any() or not (enough := has_enough_calls(copies, panel.weights, spec.min_coverage)).any():
         raise InputError(
-            f"{calls.cohort.name}: has calls for none of the labelled people of {training.group.store}. It has "
+            f"{cohort.name}: has calls for none of the labelled people of {training.group.store}. It has "
             f"{listed(samples[:3])}; that has {listed(people.ids[:3])}. Spell the ids the same way."
         )
     paired = rows >= 0
@@ -62,7 +63,7 @@ def _genotypes(spec: TrainFusionNet, training: ClinicalTraining, calls: Training
     if unpaired := int((people.labelled & ~paired).sum()):
         training.notes.append(f"{unpaired:,} cases and controls have no genotypes, or too few, and only pre-train.")
     risks = partial(_risks, np.flatnonzero(paired), copies, spec.min_coverage)
-    return Genotypes(paired, copies, {"panel": panel.settings()}, risks, calls.cohort.simulated, details)
+    return Genotypes(paired, copies, {"panel": panel.settings()}, risks, cohort.simulated, details)
 
 
 def _links(spec: TrainFusionNet, copies: np.ndarray, executor: Executor) -> np.ndarray:
@@ -74,13 +75,13 @@ def _links(spec: TrainFusionNet, copies: np.ndarray, executor: Executor) -> np.n
 
 
 def run(spec: TrainFusionNet, executor: Executor) -> Record:
-    training, calls = ClinicalTraining(spec), TrainingPanel(spec)
+    training, inputs = ClinicalTraining(spec), PanelInputs(spec)
     training.choose_people()
     if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", "clinical"]):
         return record
-    calls.read(executor)
-    training.notes += calls.notes
-    genotypes = _genotypes(spec, training, calls)
+    source = inputs.read(executor)
+    training.notes += source.notes
+    genotypes = _genotypes(spec, training, source)
     links = _links(spec, genotypes.copies, executor) if GRAPH_FOREST in spec.compared() else None
     results = training.fit(executor, paired=genotypes.paired, copies=genotypes.copies, links=links)
     return publish_results(training, executor, results, genotypes)

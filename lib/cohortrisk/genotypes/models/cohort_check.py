@@ -6,7 +6,9 @@ whole. The limits are far beyond any ancestry, and beyond studies of cases alone
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,29 +42,39 @@ def _is_too_many(count: int, people: int, most: float, tests: int = 1) -> bool:
     return surprise > math.log(tests / _FALSE_ALARMS)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Marked:
-    """Some of the ``tested`` people: their ``ranks`` among those, and their ``places`` in the cohort."""
+    """Of some ``people``, so many were ``tested``. The marked ones have these ``ranks`` among those, and ``places``."""
 
-    tested: int = 0
-    ranks: list[np.ndarray] = field(default_factory=list)
-    places: list[np.ndarray] = field(default_factory=list)
+    people: int
+    tested: int
+    ranks: np.ndarray
+    places: np.ndarray
 
-    def add(self, marked: np.ndarray, tested: np.ndarray, start: int) -> None:
-        self.ranks.append(self.tested + np.flatnonzero(marked[tested]))
-        self.places.append(start + np.flatnonzero(marked & tested))
-        self.tested += int(np.count_nonzero(tested))
+    @staticmethod
+    def of(marked: np.ndarray, tested: np.ndarray) -> "_Marked":
+        ranks, places = np.flatnonzero(marked[tested]), np.flatnonzero(marked & tested)
+        return _Marked(len(marked), int(np.count_nonzero(tested)), ranks, places)
+
+    @staticmethod
+    def joined(blocks: Sequence["_Marked"]) -> "_Marked":
+        people, tested, ranks, places = 0, 0, [], []
+        for block in blocks:
+            ranks.append(tested + block.ranks)
+            places.append(people + block.places)
+            people, tested = people + block.people, tested + block.tested
+        return _Marked(people, tested, np.concatenate(ranks), np.concatenate(places))
 
     @property
     def count(self) -> int:
-        return sum(map(len, self.ranks))
+        return len(self.ranks)
 
     def crowd(self, most: float, fewest_in_a_run: int = 2) -> str:
         """Words for the whole, or else for the longest run of people tried, in which too many are marked; or none."""
         count = self.count
         if _is_too_many(count, self.tested, most):
             return f"{count:,} of {self.tested:,} people"
-        ranks, places = np.concatenate(self.ranks), np.concatenate(self.places)
+        ranks, places = self.ranks, self.places
         while count >= fewest_in_a_run:
             spans = ranks[count - 1 :] - ranks[: len(ranks) - count + 1] + 1
             first = int(spans.argmin())
@@ -73,15 +85,15 @@ class _Marked:
         return ""
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Witness:
     """An A/T or C/G SNP, and what is seen of its allele that is the rarer in the model, at ``frequency``."""
 
     name: str
     frequency: float
     is_tag: bool
-    homozygous: _Marked = field(default_factory=_Marked)
-    heterozygous: int = 0
+    homozygous: _Marked
+    heterozygous: int
 
     def fault(self, like_the_model: bool) -> str:
         marked, carriers = self.homozygous, self.homozygous.count + self.heterozygous
@@ -109,62 +121,91 @@ class Fault:
     cohort_rows: np.ndarray
 
 
+class CallCounts(NamedTuple):
+    """``CallCounts`` hold all that the check needs to know of one block of people.
+
+    ``pairs`` counts each pair of haplotypes, and ``pairs_in_excess`` does so among the people with ``excess`` calls.
+    The last two fields have an entry for each witness.
+    """
+
+    pairs: np.ndarray
+    pairs_in_excess: np.ndarray
+    excess: _Marked
+    homozygous: list[_Marked]
+    heterozygous: list[int]
+
+
+class Judgement(NamedTuple):
+    """A ``Judgement`` has the ``fault`` of a cohort, if it has one, and ``notes`` on lesser doubts."""
+
+    fault: Fault | None
+    notes: list[str]
+
+
 class CohortCheck:
-    """Pass every table of scores through ``observed``, in order, and then ask for ``fault`` and ``notes``."""
+    """A ``CohortCheck`` judges the calls for the model ``id_``, which is the ``model`` or another on its variants."""
 
     def __init__(self, id_: str, model: HaplotypeScore, log: MatchLog) -> None:
-        """``id_`` names what is being scored: the ``model``, or another on its variants."""
-        self._id = id_
-        self._model, self._people, self._excess = model, 0, _Marked()
-        self._pairs = np.zeros((len(model.haplotypes),) * 2, np.int64)
-        self._in_excess = np.zeros_like(self._pairs)
+        self._id, self._model, self._witness_rows = id_, model, witness_rows(model, log)
         self._names = log.query.ids.iloc[log.decided_by].tolist()
         self._cohort_rows = log.matches.row[log.decided_by]
         self._tags_used = log.used[model.tag_rows]
-        self._witnesses = {
-            row: _Witness(
-                self._name_of(row), min(model.frequencies[row], 1 - model.frequencies[row]), row in model.tag_rows
-            )
-            for row in witness_rows(model, log)
-        }
 
     def _name_of(self, row: int) -> str:
         tagged = dict(zip(self._model.tag_rows.tolist(), self._model.haplotypes, strict=False))
         return f"{self._names[row]} (the tag of {tagged[row]})" if row in tagged else self._names[row]
 
-    def observed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table without the columns that the model made only for this check."""
-        for row, witness in self._witnesses.items():
-            copies = table[column_name(self._id, witness_column(row))].to_numpy()
-            witness.homozygous.add(copies == 2, copies >= 0, self._people)
-            witness.heterozygous += int(np.count_nonzero(copies == 1))
+    def evidence_columns(self, table: pd.DataFrame) -> list[str]:
+        """List the columns that the model made only for this check."""
+        return [name for name in table if name.startswith(column_name(self._id, EVIDENCE))]
+
+    def count(self, table: pd.DataFrame) -> CallCounts:
+        """Count the evidence in one block of the scores."""
+        copies = [table[column_name(self._id, witness_column(row))].to_numpy() for row in self._witness_rows]
         # Someone with no genotypes has NaN here, if other models scored them.
         pairs, excess = (table[column_name(self._id, name)].to_numpy() for name in (PAIR_COLUMN, EXCESS_COLUMN))
-        genotyped, excess = pairs >= 0, excess == 1
-        self._excess.add(excess, genotyped, self._people)
-        for counts, people in ((self._pairs, genotyped), (self._in_excess, excess)):
-            counts += np.bincount(pairs[people].astype(np.intp), minlength=counts.size).reshape(counts.shape)
-        self._people += len(table)
-        return table.drop(columns=[name for name in table if name.startswith(column_name(self._id, EVIDENCE))])
+        genotyped, excess, haplotypes = pairs >= 0, excess == 1, len(self._model.haplotypes)
+        in_all, in_excess = (
+            np.bincount(pairs[people].astype(np.intp), minlength=haplotypes**2).reshape(haplotypes, haplotypes)
+            for people in (genotyped, excess)
+        )
+        homozygous = [_Marked.of(each == 2, each >= 0) for each in copies]
+        heterozygous = [int(np.count_nonzero(each == 1)) for each in copies]
+        return CallCounts(in_all, in_excess, _Marked.of(excess, genotyped), homozygous, heterozygous)
 
-    def _is_like_the_model(self) -> bool:
-        """Whether the DQ haplotypes are as common as in the model's own population."""
-        seen = (self._pairs.sum(axis=0) + self._pairs.sum(axis=1)) / max(2 * self._pairs.sum(), 1)
+    def judge(self, blocks: Sequence[CallCounts]) -> Judgement:
+        """Judge the whole cohort from the counts of all its blocks, in their order."""
+        frequencies, witnesses = self._model.frequencies, {}
+        for number, row in enumerate(self._witness_rows):
+            witnesses[row] = _Witness(
+                self._name_of(row),
+                min(frequencies[row], 1 - frequencies[row]),
+                row in self._model.tag_rows,
+                _Marked.joined([block.homozygous[number] for block in blocks]),
+                sum(block.heterozygous[number] for block in blocks),
+            )
+        excess = _Marked.joined([block.excess for block in blocks])
+        pairs, in_excess = np.sum([(block.pairs, block.pairs_in_excess) for block in blocks], axis=0)
+        return Judgement(self._fault(witnesses, excess, pairs, in_excess), self._notes(witnesses, excess))
+
+    def _is_like_the_model(self, pairs: np.ndarray) -> bool:
+        """Say whether the DQ haplotypes are as common as in the model's own population."""
+        seen = (pairs.sum(axis=0) + pairs.sum(axis=1)) / max(2 * pairs.sum(), 1)
         apart = np.abs(seen[: len(self._tags_used)] - self._model.haplotype_frequencies[:-1])
         return bool(apart[self._tags_used].max(initial=0) < _NEAR)
 
-    def fault(self) -> Fault | None:
-        if not self._people:
-            return None
-        id_, like_the_model = self._id, self._is_like_the_model()
-        if faults := {row: said for row, witness in self._witnesses.items() if (said := witness.fault(like_the_model))}:
+    def _fault(
+        self, witnesses: dict[int, _Witness], excess: _Marked, pairs: np.ndarray, in_excess: np.ndarray
+    ) -> Fault | None:
+        id_, like_the_model = self._id, self._is_like_the_model(pairs)
+        if faults := {row: said for row, witness in witnesses.items() if (said := witness.fault(like_the_model))}:
             return Fault(
                 f"{id_}: {'; '.join(faults.values())}. That fits only the other strand, which the alleles of an A/T or "
                 "C/G SNP cannot show. Put those calls on the forward strand, as `plink --flip` does.",
                 self._cohort_rows[list(faults)],
             )
-        if who := self._excess.crowd(_MOST_EXCESS, _FEWEST_EXCESS_IN_A_RUN):
-            carriers = self._in_excess.sum(axis=0) + self._in_excess.sum(axis=1)
+        if who := excess.crowd(_MOST_EXCESS, _FEWEST_EXCESS_IN_A_RUN):
+            carriers = in_excess.sum(axis=0) + in_excess.sum(axis=1)
             commonest = self._name_of(self._model.tag_rows[carriers[: len(self._tags_used)].argmax()])
             return Fault(
                 f"{id_}: {who} have over two DQ haplotypes called, which no population has. The tags' alleles may be "
@@ -173,17 +214,17 @@ class CohortCheck:
             )
         return None
 
-    def notes(self) -> list[str]:
+    def _notes(self, witnesses: dict[int, _Witness], excess: _Marked) -> list[str]:
         """What is too little to refuse a cohort for, as it always is in a cohort of two or three."""
         strays = [
             f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} of those whose other tags "
             "already call both DQ haplotypes. Check its strand."
-            for witness in self._witnesses.values()
+            for witness in witnesses.values()
             if witness.is_tag and witness.homozygous.count > witness.heterozygous
         ]
-        if strays or self._excess.count <= _MOST_EXCESS * self._excess.tested:
+        if strays or excess.count <= _MOST_EXCESS * excess.tested:
             return strays
         return [
-            f"{self._id}: {self._excess.count:,} of {self._excess.tested:,} people have over two DQ haplotypes called. "
+            f"{self._id}: {excess.count:,} of {excess.tested:,} people have over two DQ haplotypes called. "
             "They are too few to judge; check the strand of the A/T and C/G tags."
         ]

@@ -1,18 +1,18 @@
 """Genotype entropy over a panel, in all and for each chromosome."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from cohortrisk.core.model import Columns
 from cohortrisk.core.outcomes import Verdict
 from cohortrisk.genotypes.kernel.terms import LACKING_CHANNEL, in_row_order
-from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.call_evidence import CountedCopies
 from cohortrisk.genotypes.models.entropy import entropy_values, surprisal_values
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.panel import PanelModel
+from cohortrisk.genotypes.models.sum_model import BoundModel
 from cohortrisk.genotypes.options import MatchOptions
 
 _SURPRISAL = "surprisal"
@@ -37,15 +37,12 @@ class EntropyScore(PanelModel):
 
 
 @dataclass
-class BoundEntropy:
-    terms: np.ndarray
-    channels: int
-    log: MatchLog
+class BoundEntropy(BoundModel):
     expected_for_absent: dict[str, float]
     min_coverage: float
     counted: CountedCopies
 
-    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+    def finish(self, sums: np.ndarray) -> Columns:
         results = {name: sums[n] + expected for n, (name, expected) in enumerate(self.expected_for_absent.items(), 1)}
         total = sum(values for name, values in results.items() if name != _SURPRISAL)
         verdict = Verdict(sums[LACKING_CHANNEL] + self.log.lacking_share, self.min_coverage)

@@ -1,21 +1,21 @@
 """Type 1 diabetes scores with a term for the pair of DQ haplotypes, plus linear parts: GRS1 and GRS2."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cohortrisk.core.model import Columns
 from cohortrisk.core.outcomes import Verdict
 from cohortrisk.genotypes.hardy_weinberg import genotype_frequencies, variant_weights
 from cohortrisk.genotypes.kernel.terms import COPIES, LACKING_CHANNEL, in_row_order
-from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.call_evidence import CountedCopies
 from cohortrisk.genotypes.models.haplotypes import call_haplotypes
 from cohortrisk.genotypes.models.panel import PanelModel, builtin_table
 from cohortrisk.genotypes.models.score_distribution import sum_distribution
+from cohortrisk.genotypes.models.sum_model import BoundModel
 from cohortrisk.genotypes.options import MatchOptions
 
 _FLAGS = ["", "excess_calls", "dq_imputed"]
@@ -88,16 +88,13 @@ def score_on(query: Query) -> HaplotypeScore | None:
 
 
 @dataclass
-class BoundHaplotypeScore:
-    terms: np.ndarray
-    channels: int
-    log: MatchLog
+class BoundHaplotypeScore(BoundModel):
     model: HaplotypeScore
     expected_for_absent: list[float]
     min_coverage: float
     counted: CountedCopies
 
-    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+    def finish(self, sums: np.ndarray) -> Columns:
         model, log = self.model, self.log
         tag_present, tag_shares = log.used[model.tag_rows], log.shares[model.tag_rows]
         calls = self.counted.haplotypes(sums)

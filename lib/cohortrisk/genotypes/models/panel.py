@@ -1,7 +1,7 @@
 """Panels of variants with their proxies, and those of the built-in models."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +18,7 @@ from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Outcome, Placement, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, require_coverage
-from cohortrisk.genotypes.models.sum_model import SumModel
+from cohortrisk.genotypes.models.sum_model import ModelSize, SumModel
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import site_keys
 from cohortrisk.io.text_columns import as_text
@@ -54,6 +54,13 @@ class Panel:
     @property
     def fingerprint(self) -> str:
         return files.fingerprint(self.settings())
+
+    @property
+    def size(self) -> ModelSize:
+        return ModelSize(len(self.query), sums=4, columns=6)
+
+    def limited_to(self, shared: np.ndarray) -> Self:
+        return replace(self, query=replace(self.query, shared=shared))
 
     def settings(self) -> dict[str, Any]:
         """As JSON, for a model folder."""
@@ -122,6 +129,8 @@ class PanelModel(SumModel):
             curated=True,
             proxy_for=proxy_for,
         )
+        # These models keep a sum for each tag or chromosome, and write several of them.
+        self.size = ModelSize(len(self.query), sums=24, columns=12)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -145,6 +154,10 @@ class FoundPanel:
     def rows(self) -> np.ndarray:
         """The cohort's row for each variant, or -1."""
         return np.where(self.log.used, self.log.matches.row[self.log.decided_by], -1)
+
+    @property
+    def cohort_rows(self) -> np.ndarray:
+        return self.rows[self.log.used]
 
     @property
     def effect_is_alt(self) -> np.ndarray:

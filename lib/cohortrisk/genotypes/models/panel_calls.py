@@ -1,33 +1,25 @@
-"""Everyone's genotypes at a panel's variants, read once and kept by person for the tasks that follow."""
+"""This module reads everyone's genotypes at a panel's variants once, and keeps them by person for later tasks."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from cohortrisk.core import files
-from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.parts import Part, split_rows, task_count
 from cohortrisk.genotypes.calls.blocks import to_copies
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
+from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.panel import FoundPanel
-from cohortrisk.genotypes.sources.block_reader import BlockReader
-from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
-from cohortrisk.genotypes.sources.shape import Shape, worth_processes
+from cohortrisk.genotypes.sources.read_plan import Piece, plan_reading, records_for
 
 _PASSES_TO_UNPACK = 16
 _PEOPLE_AT_ONCE = 1 << 12
 
 
-def _read_piece(folder: Path, piece: int, cancel: CancelMarker) -> list[np.ndarray]:
-    reader, dosages = BlockReader.load(folder), []
-    for block in reader.blocks(load_records(folder, piece)):
-        cancel.check()
-        dosages.append(block.as_dosages(reader.encoding.denominator).dosage[:, : reader.people])
-    return dosages
+def _read_piece(piece: Piece) -> list[np.ndarray]:
+    reader = piece.reader
+    return [block.as_dosages(reader.encoding.denominator).dosage[:, : reader.people] for _, block in piece.blocks()]
 
 
 def _save_by_person(handle: IO[bytes], dosages: list[np.ndarray]) -> None:
@@ -37,38 +29,42 @@ def _save_by_person(handle: IO[bytes], dosages: list[np.ndarray]) -> None:
 
 @dataclass(frozen=True)
 class PanelCalls:
+    """``PanelCalls`` are the genotypes that ``read_panel_calls`` has saved in a folder."""
+
     folder: Path
 
-    def read(self, inputs: GenotypeInputs, found: FoundPanel, executor: Executor) -> None:
-        cohort, rows = inputs.cohort, np.unique(found.rows[found.rows >= 0])
-        records, work = records_for(inputs.records, rows), Shape.of(cohort).work(len(rows), _PASSES_TO_UNPACK)
-        pieces = split_rows(len(rows), task_count(work), inputs.layout.allowed_cuts(records))
-        inputs.layout.save(self.folder, probabilities=False)
-        save_records(self.folder, records, [piece.start for piece in pieces])
-        plan = {
-            "widths": list(map(len, pieces)),
-            "denominator": cohort.encoding.denominator,
-            "columns": np.where(found.rows >= 0, np.searchsorted(rows, found.rows), -1).tolist(),
-            "effect_is_alt": found.effect_is_alt.tolist(),
-        }
-        files.write_json(self.folder / "panel.json", plan)
-        parts = [
-            Part(self.folder / "calls" / str(n), [partial(_read_piece, self.folder, n)], save=_save_by_person)
-            for n in range(len(pieces))
-        ]
-        executor.run_parts("reading genotypes", parts, holds_gil=worth_processes(cohort, work))
-
     def copies(self, people: np.ndarray) -> np.ndarray:
-        """Of each effect allele, as (people, variants). NaN where missing or absent, and for a person numbered -1."""
+        """Give these people's copies of each effect allele, as (people, variants).
+
+        They are NaN where a call is missing, where the cohort lacks the variant, and for a person numbered -1.
+        """
         plan = files.read_json(self.folder / "panel.json")
+        if not len(people):
+            return np.zeros((0, len(plan["columns"])))
         pieces = [
             files.read_rows(self.folder / "calls" / str(n), np.maximum(people, 0), 2 * width).view(np.uint16)
             for n, width in enumerate(plan["widths"])
         ]
         columns, denominator = np.array(plan["columns"]), plan["denominator"]
         fixed = np.hstack(pieces).take(columns, axis=1)
-        turned = ~np.array(plan["effect_is_alt"]) & (fixed <= 2 * denominator)
-        np.subtract(2 * denominator, fixed, out=fixed, where=turned)
+        swapped = ~np.array(plan["effect_is_alt"]) & (fixed <= 2 * denominator)
+        np.subtract(2 * denominator, fixed, out=fixed, where=swapped)
         copies = to_copies(fixed, denominator)
         copies[:, columns < 0], copies[people < 0] = np.nan, np.nan
         return copies
+
+
+def read_panel_calls(folder: Path, genotypes: ScannedGenotypes, found: FoundPanel, executor: Executor) -> PanelCalls:
+    """Read the variants of a panel that the cohort has, and save them in ``folder``."""
+    rows = np.unique(found.cohort_rows)
+    plan = plan_reading(folder, genotypes.layout, records_for(genotypes.records, rows), passes=_PASSES_TO_UNPACK)
+    columns = {
+        "widths": list(map(len, plan.pieces)),
+        "denominator": genotypes.layout.encoding.denominator,
+        "columns": np.where(found.rows >= 0, np.searchsorted(rows, found.rows), -1).tolist(),
+        "effect_is_alt": found.effect_is_alt.tolist(),
+    }
+    files.write_json(folder / "panel.json", columns)
+    parts = plan.parts(folder / "calls", _read_piece, save=_save_by_person)
+    executor.run_parts("reading genotypes", parts, holds_gil=plan.holds_gil)
+    return PanelCalls(folder)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
+from cohortrisk.core.model import Columns
 from cohortrisk.core.outcomes import DECIMALS, Verdict
 from cohortrisk.genotypes.formats.chain import Chain
 from cohortrisk.genotypes.hardy_weinberg import variant_weights
@@ -19,7 +20,7 @@ from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Place
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, on_y_and_mt, require_coverage
 from cohortrisk.genotypes.models.panel import Panel, builtin_table
-from cohortrisk.genotypes.models.sum_model import SumModel
+from cohortrisk.genotypes.models.sum_model import BoundModel, ModelSize, SumModel
 from cohortrisk.genotypes.options import MatchOptions, ModelOptions
 from cohortrisk.genotypes.variants import NO_SITE
 from cohortrisk.genotypes.weights.layouts import DOSAGE_WEIGHTS, ScoreRows, file_stem, read_scores_in
@@ -114,6 +115,9 @@ class PolygenicScore(SumModel):
         )
         if chain:
             self.query = _lifted(self.query, chain)
+        self.size = ModelSize(
+            len(self.query), _FIRST_FACTOR_CHANNEL + int(source.interactions[source.factor_rows].sum())
+        )
         self._weights = variant_weights(self._values, self._frequencies)
         if not self._weights.any():
             raise InputError(f"{path}: no row has a weight that could tell people apart. Check the weight column.")
@@ -134,11 +138,6 @@ class PolygenicScore(SumModel):
             **{key: value for key, value in stated.items() if value},
             "notes": self._notes,
         }
-
-    @property
-    def most_channels(self) -> int:
-        """The sums that it keeps for each person, if the cohort has all its interactions' variants."""
-        return _FIRST_FACTOR_CHANNEL + int(self._interactions[self._factor_rows].sum())
 
     def as_panel(self) -> tuple[Panel, np.ndarray]:
         """Its variants, and what one copy of each adds."""
@@ -211,16 +210,13 @@ class PolygenicScore(SumModel):
 
 
 @dataclass
-class BoundScore:
-    terms: np.ndarray
-    channels: int
-    log: MatchLog
+class BoundScore(BoundModel):
     absent_share: float
     # For each interaction, its weight and the channels that hold its variants' copies.
     products: list[tuple[float, np.ndarray]]
     min_coverage: float
     decimals: int
 
-    def finish(self, sums: np.ndarray) -> dict[str, Any]:
+    def finish(self, sums: np.ndarray) -> Columns:
         score = sums[_SUM_CHANNEL] + sum(weight * sums[channels].prod(axis=0) for weight, channels in self.products)
         return Verdict(sums[LACKING_CHANNEL] + self.absent_share, self.min_coverage, self.decimals).columns({"": score})

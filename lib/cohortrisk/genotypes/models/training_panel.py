@@ -1,7 +1,8 @@
 """The genotypes that a network is trained on: a cohort's calls at the variants of ``--panel``."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,11 @@ from cohortrisk.core.outcomes import column_name
 from cohortrisk.genotypes.hardy_weinberg import variant_weights
 from cohortrisk.genotypes.matching.query import UNKNOWN, Placement, Query
 from cohortrisk.genotypes.models.call_evidence import evidence_in
-from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CohortCheck
-from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore, score_on
-from cohortrisk.genotypes.models.inputs import GenotypeInputs
-from cohortrisk.genotypes.models.panel import Panel
-from cohortrisk.genotypes.models.panel_calls import PanelCalls
+from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CohortCheck, Judgement
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
+from cohortrisk.genotypes.models.inputs import GenotypeInputs, ScannedGenotypes
+from cohortrisk.genotypes.models.panel import FoundPanel, Panel
+from cohortrisk.genotypes.models.panel_calls import PanelCalls, read_panel_calls
 from cohortrisk.genotypes.models.polygenic import PolygenicScore
 from cohortrisk.genotypes.options import ModelOptions
 from cohortrisk.genotypes.sources.shape import Shape
@@ -48,80 +49,93 @@ def _listed_ids(name: str) -> pd.Series | None:
     return as_text(list(dict.fromkeys(ids))) if ids and not any(set(id_) & set("\t ,;") for id_ in ids) else None
 
 
-def load_panel(name: str, options: ModelOptions) -> tuple[Panel, np.ndarray | None]:
-    """The panel, and each variant's beta where the source has them. A list of ids gives a panel without alleles."""
+class PanelSource(NamedTuple):
+    """This is what ``--panel`` names. ``betas`` has the weight of one copy of each variant, if the source gives any."""
+
+    panel: Panel
+    betas: np.ndarray | None = None
+    haplotype_score: HaplotypeScore | None = None
+
+
+def load_panel(name: str, options: ModelOptions) -> PanelSource:
+    """Load a model's panel, or make one without alleles from a list of ids."""
     if (ids := _listed_ids(name)) is not None:
         blank = as_text([""] * len(ids))
-        return _plain_panel(Query(ids, blank, blank, [], np.full(len(ids), UNKNOWN, np.int8))), None
+        return PanelSource(_plain_panel(Query(ids, blank, blank, [], np.full(len(ids), UNKNOWN, np.int8))))
     model = load_model(name, options)
     if isinstance(model, HaplotypeScore):
-        return model.as_panel(variant_weights(model.values, model.frequencies)), model.values[:, 1]
+        return PanelSource(model.as_panel(variant_weights(model.values, model.frequencies)), model.values[:, 1], model)
     if isinstance(model, PolygenicScore):
-        return model.as_panel()
+        return PanelSource(*model.as_panel())
     raise InputError(f"{name}: is no panel. Give t1d-grs2, t1d-grs1, a scoring file, or a list of variant ids.")
 
 
-def _refuse_too_many(source: str, variants: int) -> None:
-    if variants > MOST_VARIANTS:
-        raise InputError(
-            f"{source}: has {variants:,} variants; a network takes up to {MOST_VARIANTS:,}. Give a smaller --panel."
-        )
-
-
+@dataclass(frozen=True)
 class TrainingPanel:
-    """Without ``--panel``, it is all of the cohort's variants. ``read`` comes before ``copies``."""
+    """A ``TrainingPanel`` has the ``panel`` that a network is trained on, and everyone's ``calls`` at its variants."""
+
+    genotypes: ScannedGenotypes
+    panel: Panel
+    found: FoundPanel
+    calls: PanelCalls
+    notes: list[str]
+
+
+class PanelInputs:
+    """``PanelInputs`` opens a cohort and its ``--panel``. Without one, the panel is all of the cohort's variants."""
 
     def __init__(self, spec: TrainsOnGenotypes) -> None:
-        self._spec, self._asked, self.betas = spec, None, None
-        if spec.panel:
-            self._asked, self.betas = load_panel(spec.panel, spec)
-        self.inputs = GenotypeInputs(spec, [self._asked] if self._asked else [])
-        self.cohort = self.inputs.cohort
-        self.notes: list[str] = []
-        _refuse_too_many(
-            spec.panel or self.cohort.name, len(self._asked) if self._asked else Shape.of(self.cohort).variants
-        )
+        self._spec = spec
+        self.source = load_panel(spec.panel, spec) if spec.panel else None
+        self._inputs = GenotypeInputs(spec, [self.source.panel] if self.source else [])
+        cohort = self._inputs.cohort
+        if (variants := len(self.source.panel) if self.source else Shape.of(cohort).variants) > MOST_VARIANTS:
+            raise InputError(
+                f"{spec.panel or cohort.name}: has {variants:,} variants; a network takes up to {MOST_VARIANTS:,}. "
+                "Give a smaller --panel."
+            )
 
-    def _named_by_cohort(self) -> Panel:
-        """ALT is the allele counted."""
-        index = self.inputs.index
+    def _named_by_cohort(self, genotypes: ScannedGenotypes) -> Panel:
+        """Make a panel of the cohort's own variants, which counts ALT."""
+        index = genotypes.index
         table = index.table.assign(site=index.sites).query(f"alt_index != {POOLED} and span == 0 and alt != ''")
-        if self._asked:
-            ids = self._asked.query.ids
+        if self.source:
+            ids = self.source.panel.query.ids
             if len(lacking := ids[~ids.isin(table["id"])]):
                 raise InputError(
-                    f"{self._spec.panel}: {listed(lacking)} not found in {self.cohort.name}. Remove or correct them."
+                    f"{self._spec.panel}: {listed(lacking)} not found in {genotypes.cohort.name}. "
+                    "Remove or correct them."
                 )
             table = table[table["id"].isin(ids)]
         table = table.reset_index(drop=True)
         placement = Placement(index.build, table["site"].to_numpy())
         return _plain_panel(Query(table["id"], table["alt"], table["ref"], [placement], np.zeros(len(table), np.int8)))
 
-    def read(self, executor: Executor) -> None:
-        """Sets ``panel``, and ``found``: its variants in the cohort."""
-        own = self._asked is None or self.betas is None
-        self.inputs.scan(executor, as_listed=own)
-        self.panel = replace(self._asked, id=_NAME) if self._asked and not own else self._named_by_cohort()
-        # A cohort's own variants are on its own strand.
-        options = self._spec.model_copy(update={"strand": "forward", "ambiguous": "keep"}) if own else self._spec
-        self.found = self.panel.bind(self.inputs.index, options)
-        self._calls = PanelCalls(executor.work / "panel")
-        self._calls.read(self.inputs, self.found, executor)
-        if score := score_on(self.panel.query):
-            self._check_calls(score, executor)
-
-    def _check_calls(self, score: HaplotypeScore, executor: Executor) -> None:
-        """A network that learned a SNP on the wrong strand would be wrong in every sound cohort."""
-        check, people = CohortCheck(score.id, score, self.found.log), np.arange(len(self.cohort.samples))
-        for some in np.array_split(people, 1 + len(people) // _PEOPLE_AT_ONCE):
-            evidence = pd.DataFrame(evidence_in(score, self.copies(some)))
-            check.observed(evidence.rename(columns=lambda what: column_name(score.id, what)))
-        fault = check.fault()
-        if fault and not self._spec.trust_calls:
+    def read(self, executor: Executor) -> TrainingPanel:
+        """Find the panel's variants in the cohort, and read and check their calls."""
+        spec, source = self._spec, self.source
+        if source and source.betas is not None:
+            genotypes, panel = self._inputs.scan(executor), replace(source.panel, id=_NAME)
+        else:
+            genotypes = self._inputs.scan(executor, as_listed=True)
+            panel = self._named_by_cohort(genotypes)
+            # A cohort's own variants are on its own strand.
+            spec = spec.model_copy(update={"strand": "forward", "ambiguous": "keep"})
+        found = panel.bind(genotypes.index, spec)
+        calls = read_panel_calls(executor.work / "panel", genotypes, found, executor)
+        fault, notes = None, list[str]()
+        if source and source.haplotype_score:
+            fault, notes = _judge_calls(source.haplotype_score, found, calls, len(genotypes.samples))
+        # A network that learned a SNP on the wrong strand would be wrong in every sound cohort.
+        if fault and not spec.trust_calls:
             executor.discard_work()
             raise InputError(f"{fault.text} {TRUST_CALLS}")
-        self.notes = [fault.text] if fault else check.notes()
+        return TrainingPanel(genotypes, panel, found, calls, [fault.text] if fault else notes)
 
-    def copies(self, rows: np.ndarray) -> np.ndarray:
-        """For these of the cohort's people, as ``PanelCalls`` gives them."""
-        return self._calls.copies(rows) if len(rows) else np.zeros((0, len(self.panel)))
+
+def _judge_calls(score: HaplotypeScore, found: FoundPanel, calls: PanelCalls, people: int) -> Judgement:
+    check, counts = CohortCheck(score.id, score, found.log), []
+    for some in np.array_split(np.arange(people), 1 + people // _PEOPLE_AT_ONCE):
+        evidence = pd.DataFrame(evidence_in(score, calls.copies(some)))
+        counts.append(check.count(evidence.rename(columns=lambda what: column_name(score.id, what))))
+    return check.judge(counts)

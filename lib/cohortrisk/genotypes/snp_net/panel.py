@@ -7,8 +7,8 @@ import numpy as np
 
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model_loading import named_model
-from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.models.training_panel import PanelSource
 from cohortrisk.genotypes.snp_net.grid import grid
 from cohortrisk.genotypes.snp_net.panel_score import PanelScore
 from cohortrisk.genotypes.snp_net.spec import TrainSnpNet
@@ -30,9 +30,10 @@ class NetworkPanel:
 
     @staticmethod
     def of(
-        spec: TrainSnpNet, panel: Panel, betas: np.ndarray | None, chromosomes: np.ndarray, reference: np.ndarray
+        spec: TrainSnpNet, panel: Panel, source: PanelSource | None, chromosomes: np.ndarray, reference: np.ndarray
     ) -> "NetworkPanel":
         name, tags = spec.panel or "", np.zeros(0, np.int64)
+        betas, model = (source.betas, source.haplotype_score) if source else (None, None)
         weighted = any(setting.encoding == "weighted" for settings in grid(spec) for setting in settings)
         if betas is None and (weighted or spec.offset == "score"):
             raise InputError(
@@ -41,8 +42,7 @@ class NetworkPanel:
             )
         key_tags, encoding = tags, np.ones(len(panel)) if betas is None else betas.copy()
         score = None if betas is None else PanelScore(betas, np.zeros((1, 1)))
-        if named_model(name):
-            model = HaplotypeScore(name)
+        if model:
             tags, key_tags, linear = model.tag_rows, model.tag_rows[model.key_tags], encoding.copy()
             linear[tags] = 0
             score = PanelScore(linear, model.pair_values)

@@ -1,27 +1,21 @@
 """Counting alleles ahead of scoring, where people are scored block by block and so no task sees them all."""
 
 from collections import defaultdict
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
-from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.parts import Arrays, Part, load_arrays, split_rows, task_count
+from cohortrisk.core.parts import Arrays, load_arrays
 from cohortrisk.genotypes.calls.answers import ASSUMED, NO_COPIES, SWAPPED
-from cohortrisk.genotypes.sources.block_reader import BlockReader
 from cohortrisk.genotypes.sources.layout import Layout, Member, whole_batch
-from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
+from cohortrisk.genotypes.sources.read_plan import Piece, plan_reading, records_for
 from cohortrisk.genotypes.store.batch import GenotypeStore
 
 
-def _count_piece(folder: Path, piece: int, cancel: CancelMarker) -> Arrays:
-    counts = []
-    for block in BlockReader.load(folder).blocks(load_records(folder, piece)):
-        cancel.check()
-        counts.append(block.counts())
-    return {"counts": np.concatenate(counts)}
+def _count_piece(piece: Piece) -> Arrays:
+    return {"counts": np.concatenate([block.counts() for _, block in piece.blocks()])}
 
 
 def _recorded(batches: list[GenotypeStore], records: np.ndarray) -> np.ndarray:
@@ -55,15 +49,10 @@ def count_alleles(layout: Layout, records: np.ndarray, executor: Executor, folde
 
     parts, rows_of_parts = [], []
     for number, (subcohorts, own) in enumerate(each for each in left if len(each[1])):
-        some, rows, plan = Layout(layout.options, subcohorts), np.unique(own["row"]), folder / str(number)
-        own, cost = records_for(own, rows), max(member.file.cost for member in some.members)
-        work = len(rows) * some.people * some.encoding.bytes_per_genotype * cost
-        pieces = split_rows(len(rows), task_count(work), some.allowed_cuts(own))
-        some.save(plan, probabilities=False)
-        save_records(plan, own, [piece.start for piece in pieces])
-        for place, piece in enumerate(pieces):
-            parts.append(Part(folder / "counts" / f"{number}-{place}.npz", [partial(_count_piece, plan, place)]))
-            rows_of_parts.append(rows[piece.start : piece.stop])
+        rows = np.unique(own["row"])
+        plan = plan_reading(folder / str(number), Layout(layout.options, subcohorts), records_for(own, rows))
+        parts += plan.parts(folder / "counts", _count_piece, prefix=f"{number}-")
+        rows_of_parts += [rows[piece.start : piece.stop] for piece in plan.pieces]
     if parts:
         executor.run_parts("counting alleles", parts)
     for part, rows in zip(parts, rows_of_parts, strict=True):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -54,14 +53,9 @@ class _Wanted(NamedTuple):
 class BlockReader:
     """Reads the people of a layout. If ``conflicts`` is set, as ``answered`` takes it, they are counted there."""
 
-    conflicts: np.ndarray | None = None
-
     def __init__(self, layout: Layout) -> None:
+        self.conflicts: np.ndarray | None = None
         self._layout, self.encoding, self.people = layout, layout.encoding, layout.people
-
-    @staticmethod
-    def load(folder: Path, chunk: int | None = None) -> "BlockReader":
-        return BlockReader(Layout.load(folder, chunk))
 
     @property
     def stand_ins(self) -> int:

@@ -1,20 +1,17 @@
 """Checking that an id means the same person in every file that has it."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.executor import Executor
-from cohortrisk.core.parts import Arrays, Part, load_arrays
+from cohortrisk.core.parts import Arrays, load_arrays
 from cohortrisk.genotypes.calls.answers import ASSUMED
-from cohortrisk.genotypes.sources.block_reader import BlockReader
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes, Subcohort
 from cohortrisk.genotypes.sources.layout import Layout, Member
-from cohortrisk.genotypes.sources.records import load_records, records_for, save_records
+from cohortrisk.genotypes.sources.read_plan import Piece, plan_reading, records_for
 
 _MOST_ROWS = 2_000
 # Among calls that differ or are both heterozygous, two assays of one person differ in up to a tenth, siblings in half,
@@ -29,12 +26,11 @@ def shared_records(members: Sequence[Member], records: np.ndarray) -> np.ndarray
     return records_for(own, rows[:: -(-len(rows) // _MOST_ROWS)]) if len(rows) else own[:0]
 
 
-def _count_conflicts(folder: Path, cancel: CancelMarker) -> Arrays:
-    reader = BlockReader.load(folder)
-    reader.conflicts = np.zeros((2, reader.people), np.int64)
-    for _ in reader.blocks(load_records(folder, 0)):
-        cancel.check()
-    return {"conflicts": reader.conflicts}
+def _count_conflicts(piece: Piece) -> Arrays:
+    piece.reader.conflicts = conflicts = np.zeros((2, piece.reader.people), np.int64)
+    for _ in piece.blocks():
+        pass
+    return {"conflicts": conflicts}
 
 
 def check_identities(
@@ -46,9 +42,8 @@ def check_identities(
     """Refuse ids whose calls conflict beyond genotyping error, given subcohorts with their ``shared_records``."""
     parts = []
     for number, (_, members, records) in enumerate(overlaps):
-        Layout(cohort.options, [members]).save(folder / str(number), probabilities=False)
-        save_records(folder / str(number), records, [0])
-        parts.append(Part(folder / "conflicts" / f"{number}.npz", [partial(_count_conflicts, folder / str(number))]))
+        plan = plan_reading(folder / str(number), Layout(cohort.options, [members]), records, tasks=1)
+        parts += plan.parts(folder / "conflicts", _count_conflicts, prefix=f"{number}-")
     if parts:
         executor.run_parts("comparing people", parts)
     for (subcohort, members, _), part in zip(overlaps, parts, strict=True):

@@ -106,8 +106,16 @@ class Layout:
                 allowed[rows[0] + 1 : rows[-1] + 1] = False
         return allowed
 
-    def save(self, folder: Path, *, probabilities: bool) -> None:
-        """Write it, but for its ``chunk``. Genotype ``probabilities`` may be declined."""
+    def without_probabilities(self) -> "Layout":
+        """Give the layout that reads dosages alone, where the files hold genotype probabilities too."""
+        subcohorts = [
+            [member._replace(encoding=Encoding(member.encoding.denominator, False)) for member in members]
+            for members in self.subcohorts
+        ]
+        return Layout(self.options, subcohorts, self.chunk)
+
+    def save(self, folder: Path) -> None:
+        """Write all of the layout but its ``chunk``."""
 
         def entry(place: str, member: Member) -> dict[str, Any]:
             if member.columns is not None:
@@ -116,7 +124,7 @@ class Layout:
                 "address": address_of(member.file),
                 "gathered": isinstance(member.file, GatheredFile),
                 "people": member.people,
-                "encoding": [member.encoding.denominator, member.encoding.probabilities and probabilities],
+                "encoding": [member.encoding.denominator, member.encoding.probabilities],
                 "records_of": member.records_of,
                 "columns": None if member.columns is None else f"columns-{place}.npy",
             }

@@ -12,9 +12,12 @@ from cohortrisk.core import files
 from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.parts import Arrays, Part, load_arrays, unfinished_parts
-from cohortrisk.genotypes.sources.block_reader import BlockReader
 from cohortrisk.genotypes.sources.layout import Layout
-from cohortrisk.genotypes.sources.records import load_records, save_records
+from cohortrisk.genotypes.sources.read_plan import (
+    Piece,
+    open_reader,
+    save_plan,
+)
 from cohortrisk.genotypes.store import writer
 from cohortrisk.genotypes.store.batch import Manifest, segment_path
 
@@ -22,11 +25,12 @@ _STAND_INS = "stand_ins"
 
 
 def _write_segments(plan: Path, store: Path, name: str, segments: range, width: int, cancel: CancelMarker) -> Arrays:
-    reader = BlockReader.load(plan)
+    # One reader serves all segments, since a sequential file must go on from where it was.
+    reader = open_reader(plan)
     written: Arrays = {}
     for segment in segments:
-        cancel.check()
-        blocks = reader.blocks(load_records(plan, segment))
+        piece = Piece(plan, segment, reader, cancel)
+        blocks = (block for _, block in piece.blocks())
         arrays = writer.write_segment(segment_path(store, name, segment), blocks, reader.encoding, reader.people, width)
         written |= {f"{segment}-{name}": array for name, array in arrays.items()}
     return written | {_STAND_INS: np.array(reader.stand_ins)}
@@ -53,8 +57,8 @@ class BatchParts:
     def plan(executor: Executor, draft: Manifest, layout: Layout, records: np.ndarray) -> "BatchParts":
         plan, starts = executor.work / "plans" / draft.fingerprint, draft.segment_starts[:-1]
         firsts = np.flatnonzero(layout.allowed_cuts(records)[starts]).tolist()
-        layout.save(plan, probabilities=True)
-        save_records(plan, records, starts)
+        segments = [range(*rows) for rows in pairwise(draft.segment_starts)]
+        save_plan(plan, {0: layout}, records, segments, probabilities=True)
         write = partial(_write_segments, plan, executor.folder, draft.fingerprint)
         parts = [
             Part(

@@ -9,6 +9,7 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.core.step import Upstream
 from cohortrisk.core.step_spec import StoreSpec
 from cohortrisk.genotypes.calls.blocks import Encoding
+from cohortrisk.genotypes.formats.genotype_file import GenotypeFile
 from cohortrisk.genotypes.options import ReadOptions
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
 from cohortrisk.genotypes.sources.opening import genotype_sources, has_genotypes
@@ -55,9 +56,9 @@ class Shape:
         return self.bytes_of(rows) * (self.cost + passes) + rows * self.blocks * _WORK_PER_ROW
 
 
-def worth_processes(cohort: JoinedGenotypes, work: float) -> bool:
+def worth_processes(readers: Sequence[GenotypeFile], work: float) -> bool:
     """Whether readers hold the GIL for long enough to repay starting processes."""
-    return work > _WORK_WORTH_PROCESSES and any(file.holds_gil for file in cohort.files)
+    return work > _WORK_WORTH_PROCESSES and any(file.holds_gil for file in readers)
 
 
 def will_have_genotypes(upstream: Upstream, names: Sequence[str]) -> bool:
@@ -76,7 +77,8 @@ def planned_shape(upstream: Upstream, names: Sequence[str], options: ReadOptions
             and isinstance(maker[0], StoreSpec)
             and (len(names) > 1 or files.locate(name).exists())
         ):
-            existing += [name] * files.locate(name).exists()
+            if files.locate(name).exists():
+                existing.append(name)
         elif maker[1].makes is None:
             raise InputError(
                 f"{name}: a {maker[0].run} step writes no genotypes to read. Name a simulate or import step."

@@ -16,7 +16,7 @@ from cohortrisk.core.run_files import IMPORTED_PEOPLE, WORK_FOLDER, Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.matching.frequencies import ReferenceFrequencies, reference_folder
 from cohortrisk.genotypes.matching.query import Query
-from cohortrisk.genotypes.models.inputs import require_genotype_parts, stand_in_notes
+from cohortrisk.genotypes.models.inputs import require_variant_requests, stand_in_notes
 from cohortrisk.genotypes.sources.batches import PlannedBatch, plan_batches
 from cohortrisk.genotypes.sources.cohort_variants import compare_people
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
@@ -51,7 +51,7 @@ def _wanted(names: list[str], spec: ImportGenotypes) -> list[_Wanted]:
     """The variants of each model and reference that ``--for`` names."""
     paths = {name: files.locate(name) for name in names if not named_model(name)}
     references = {name: ReferenceFrequencies.load(path) for name, path in paths.items() if reference_folder(path)}
-    models = require_genotype_parts([name for name in names if name not in references], spec)
+    models = require_variant_requests([name for name in names if name not in references], spec)
     return [
         *(_Wanted(model.id, model.query) for model in models),
         *(_Wanted(paths[name].name, each.query()) for name, each in references.items()),
@@ -173,7 +173,7 @@ def _write_batches(
         name = f"{stem}-{number}" if number else stem
         draft = _draft(cohort, batch, name, wanted, is_first=replaces and not number)
         plans.append(_plan_segments(spec, executor, draft, batch.layout(cohort), records_of(batch.variants(tables))))
-    holds_gil = worth_processes(cohort, sum(work for _, work in plans))
+    holds_gil = worth_processes(cohort.files, sum(work for _, work in plans))
     write_segments(executor, "importing", [plan for plan, _ in plans], holds_gil=holds_gil)
 
     executor.stage("committing")

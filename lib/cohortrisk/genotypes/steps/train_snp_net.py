@@ -13,7 +13,7 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import TRAINING_MEMORY, Estimate, Upstream
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE
 from cohortrisk.evaluation.discrimination import auc_of
-from cohortrisk.genotypes.models.training_panel import TrainingPanel, load_panel
+from cohortrisk.genotypes.models.training_panel import PanelInputs, PanelSource, TrainingPanel, load_panel
 from cohortrisk.genotypes.snp_net.fits import logistic_line
 from cohortrisk.genotypes.snp_net.grid import grid
 from cohortrisk.genotypes.snp_net.missing_draws import MISSING, Frequencies, hard_calls
@@ -37,7 +37,7 @@ _BYTES_PER_GENOTYPE = 24
 
 def estimate(spec: TrainSnpNet, upstream: Upstream) -> Estimate:
     shape, stacks = planned_shape(upstream, spec.inputs, spec), grid(spec)
-    variants = len(load_panel(spec.panel, spec)[0]) if spec.panel else shape.variants
+    variants = len(load_panel(spec.panel, spec).panel) if spec.panel else shape.variants
     check_labels(spec, upstream)
     memory = TRAINING_MEMORY + _BYTES_PER_GENOTYPE * shape.people * variants
     return Estimate(
@@ -52,20 +52,20 @@ def estimate(spec: TrainSnpNet, upstream: Upstream) -> Estimate:
 
 def _calls(source: TrainingPanel, rows: np.ndarray) -> np.ndarray:
     return np.concatenate(
-        [hard_calls(source.copies(some)) for some in np.array_split(rows, 1 + len(rows) // _PEOPLE_AT_ONCE)]
+        [hard_calls(source.calls.copies(some)) for some in np.array_split(rows, 1 + len(rows) // _PEOPLE_AT_ONCE)]
     )
 
 
-def _network_panel(spec: TrainSnpNet, source: TrainingPanel) -> NetworkPanel:
-    inputs, found = source.inputs, source.found
+def _network_panel(spec: TrainSnpNet, source: TrainingPanel, named: PanelSource | None) -> NetworkPanel:
+    genotypes, found = source.genotypes, source.found
     reference = np.full(len(found.rows), np.nan)
-    if inputs.reference:
-        of_alt = np.where(found.rows >= 0, inputs.reference.frequencies(inputs.index, spec)[found.rows], np.nan)
+    if genotypes.reference:
+        of_alt = np.where(found.rows >= 0, genotypes.reference.frequencies[found.rows], np.nan)
         reference = np.where(of_alt >= 0, np.where(found.effect_is_alt, of_alt, 1 - of_alt), np.nan)
     sites = np.where(
-        found.rows >= 0, inputs.index.sites[found.rows], found.log.matches.placement.sites[: len(found.rows)]
+        found.rows >= 0, genotypes.index.sites[found.rows], found.log.matches.placement.sites[: len(found.rows)]
     )
-    return NetworkPanel.of(spec, source.panel, source.betas, chromosome_of(sites), reference)
+    return NetworkPanel.of(spec, source.panel, named, chromosome_of(sites), reference)
 
 
 def _card(
@@ -140,12 +140,12 @@ def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, dict[str, 
 
 
 def run(spec: TrainSnpNet, executor: Executor) -> Record:
-    source, labels = TrainingPanel(spec), read_training_labels(spec)
+    inputs, labels = PanelInputs(spec), read_training_labels(spec)
     if record := executor.reuse_or_begin(OUTPUTS, groups=groups_read(spec, "genotypes")):
         return record
-    cohort = source.cohort
-    source.read(executor)
-    panel, everyone = _network_panel(spec, source), _calls(source, np.arange(len(cohort.samples)))
+    source = inputs.read(executor)
+    cohort = source.genotypes.cohort
+    panel, everyone = _network_panel(spec, source, inputs.source), _calls(source, np.arange(len(cohort.samples)))
     unusable = {"with no call on the panel": (everyone == MISSING).all(axis=1)}
     people = TrainingPeople(spec, cohort.samples, cohort.files[0].path, labels, unusable)
     training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0

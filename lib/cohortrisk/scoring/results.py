@@ -1,0 +1,173 @@
+"""This module computes the scores of matched models, joins them by sample id, and describes the result."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from cohortrisk.core.executor import Executor
+from cohortrisk.core.outcomes import column_name
+from cohortrisk.core.run_files import Record
+from cohortrisk.genotypes.models.inputs import describe_cohort, stand_in_notes
+from cohortrisk.io.export import marked
+from cohortrisk.io.labels import rows_among
+from cohortrisk.io.store.root import GENOTYPES
+from cohortrisk.scoring.blocks import score_blocks
+from cohortrisk.scoring.centiles import Placed
+from cohortrisk.scoring.checks import checked
+from cohortrisk.scoring.earlier import EarlierScores
+from cohortrisk.scoring.matching import MatchedModels
+from cohortrisk.scoring.sums import ComputedSums, compute_sums, depends_on_others, require_distinct, sum_reasons
+
+
+@dataclass(frozen=True)
+class Results:
+    """``Results`` hold the finished work of all models, and the ``earlier`` scores of people who were left out of it.
+
+    ``tables`` has the scores of each model that is not a sum, indexed by the row in its group.
+    """
+
+    matched: MatchedModels
+    sums: ComputedSums | None
+    tables: dict[str, pd.DataFrame]
+    earlier: EarlierScores | None
+
+
+@dataclass
+class Totals:
+    """``Totals`` are what was counted while the scores were read.
+
+    ``allele_counts`` has the copies and the people called for each row that was read, if the cohort's were counted.
+    """
+
+    outcomes: dict[str, Counter[str]]
+    allele_counts: np.ndarray | None
+    people: int = 0
+    stand_ins: int = 0
+    placed: list[Placed] = field(default_factory=list)
+    check_notes: list[str] = field(default_factory=list)
+
+
+def _can_keep(earlier: EarlierScores, matched: MatchedModels) -> bool:
+    """Say whether the people who have come since leave the earlier people's scores as they were."""
+    genotypes, assumes = matched.genotypes, matched.inputs.spec.absent_as_reference
+    if not genotypes or matched.inputs.groups or depends_on_others(matched):
+        return False
+    return earlier.still_hold(genotypes.cohort, matched.facts, assumes_reference=assumes)
+
+
+def compute_results(matched: MatchedModels, executor: Executor, earlier: EarlierScores | None = None) -> Results:
+    """Run the tasks of all models. People whose ``earlier`` scores still hold are not scored again."""
+    genotypes, sums = matched.genotypes, None
+    if genotypes and earlier and _can_keep(earlier, matched):
+        genotypes = genotypes.without_first(earlier.record["people"])
+    else:
+        earlier = None
+    if genotypes and (matched.sums or matched.projection):
+        sums = compute_sums(matched, genotypes, executor)
+    tables = {
+        id_: score_blocks(each, matched.inputs, genotypes, executor)
+        for id_, each in matched.models.items()
+        if each.model not in matched.sums
+    }
+    return Results(matched, sums, tables, earlier)
+
+
+def _sum_tables(sums: ComputedSums, totals: Totals) -> Iterator[pd.DataFrame]:
+    for block in sums.blocks():
+        totals.stand_ins += block.stand_ins
+        if len(block.counts):
+            totals.allele_counts = block.counts
+        yield from sums.tables(block)
+
+
+def _for_everyone(ids: pd.Series, outcomes: set[str], scored: tuple[str, pd.DataFrame]) -> pd.DataFrame:
+    group, table = scored
+    rows, table = rows_among(table["sample_id"], ids), table.drop(columns="sample_id")
+    if np.array_equal(rows, np.arange(len(table))):
+        return table
+    flags = dict.fromkeys(table.select_dtypes(bool), "boolean")
+    table = table.astype(flags).reindex(rows).reset_index(drop=True)
+    for name in outcomes & set(table):
+        table[name] = table[name].cat.add_categories(f"no_{group}").fillna(f"no_{group}")
+    return table
+
+
+def _joined(results: Results, totals: Totals) -> Iterable[pd.DataFrame]:
+    """Give a row to everyone whom any model reads. A model that lacks someone gives an outcome such as ``no_hla``."""
+    tables, models = [], results.matched.models
+    if results.sums:
+        if not results.tables:
+            return _sum_tables(results.sums, totals)
+        tables.append((GENOTYPES, pd.concat(_sum_tables(results.sums, totals), ignore_index=True)))
+    for id_, table in results.tables.items():
+        names = {what: column_name(id_, what) for what in table if what != "sample_id"}
+        tables.append((models[id_].model.group, table.rename(columns=names).reset_index(drop=True)))
+    require_distinct([name for _, table in tables for name in table.columns[1:]])
+    ids = tables[0][1]["sample_id"]
+    if not all(table["sample_id"].equals(ids) for _, table in tables[1:]):
+        ids = pd.concat([table["sample_id"] for _, table in tables]).drop_duplicates(ignore_index=True)
+    outcomes = {column_name(id_, "outcome") for id_ in models}
+    return [pd.concat([ids, *map(partial(_for_everyone, ids, outcomes), tables)], axis=1)]
+
+
+def read_scores(results: Results, consume: Callable[[Iterator[pd.DataFrame]], object]) -> Totals:
+    """Give ``consume`` the rows of ``scores.parquet`` in pieces, which it must read to the end, and count them.
+
+    After the last piece, ``CallsRefusedError`` is raised if the cohort's calls fit no population.
+    """
+    matched = results.matched
+    totals = Totals({id_: Counter() for id_ in matched.models}, results.sums.counts if results.sums else None)
+
+    def finished_tables() -> Iterator[pd.DataFrame]:
+        tables = checked(matched, _joined(results, totals), totals.check_notes)
+        if results.earlier:
+            first = next(tables)
+            tables = chain(results.earlier.tables(first), [first], tables)
+        for table in tables:
+            totals.people += len(table)
+            for id_, counts in totals.outcomes.items():
+                outcome = table[column_name(id_, "outcome")].array
+                counts.update(dict(zip(outcome.categories, np.bincount(outcome.codes).tolist(), strict=False)))
+            table, placed = matched.centiles.extended(table)
+            totals.placed.append(placed)
+            require_distinct(list(table.columns[1:]))
+            yield marked(table, matched.inputs.simulated)
+
+    consume(finished_tables())
+    return totals
+
+
+def _notes(results: Results, totals: Totals) -> list[str]:
+    matched, genotypes = results.matched, results.matched.genotypes
+    notes = [*genotypes.cohort.notes, *stand_in_notes(genotypes.stand_ins + totals.stand_ins)] if genotypes else []
+    notes += [f"{id_}: {note}" for id_, log in matched.match_logs.items() for note in log.matches.notes]
+    if results.earlier:
+        kept = results.earlier.record["people"]
+        notes.append(f"Scored {totals.people - kept:,} new people, and kept the scores of the other {kept:,}.")
+    notes += [note for facts in matched.facts.values() for note in facts.get("notes", [])] + totals.check_notes
+    for id_, table in results.tables.items():
+        notes += [f"{id_}: {note}" for note in matched.models[id_].model.notes(table)]
+    for id_, counts in totals.outcomes.items():
+        model = matched.models[id_].model
+        why = dict(model.reasons if id_ in results.tables else sum_reasons(matched))
+        why[f"no_{model.group}"] = f"the cohort has no {model.group} data for them"
+        notes += [f"{id_}: no result for {counts[name]:,}: {why[name]}." for name in why if counts[name]]
+    return notes
+
+
+def describe_results(results: Results, totals: Totals) -> Record:
+    """Give the entries of ``run.json`` that describe the cohort, the models and their scores."""
+    matched, inputs = results.matched, results.matched.inputs
+    record = describe_cohort(matched.genotypes.cohort) if matched.genotypes else {"inputs": []}
+    record["inputs"] += [{"path": str(g.path), "fingerprint": g.fingerprint()} for g in inputs.groups.values()]
+    record |= {"people": totals.people, "simulated": inputs.simulated, "only_simulated": inputs.only_simulated}
+    if ancestry := matched.centiles.ancestry(totals.placed):
+        record["ancestry"] = ancestry
+    models = {id_: facts | {"people_outcomes": dict(+totals.outcomes[id_])} for id_, facts in matched.facts.items()}
+    notes = _notes(results, totals) + matched.centiles.notes(totals.placed)
+    return record | {"models": models, "refused": matched.refused, "notes": notes}
