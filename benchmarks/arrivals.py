@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import cohortrisk
-from cohortrisk.genotypes.models.panel import builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 from cohorts import PLINK, cohort
 from measure import COHORTRISK, CORES, in_turn, report, run
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genotypes.models.panel import BUILTIN_FOLDER
+from cohortrisk.genotypes.models.haplotype_tables import BUILTIN_FOLDER
 from measure import COHORTRISK, CORES, Timing, in_turn, report, run
 
 PEERS = [sys.executable, Path(__file__).with_name("clinical_peers.py")]

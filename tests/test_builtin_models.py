@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cohortrisk import InputError, list_models, score
-from cohortrisk.genotypes.models.panel import builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 from helpers import DS, Cohort, close, match_log, write_vcf
 
 VARIANTS = builtin_table("t1d-grs2", "variants").set_index("id")

@@ -6,7 +6,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError, import_genotypes, score
-from cohortrisk.genotypes.models.panel import builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 from helpers import END, Cohort, cli, close, match_log, tool, write_vcf, write_weights
 from pieces import DEPTHS, FORMATS, Genomes
 
@@ -364,3 +364,17 @@ def test_a_bad_file_among_many_is_named(tmp_path):
     (tmp_path / "babies.txt").write_text("baby0.g.vcf\nbaby9.g.vcf\n")
     with pytest.raises(InputError, match=r"babies\.txt, line 2.*baby9\.g\.vcf: does not exist"):
         score(tmp_path / "babies.txt", model)
+
+
+@pytest.mark.parametrize(("model", "components"), [("t1d-grs2", 0), ("t1d-grs2", 2), ("by id", 0)])
+def test_a_reference_refuses_a_plate_on_another_build_that_it_does_not_state(tmp_path, panel, components, model):
+    old, new = panel.take(people=slice(200)), panel.take(people=slice(200, None))
+    positions = builtin_table("t1d-grs2", "variants").set_index("id")["position_grch37"]
+    old.variants["position"] = positions[old.variants["id"]].to_numpy()
+    inputs = [old.bed(tmp_path / "old.bed"), new.vcf(tmp_path / "new.vcf", [GRCH38])]
+    if model == "by id":
+        model = write_weights(tmp_path / "w.txt", panel.weights().drop(columns=["chr_name", "chr_position"]))
+    with pytest.raises(InputError, match="another genome build"):
+        cohortrisk.build_reference(inputs, model, out=tmp_path / "reference", components=components)
+    with pytest.raises(InputError, match="another genome build"):
+        cohortrisk.impute(inputs, out=tmp_path / "filled")

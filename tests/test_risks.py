@@ -10,7 +10,6 @@ import cohortrisk
 from cohortrisk import InputError
 from cohortrisk.evaluation.assumed_accuracy import is_european
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
-from cohortrisk.genotypes.models.part_accuracy import DISEASE_LINES
 from cohortrisk.genotypes.simulation import DiseaseModel
 from helpers import Cohort, close, write_weights
 
@@ -25,8 +24,8 @@ KEPT = {
 
 
 def test_the_disease_line_gives_the_published_auc():
-    solved = DiseaseModel.with_auc(*MODEL.distribution(), 0.01, MODEL.card["published_auc"])
-    close([solved.intercept, solved.slope], DISEASE_LINES["t1d-grs2"], 1e-6)
+    solved = DiseaseModel.with_auc(*MODEL.distribution(), MODEL.prevalence, MODEL.card["published_auc"])
+    close([solved.intercept, solved.slope], MODEL.european_line, 1e-6)
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import pytest
 
 import cohortrisk
 from cohortrisk import InputError, score
-from cohortrisk.genotypes.models.panel import builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 from helpers import SHARED, Cohort, cli, close, shared, tool, write_weights
 
 CLEAN = "rsID,effect_allele,other_allele,effect_weight\nrs1,A,G,0.125\nrs2,C,T,-1.5\nrs3,G,T,2e-3\n"

@@ -9,7 +9,7 @@ import psutil
 from sklearn.metrics import roc_auc_score
 
 import cohortrisk
-from cohortrisk.genotypes.models.panel import builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 from helpers import cli, close, tool
 
 

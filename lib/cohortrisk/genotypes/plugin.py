@@ -14,6 +14,7 @@ PLUGIN = Plugin(
     },
     model_kinds={
         "haplotype score": "cohortrisk.genotypes.models.haplotype_score:HaplotypeScore",
+        "weighted score": "cohortrisk.genotypes.models.weighted_score:WeightedScore",
         "entropy": "cohortrisk.genotypes.models.entropy_score:EntropyScore",
         "snp-net": "cohortrisk.genotypes.snp_net.model:SnpNetwork",
     },

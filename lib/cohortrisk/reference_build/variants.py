@@ -47,7 +47,7 @@ def _scan(
     apart = executor.apart("match")
     theirs = other.scan(apart, also=None if spec.components else ()) if other else None
     if not spec.components:
-        ours = inputs.scan(executor)
+        ours = inputs.scan(executor, one_build=True)
         return ours, theirs, np.zeros(len(ours.index.table), bool)
     also = None
     # Listing all variants of a sequenced cohort takes gigabytes, which is spared if the other one names its own.

@@ -29,7 +29,6 @@ from cohortrisk.scoring.spec import Score
 
 APPROXIMATE = "approximate_european_centile"
 _GENETIC_GROUPS = (GENOTYPES, "hla")
-_APPROXIMATED_MODEL = "t1d-grs2"
 _POOR_FIT = 0.08
 _REBUILD = "Build the reference again with --match and this cohort"
 _WITHOUT_GROUP = {
@@ -138,7 +137,7 @@ def scale_of(spec: Score, reference: Reference | None, model: Model, facts: Reco
         said["reference"] = reference.card["fingerprint"]
     elif reference and reference.summaries and is_genetic(model):
         notes.append(f"{model.id}: the reference was built without it, and gives it no centile.")
-    if not norms and log and isinstance(model, HaplotypeScore) and model.id == _APPROXIMATED_MODEL:
+    if not norms and log and isinstance(model, HaplotypeScore) and model.european_line:
         european = model.distribution(log.used)
     if spec.prevalence:
         said["risk_at"] = spec.prevalence

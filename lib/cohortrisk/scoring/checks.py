@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.errors import InputError
+from cohortrisk.core.model import Model
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CallCounts, CohortCheck, Fault
-from cohortrisk.genotypes.models.haplotype_score import score_on
+from cohortrisk.genotypes.models.entropy_score import EntropyScore
+from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore, score_on
 from cohortrisk.scoring.matching import MatchedModels
 
 
@@ -18,6 +20,13 @@ class CallsRefusedError(InputError):
     def __init__(self, refused: dict[str, str]) -> None:
         super().__init__("\n".join(refused.values()))
         self.refused = refused
+
+
+def _judged_by(model: Model, log: MatchLog) -> HaplotypeScore | None:
+    """Find the haplotype score for which this model's columns hold evidence."""
+    if isinstance(model, EntropyScore):
+        return model.variants_of
+    return model if isinstance(model, HaplotypeScore) else score_on(log.query)
 
 
 def _refusals(faults: dict[str, Fault], logs: dict[str, MatchLog]) -> dict[str, str]:
@@ -36,7 +45,8 @@ def checked(matched: MatchedModels, tables: Iterable[pd.DataFrame], notes: list[
     Only the whole cohort can be judged. That raises ``CallsRefusedError``, or else adds any doubts to ``notes``.
     """
     logs = matched.match_logs
-    checks = {id_: CohortCheck(id_, score, log) for id_, log in logs.items() if (score := score_on(log.query))}
+    scores = {id_: _judged_by(matched.models[id_].model, log) for id_, log in logs.items()}
+    checks = {id_: CohortCheck(id_, score, logs[id_]) for id_, score in scores.items() if score}
     counts: dict[str, list[CallCounts]] = {id_: [] for id_ in checks}
     for table in tables:
         for id_, check in checks.items():

@@ -9,14 +9,12 @@ from cohortrisk.core.model import Model
 from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRatios, is_european, separation_of
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
-from cohortrisk.genotypes.models.part_accuracy import DISEASE_LINES, PartAccuracy
+from cohortrisk.genotypes.models.partial_accuracy import PartialAccuracy
 from cohortrisk.reference.groups import EVERYONE
 from cohortrisk.reference.standing import Standing
 from cohortrisk.scoring.spec import Score
 
 RISK = "risk"
-# The lifetime risk of type 1 diabetes that a population is taken to have.
-_TYPE_1_PREVALENCE = 0.01
 # The share by which risks may depend on whether the reference has as many cases as the cohort, or none.
 _TOLERATED = 0.1
 
@@ -39,13 +37,13 @@ class RiskScale:
     @staticmethod
     def of(spec: Score, model: Model, log: MatchLog | None) -> "RiskScale":
         derived, ratios, auc, lacks = None, None, "", "its --auc"
-        if log and isinstance(model, HaplotypeScore) and model.id in DISEASE_LINES:
-            partial = PartAccuracy.of(model, log.used)
+        if log and isinstance(model, HaplotypeScore) and model.european_line:
+            partial = PartialAccuracy.of(model, model.european_line, log.used)
             derived, ratios = partial.assumed(), partial.likelihood_ratios()
             some = "" if log.used.all() else f" for the {log.used.sum()} of its variants that are here"
             auc = f"{derived.auc:g}{some} (from a study of Europeans)"
         if spec.prevalence and spec.auc:
-            usual = _TYPE_1_PREVALENCE if isinstance(model, HaplotypeScore) else None
+            usual = model.prevalence if isinstance(model, HaplotypeScore) else None
             in_reference = spec.reference_prevalence or usual
             # Cases among the reference's people move its centiles, and the log ratios by about this much.
             if in_reference is None and separation_of(spec.auc) ** 2 * spec.prevalence > _TOLERATED:

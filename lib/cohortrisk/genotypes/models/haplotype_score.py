@@ -1,46 +1,136 @@
 """Type 1 diabetes scores with a term for the pair of DQ haplotypes, plus linear parts: GRS1 and GRS2."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
+from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
 from cohortrisk.core.model import Columns
+from cohortrisk.core.model_folder import CARD
+from cohortrisk.core.options import Spec
 from cohortrisk.core.outcomes import Verdict
+from cohortrisk.core.step_spec import Chance
 from cohortrisk.genotypes.hardy_weinberg import genotype_frequencies, variant_weights
 from cohortrisk.genotypes.kernel.terms import COPIES, LACKING_CHANNEL, in_row_order
-from cohortrisk.genotypes.matching.query import Query
+from cohortrisk.genotypes.matching.query import Placement, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.call_evidence import CountedCopies
+from cohortrisk.genotypes.models.haplotype_tables import (
+    BUILTIN_FOLDER,
+    POSITION_COLUMNS,
+    UNTAGGED,
+    builtin_table,
+    read_haplotype_tables,
+)
 from cohortrisk.genotypes.models.haplotypes import call_haplotypes
-from cohortrisk.genotypes.models.panel import PanelModel, builtin_table
+from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.score_distribution import sum_distribution
-from cohortrisk.genotypes.models.sum_model import BoundModel
+from cohortrisk.genotypes.models.sum_model import BoundModel, ModelSize, SumModel
+from cohortrisk.genotypes.models.table_folder import (
+    DISEASE,
+    VARIANTS,
+    Card,
+    read_card,
+    read_checked,
+    require_sub_score_names,
+)
 from cohortrisk.genotypes.options import MatchOptions
+from cohortrisk.genotypes.variants import site_keys
 
 _FLAGS = ["", "excess_calls", "dq_imputed"]
+_FINGERPRINTED = ("haplotypes.tsv", CARD, "pairs.tsv", VARIANTS)
 
 
-class HaplotypeScore(PanelModel):
-    """Haplotypes are numbered in tie-break order, with X, which no tag marks, last."""
+class _Card(Card):
+    linear_parts: list[str]
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        haplotypes = builtin_table(name, "haplotypes")
-        self.haplotypes = [*haplotypes["haplotype"], "X"]
-        self.tag_rows = pd.Index(self.variants["id"]).get_indexer(haplotypes["id"])
-        self.key_tags = haplotypes["essential"].to_numpy()
-        tagged = self.frequencies[self.tag_rows]
+
+class Disease(Spec):
+    """A ``Disease`` has what ``disease.json`` says. That file is no part of the model's fingerprint.
+
+    ``prevalence`` is the lifetime risk that a population is taken to have. ``european_line`` has the intercept and the
+    slope of the log-odds that give the published AUC at that risk. It holds only for the model with the fingerprint
+    ``solved_for``, so that a copy with other weights does not claim the published accuracy.
+    """
+
+    prevalence: Chance | None = None
+    european_line: list[float] | None = Field(None, min_length=2, max_length=2)
+    solved_for: str = ""
+
+
+def _query(listed: pd.DataFrame, weights: np.ndarray) -> Query:
+    """Ask for the variants that have these ``weights``, and then for their proxies."""
+    effect_is_ref = (listed["effect_allele"] == listed["ref"]).to_numpy()
+    return Query(
+        listed["id"],
+        listed["effect_allele"],
+        listed["alt"].where(effect_is_ref, listed["ref"]),
+        [Placement(b, site_keys(listed["chrom"], listed[c].to_numpy())) for b, c in POSITION_COLUMNS.items()],
+        effect_is_ref.astype(np.int8),
+        curated=True,
+        proxy_for=pd.Index(listed["id"]).get_indexer(listed["proxy_for"][len(weights) :]),
+        weights=weights,
+    )
+
+
+class HaplotypeScore(SumModel):
+    """A ``HaplotypeScore`` is made from its folder, or from the name of a built-in one.
+
+    ``variants`` has a row for each variant that the model names. Haplotypes are numbered in tie-break order, and the
+    last is X, which no tag marks.
+    """
+
+    def __init__(self, where: str | Path) -> None:
+        folder = BUILTIN_FOLDER / where if isinstance(where, str) else where
+        self.id, self.source, self.card = folder.name, str(where), read_card(folder, _Card)
+        sub_scores = self.card["linear_parts"]
+        require_sub_score_names(folder / CARD, sub_scores)
+        if {"dq", "dq_call"} & set(sub_scores):
+            raise InputError(f"{folder / CARD}: dq is the term of the haplotypes. Rename that one of linear_parts.")
+        listed, self.tags, pairs = read_haplotype_tables(folder, sub_scores)
+        self.checksums = [files.content_fingerprint(folder / name) for name in _FINGERPRINTED]
+        self.fingerprint = files.fingerprint(self.checksums)
+        disease = Disease(**read_checked(folder / DISEASE, Disease)) if (folder / DISEASE).is_file() else Disease()
+        self.prevalence = disease.prevalence
+        self.european_line = disease.european_line if disease.solved_for == self.fingerprint else None
+
+        self.variants = listed[listed["proxy_for"] == ""]
+        self.frequencies, betas = self.variants["frequency"].to_numpy(), self.variants["beta"].to_numpy()
+        self.values = betas[:, None] * COPIES
+        self.query = _query(listed, variant_weights(self.values, self.frequencies))
+        if not betas.any():
+            raise InputError(f"{folder / VARIANTS}: no row has a weight that could tell people apart. Check beta.")
+        # It keeps a sum for each tag, and writes several of them.
+        self.size = ModelSize(len(self.query), sums=24, columns=12)
+        self.sub_scores = {name: (self.variants["part"] == name).to_numpy() for name in sub_scores}
+
+        self.haplotypes = [*self.tags["haplotype"], UNTAGGED]
+        self.tag_rows = pd.Index(self.variants["id"]).get_indexer(self.tags["id"])
+        self.key_tags = self.tags["essential"].to_numpy()
+        tagged, tag_betas = self.frequencies[self.tag_rows], np.append(betas[self.tag_rows], 0)
         self.haplotype_frequencies = np.append(tagged, 1 - tagged.sum())
         self.pair_chances = np.outer(self.haplotype_frequencies, self.haplotype_frequencies).ravel()
-        betas = np.append(self.variants["beta"].to_numpy()[self.tag_rows], 0)
-        self.pair_values = betas[:, None] + betas
-        for first, second, beta in builtin_table(name, "pairs").itertuples(index=False):
+        self.pair_values = tag_betas[:, None] + tag_betas
+        for first, second, beta in zip(pairs["first"], pairs["second"], pairs["beta"], strict=True):
             pair = self.haplotypes.index(first), self.haplotypes.index(second)
             self.pair_values[pair] = self.pair_values[pair[::-1]] = beta
-        self.values = self.variants["beta"].to_numpy()[:, None] * COPIES
-        self.query = replace(self.query, weights=variant_weights(self.values, self.frequencies))
-        self.parts = {part: (self.variants["part"] == part).to_numpy() for part in self.card["linear_parts"]}
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(path)
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.card, "rows": len(self.variants), "builds": list(POSITION_COLUMNS)}
+
+    def as_panel(self) -> tuple[Panel, np.ndarray]:
+        """Give its variants, and what one copy of each adds."""
+        weights = variant_weights(self.values, self.frequencies)
+        return Panel(self.id, self.query, self.frequencies, weights), self.values[:, 1]
 
     def pair_terms(self, used: np.ndarray) -> np.ndarray:
         """The DQ term that each pair of haplotypes gets, in the order of ``pair_chances``, from the ``used`` tags."""
@@ -68,21 +158,24 @@ class HaplotypeScore(PanelModel):
         return grid + sum(values @ chances for values, chances in self._linear_terms(~used)), mass
 
     def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundHaplotypeScore":
-        found = self.as_panel(variant_weights(self.values, self.frequencies)).bind(index, options)
+        found = self.as_panel()[0].bind(index, options)
         linear = [
             found.terms(chosen, self.values, channel, weigh=True)
-            for channel, chosen in enumerate(self.parts.values(), 1)
+            for channel, chosen in enumerate(self.sub_scores.values(), 1)
         ]
-        counted = CountedCopies.of(self, found.log, 1 + len(self.parts))
+        counted = CountedCopies.of(self, found.log, 1 + len(self.sub_scores))
         terms = in_row_order(*linear, counted.terms(found))
-        expected = [found.expected_for_absent(chosen, self.values) for chosen in self.parts.values()]
+        expected = [found.expected_for_absent(chosen, self.values) for chosen in self.sub_scores.values()]
         return BoundHaplotypeScore(terms, counted.channels, found.log, self, expected, options.min_coverage, counted)
 
 
 def score_on(query: Query) -> HaplotypeScore | None:
-    """The built-in score whose variants these are, if there is one."""
-    for name in ("t1d-grs2", "t1d-grs1"):
-        if query.curated and builtin_table(name, "variants")["id"].tolist() == query.ids.tolist():
+    """Find the built-in haplotype score that has exactly the variants and effect alleles of this query."""
+    if not query.curated:
+        return None
+    for name in sorted(path.parent.name for path in BUILTIN_FOLDER.glob("*/haplotypes.tsv")):
+        listed = builtin_table(name, "variants")
+        if listed["id"].tolist() == query.ids.tolist() and listed["effect_allele"].tolist() == query.effect.tolist():
             return HaplotypeScore(name)
     return None
 
@@ -98,13 +191,13 @@ class BoundHaplotypeScore(BoundModel):
         model, log = self.model, self.log
         tag_present, tag_shares = log.used[model.tag_rows], log.shares[model.tag_rows]
         calls = self.counted.haplotypes(sums)
-        parts = {"dq": calls.term}
-        for channel, (name, expected) in enumerate(zip(model.parts, self.expected_for_absent, strict=True), 1):
-            parts[name] = sums[channel] + expected
+        sub_scores = {"dq": calls.term}
+        for channel, (name, expected) in enumerate(zip(model.sub_scores, self.expected_for_absent, strict=True), 1):
+            sub_scores[name] = sums[channel] + expected
         # A tag without a call costs a person nothing once both haplotypes are called.
         lacking = sums[LACKING_CHANNEL] + log.lacking_share - tag_shares[~tag_present].sum() + tag_shares @ calls.unseen
         columns = Verdict(lacking, self.min_coverage).columns(
-            {"": np.sum(list(parts.values()), axis=0), **parts}, calls.unseen[model.key_tags].any(axis=0)
+            {"": np.sum(list(sub_scores.values()), axis=0), **sub_scores}, calls.unseen[model.key_tags].any(axis=0)
         )
         imputed = calls.unseen.any(axis=0)
         names = [*model.haplotypes, "?"]

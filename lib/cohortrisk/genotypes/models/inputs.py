@@ -136,12 +136,13 @@ class GenotypeInputs:
         return self.reference is None and len(self.cohort.samples) >= FEWEST_PEOPLE
 
     def scan(
-        self, executor: Executor, *, also: Sequence[Query] | None = (), as_listed: bool = False
+        self, executor: Executor, *, also: Sequence[Query] | None = (), as_listed: bool = False, one_build: bool = False
     ) -> ScannedGenotypes:
         """List the variants that the requests, or the queries in ``also``, could use.
 
         That is all variants if there are none of either, or if ``also`` is None. ``as_listed`` gives the variants at
         those sites as the files list them, where several sources would otherwise answer only what the models ask.
+        Both need all sources to be on one genome build, and ``one_build`` asks for that in any case.
         """
         cohort, reference, genome_build = self.cohort, self.reference, self._genome.build if self._genome else None
         asks = [*(request.query for request in self.requests), *(also or ())]
@@ -150,10 +151,6 @@ class GenotypeInputs:
             # The reference's strand is proved by all its variants, whichever models are scored.
             asks.append(reference.query())
         own = as_listed or at is None
-        if own and len(cohort.stated_builds) > 1:
-            raise InputError(
-                f"{cohort.name}: has both GRCh37 and GRCh38, and this needs one list of variants. Give one build."
-            )
         # Where the models ask for as many rows as half of a store, sifting it would cost more than it saves.
         rows = [file.manifest.rows if isinstance(file, GenotypeStore) else math.inf for file in cohort.files]
         if not own and 2 * sum(map(len, asks)) >= max(rows):
@@ -166,6 +163,7 @@ class GenotypeInputs:
             at=at,
             asks=[] if as_listed and not also and at else asks,
             own=own,
+            one_build=one_build or own,
             genome=self._genome.bases if self._genome else None,
             build=genome_build,
         )

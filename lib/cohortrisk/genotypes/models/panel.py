@@ -1,16 +1,11 @@
 """Panels of variants with their proxies, and those of the built-in models."""
 
-import json
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from cohortrisk.core import files
-from cohortrisk.core.errors import InputError
 from cohortrisk.core.outcomes import ModelRefusedError
 from cohortrisk.genotypes.hardy_weinberg import expectation
 from cohortrisk.genotypes.kernel.terms import make_terms
@@ -18,22 +13,9 @@ from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import Outcome, Placement, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, require_coverage
-from cohortrisk.genotypes.models.sum_model import ModelSize, SumModel
+from cohortrisk.genotypes.models.sum_model import ModelSize
 from cohortrisk.genotypes.options import MatchOptions
-from cohortrisk.genotypes.variants import site_keys
 from cohortrisk.io.text_columns import as_text
-
-BUILTIN_FOLDER = Path(__file__).parents[1] / "builtin"
-_POSITION_COLUMNS = {"GRCh37": "position_grch37", "GRCh38": "position_grch38"}
-
-
-def builtin_card(name: str) -> dict[str, Any]:
-    return json.loads((BUILTIN_FOLDER / name / "model.json").read_bytes())
-
-
-@cache
-def builtin_table(name: str, table: str) -> pd.DataFrame:
-    return pd.read_csv(BUILTIN_FOLDER / name / f"{table}.tsv", sep="\t", dtype={"chrom": "str"}, keep_default_na=False)
 
 
 @dataclass(frozen=True)
@@ -105,44 +87,6 @@ class Panel:
             )
         require_coverage(self.id, log, options, of_rows=False)
         return FoundPanel(log, self.frequencies)
-
-
-class PanelModel(SumModel):
-    """What built-in genotype models share. ``variants`` has a row for each variant that the model names."""
-
-    def __init__(self, name: str) -> None:
-        self.id, self.source, self.card = name, name, builtin_card(name)
-        panel = self.card.get("variants_of", name)
-        listed = builtin_table(panel, "variants")
-        self.variants = listed[listed["proxy_for"] == ""]
-        proxy_for = pd.Index(self.variants["id"]).get_indexer(listed["proxy_for"][len(self.variants) :])
-        self.frequencies = self.variants["frequency"].to_numpy(np.float64)
-        data = sorted({*(BUILTIN_FOLDER / name).iterdir(), *(BUILTIN_FOLDER / panel).iterdir()})
-        self.fingerprint = files.fingerprint([files.content_fingerprint(path) for path in data])
-        effect_is_ref = (listed["effect_allele"] == listed["ref"]).to_numpy()
-        self.query = Query(
-            listed["id"],
-            listed["effect_allele"],
-            listed["alt"].where(effect_is_ref, listed["ref"]),
-            [Placement(b, site_keys(listed["chrom"], listed[c].to_numpy())) for b, c in _POSITION_COLUMNS.items()],
-            effect_is_ref.astype(np.int8),
-            curated=True,
-            proxy_for=proxy_for,
-        )
-        # These models keep a sum for each tag or chromosome, and write several of them.
-        self.size = ModelSize(len(self.query), sums=24, columns=12)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        if path.parent != BUILTIN_FOLDER:
-            raise InputError(f"{path}: is a copy of a built-in model. Name the built-in one.")
-        return cls(path.name)
-
-    def describe(self) -> dict[str, Any]:
-        return {**self.card, "rows": len(self.variants), "builds": list(_POSITION_COLUMNS)}
-
-    def as_panel(self, weights: np.ndarray) -> Panel:
-        return Panel(self.id, self.query, self.frequencies, weights)
 
 
 @dataclass(frozen=True)

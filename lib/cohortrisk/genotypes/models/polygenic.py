@@ -19,7 +19,8 @@ from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Placement, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.binding import match_model, on_y_and_mt, require_coverage
-from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.models.haplotype_tables import builtin_table
+from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.sum_model import BoundModel, ModelSize, SumModel
 from cohortrisk.genotypes.options import MatchOptions, ModelOptions
 from cohortrisk.genotypes.variants import NO_SITE
@@ -76,6 +77,11 @@ def _lifted(query: Query, chain: Chain) -> Query:
     return Query(query.ids, effect, other, [Placement(chain.target, sites)], query.effect_is_ref)
 
 
+def decimals_for(values: np.ndarray) -> int:
+    """Give the decimals to which a sum of such values is rounded. Very small weights get more."""
+    return DECIMALS - min(int(np.floor(np.log10(max(values.max(), -values.min())))), 0)
+
+
 def load_polygenic_scores(path: Path, options: ModelOptions | None) -> list["PolygenicScore"]:
     """Load every score in a scoring file."""
     options = options if isinstance(options, ModelOptions) else ModelOptions()
@@ -98,7 +104,6 @@ class PolygenicScore(SumModel):
         self._values, self._frequencies = source.values, source.frequencies(options.ancestry)
         self._unscorable, self._weight_column = source.unscorable, rows.weight_column or ", ".join(DOSAGE_WEIGHTS)
         source.refuse_stacked_scores()
-        source.notes.append(f"{self.id}: the weights are the column {self._weight_column}.")
         # References know a score by this, so a file that is read in the plain way adds nothing to it.
         chosen = [options.columns, self._weight_column] if options.columns or options.weight_column else []
         if "pgs_id" in source.metadata and rows.weight_column == "effect_weight":
@@ -136,7 +141,7 @@ class PolygenicScore(SumModel):
             "builds": [placement.build or "not stated" for placement in self.query.placements],
             "rows_with_frequency": int((~np.isnan(self._frequencies)).sum()),
             **{key: value for key, value in stated.items() if value},
-            "notes": self._notes,
+            "notes": [*self._notes, f"{self.id}: the weights are the column {self._weight_column}."],
         }
 
     def as_panel(self) -> tuple[Panel, np.ndarray]:
@@ -160,8 +165,9 @@ class PolygenicScore(SumModel):
         keys = np.column_stack([rows[shared], matches.effect_is_alt[first_factor][shared], self._values[shared]])
         return shared[pd.DataFrame(keys).duplicated().to_numpy()]
 
-    def bind(self, index: VariantIndex, options: MatchOptions) -> "BoundScore":
-        matches = match_model(str(self.path), self.query, index, options)
+    def _match(self, index: VariantIndex, options: MatchOptions) -> tuple[MatchLog, np.ndarray]:
+        """Give the outcome of each row in a cohort, and the number of each row's first factor in the query."""
+        matches = match_model(self.source, self.query, index, options)
         factor_rows = self._factor_rows
         first_factor = np.flatnonzero(np.diff(factor_rows, prepend=np.int32(-1))).astype(np.int32)
         decided_by = first_factor.copy()
@@ -173,20 +179,30 @@ class PolygenicScore(SumModel):
         log = MatchLog(
             self.query, matches, index, self._lines, weights / weights.sum(), outcome, decided_by, decided_by
         )
-        require_coverage(str(self.path), log, options, of_rows=True)
+        require_coverage(self.source, log, options, of_rows=True)
+        return log, first_factor
 
+    def _terms(
+        self,
+        log: MatchLog,
+        rows: np.ndarray | slice,
+        factors: np.ndarray,
+        values: np.ndarray,
+        shares: np.ndarray,
+        channel: int,
+    ) -> np.ndarray:
+        """Make the terms of rows that are each one of these ``factors``. ``values`` has the shape (rows, 3)."""
+        found = log.matches.row[factors]
+        values, frequencies = on_y_and_mt(log.index, found, values, self._frequencies[rows])
+        effect_is_alt = log.matches.effect_is_alt[factors]
+        return make_terms(found, effect_is_alt, values, channel=channel, frequency=frequencies, weight=shares)
+
+    def bind(self, index: VariantIndex, options: MatchOptions) -> BoundModel:
+        log, first_factor = self._match(index, options)
+        matches, factor_rows = log.matches, self._factor_rows
         # A slice, where it can be, spares a copy of every column.
         plain = slice(None) if (each := log.used & ~self._interactions).all() else np.flatnonzero(each)
-        found = matches.row[first_factor[plain]]
-        values, frequencies = on_y_and_mt(index, found, self._values[plain], self._frequencies[plain])
-        sums = make_terms(
-            found,
-            matches.effect_is_alt[first_factor[plain]],
-            values,
-            channel=_SUM_CHANNEL,
-            frequency=frequencies,
-            weight=log.shares[plain],
-        )
+        sums = self._terms(log, plain, first_factor[plain], self._values[plain], log.shares[plain], _SUM_CHANNEL)
         factors = np.flatnonzero((log.used & self._interactions)[factor_rows])
         rows, starts, sizes = np.unique(factor_rows[factors], return_index=True, return_counts=True)
         values, frequencies = np.tile(COPIES, (len(factors), 1)), np.full(len(factors), np.nan)
@@ -204,7 +220,7 @@ class PolygenicScore(SumModel):
             for row, start, size in zip(rows, starts, sizes, strict=True)
         ]
         terms = in_row_order(sums, copies) if len(copies) else in_row_order(sums)
-        decimals = DECIMALS - min(int(np.floor(np.log10(max(self._values.max(), -self._values.min())))), 0)
+        decimals = decimals_for(self._values)
         channels = _FIRST_FACTOR_CHANNEL + len(factors)
         return BoundScore(terms, channels, log, log.lacking_share, products, options.min_coverage, decimals)
 

@@ -12,7 +12,6 @@ from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_loading import load_model, named_model
 from cohortrisk.core.outcomes import column_name
-from cohortrisk.genotypes.hardy_weinberg import variant_weights
 from cohortrisk.genotypes.matching.query import UNKNOWN, Placement, Query
 from cohortrisk.genotypes.models.call_evidence import evidence_in
 from cohortrisk.genotypes.models.cohort_check import TRUST_CALLS, CohortCheck, Judgement
@@ -64,10 +63,12 @@ def load_panel(name: str, options: ModelOptions) -> PanelSource:
         return PanelSource(_plain_panel(Query(ids, blank, blank, [], np.full(len(ids), UNKNOWN, np.int8))))
     model = load_model(name, options)
     if isinstance(model, HaplotypeScore):
-        return PanelSource(model.as_panel(variant_weights(model.values, model.frequencies)), model.values[:, 1], model)
+        return PanelSource(*model.as_panel(), model)
     if isinstance(model, PolygenicScore):
         return PanelSource(*model.as_panel())
-    raise InputError(f"{name}: is no panel. Give t1d-grs2, t1d-grs1, a scoring file, or a list of variant ids.")
+    raise InputError(
+        f"{name}: is no panel. Give t1d-grs2, t1d-grs1, a weighted score, a scoring file, or a list of variant ids."
+    )
 
 
 @dataclass(frozen=True)

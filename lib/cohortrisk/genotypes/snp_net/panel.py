@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model_loading import named_model
-from cohortrisk.genotypes.models.panel import Panel, builtin_table
+from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.training_panel import PanelSource
 from cohortrisk.genotypes.snp_net.grid import grid
 from cohortrisk.genotypes.snp_net.panel_score import PanelScore
@@ -46,9 +46,9 @@ class NetworkPanel:
             tags, key_tags, linear = model.tag_rows, model.tag_rows[model.key_tags], encoding.copy()
             linear[tags] = 0
             score = PanelScore(linear, model.pair_values)
-            # The paper weighs the DQ tags by their printed, mis-sorted betas.
-            if spec.protocol == "paper" and "printed_beta" in (haplotypes := builtin_table(name, "haplotypes")):
-                encoding[tags] = haplotypes["printed_beta"]
+            # The protocol "paper" weighs the DQ tags by their printed, mis-sorted betas.
+            if spec.protocol == "paper" and "printed_beta" in model.tags:
+                encoding[tags] = model.tags["printed_beta"]
         is_offset = spec.offset == "score" or (spec.offset == "auto" and score is not None and spec.protocol != "paper")
         score_name = name if named_model(name) else f"{Path(name).name.split('.')[0]}-score"
         return NetworkPanel(panel, chromosomes, reference, tags, key_tags, encoding, score, score_name, is_offset)

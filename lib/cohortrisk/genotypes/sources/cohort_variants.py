@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow as pa
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.executor import Executor
 from cohortrisk.genotypes.matching.joining import GATHERED, Asked, ask, join, own_records
+from cohortrisk.genotypes.matching.matcher import Answers
 from cohortrisk.genotypes.matching.own_variants import own_variants
 from cohortrisk.genotypes.matching.query import Matches, Query
 from cohortrisk.genotypes.matching.reference_sites import Genome
@@ -22,10 +24,12 @@ from cohortrisk.genotypes.sources.joined import JoinedGenotypes, Subcohort
 from cohortrisk.genotypes.sources.layout import Layout, members_of
 from cohortrisk.genotypes.sources.scan import list_variants
 from cohortrisk.genotypes.sources.stacks import index_sources, leaders_of
-from cohortrisk.genotypes.variants import may_be_haploid
+from cohortrisk.genotypes.variants import NO_SITE, may_be_haploid, position_of
 
 # With fewer shared rows than this, one id for two people could pass, so the files' other variants are compared too.
 _ROWS_TO_TELL_PEOPLE = 50
+# Two lists on one build may place a variant or two differently.
+_FEWEST_MOVED = 3
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,24 @@ def _refuse_assumed_ploidy(joined: VariantIndex, asked: Sequence[Asked]) -> None
                 )
 
 
+def _refuse_two_builds(cohort: JoinedGenotypes, evidence: str = "has both GRCh37 and GRCh38") -> NoReturn:
+    raise InputError(f"{cohort.name}: {evidence}, and this needs one list of variants. Give one build.")
+
+
+def _require_same_positions(cohort: JoinedGenotypes, index: VariantIndex, answers: Answers) -> None:
+    """Refuse sources that have the same variants at other positions, which shows a build that they do not state."""
+    first = np.full(answers.row.shape[1], NO_SITE)
+    for source, rows in zip(index.sources, answers.row, strict=True):
+        sites = np.where((rows >= 0) & (index.table["span"].to_numpy()[rows] == 0), index.sites[rows], NO_SITE)
+        shared = (sites != NO_SITE) & (first != NO_SITE)
+        # An array may place an indel one base on.
+        moved = np.count_nonzero(np.abs(position_of(sites[shared]) - position_of(first[shared])) > 1)
+        if moved >= _FEWEST_MOVED and 2 * moved > shared.sum():
+            where = f"{source.name} has the variants of an earlier input at other positions"
+            _refuse_two_builds(cohort, f"{where}, so it is on another genome build")
+        first = np.where(first == NO_SITE, sites, first)
+
+
 def find_variants(
     cohort: JoinedGenotypes,
     options: MatchOptions,
@@ -115,13 +137,17 @@ def find_variants(
     at: Sequence[Query] | None,
     asks: Sequence[Query],
     own: bool,
+    one_build: bool,
     genome: Genome | None = None,
     build: str | None = None,
 ) -> CohortVariants:
     """List the variants ``at`` those queries' sites, or all, and have each source answer the queries that it ``asks``.
 
-    With ``own``, a joined table also has every listed variant. ``build`` is for the sources that state none.
+    With ``own``, a joined table also has every listed variant. ``one_build`` refuses sources on two builds.
+    ``build`` is for the sources that state none.
     """
+    if one_build and len(cohort.stated_builds) > 1:
+        _refuse_two_builds(cohort)
     assumes = options.absent_as_reference
 
     def is_single(subcohort: Subcohort) -> bool:
@@ -157,11 +183,16 @@ def find_variants(
         alone = len(leaders) == 1 and not gathered
         with executor.threads() as pool:
             asked = list(pool.map(lambda query: ask(query, index, options, alone=alone), queries))
+        for each in asked:
+            if one_build and each.answers and len(index.sources) > 1:
+                _require_same_positions(cohort, index, each.answers)
     if gathered:
         pairs = zip(
             asked if index else map(Asked, asks, gathered.digests, [None] * len(asks)), gathered.digests, strict=True
         )
         asked = [each._replace(digest=each.digest.merged(more)) if index else each for each, more in pairs]
+        if one_build and any(len(each.digest.facts.builds) > 1 for each in asked):
+            _refuse_two_builds(cohort)
     if build and (unserved := {b for each in asked for b in each.digest.facts.unnamed_builds} - {build}):
         raise InputError(
             f"{options.fasta}: is {build}, but some inputs that need it are {min(unserved)}. Score each build apart."

@@ -15,13 +15,11 @@ from cohortrisk.genotypes.hardy_weinberg import variant_weights
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.score_distribution import GRID_STEP
 
-# The intercept and slope that give the published AUC at a lifetime risk of 1%. A test solves for them again.
-DISEASE_LINES = {"t1d-grs2": (-15.790927, 0.892991)}
 _NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True)
-class PartAccuracy:
+class PartialAccuracy:
     """The shares of the model's population that are ``cases`` and ``others``, at each rising score of the part.
 
     ``variance`` is that which the part's variants give the log-odds.
@@ -32,9 +30,9 @@ class PartAccuracy:
     variance: float
 
     @staticmethod
-    def of(model: HaplotypeScore, used: np.ndarray) -> "PartAccuracy":
+    def of(model: HaplotypeScore, line: list[float], used: np.ndarray) -> "PartialAccuracy":
         """``used`` says which of the model's variants the cohort has."""
-        intercept, slope = DISEASE_LINES[model.id]
+        intercept, slope = line
         (present, present_mass), (absent, absent_mass) = map(model.linear_distribution, (used, ~used))
         true, seen = (
             np.rint(terms / GRID_STEP).astype(np.int64) for terms in (model.pair_values.ravel(), model.pair_terms(used))
@@ -49,7 +47,7 @@ class PartAccuracy:
             cases[as_seen : as_seen + len(present)] += chance * present_mass * risk[truly : truly + len(present)]
         occurs = people > _NEGLIGIBLE
         variance = slope**2 * variant_weights(model.values, model.frequencies)[used].sum()
-        return PartAccuracy(cases[occurs], (people - cases)[occurs], variance)
+        return PartialAccuracy(cases[occurs], (people - cases)[occurs], variance)
 
     def assumed(self) -> AssumedAccuracy:
         found, false = (np.append(0, np.cumsum(mass[::-1]) / mass.sum()) for mass in (self.cases, self.others))
