@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cohortrisk
-from helpers import COMPLEMENT, SHARED, cli, close, match_log, plink_sums, shared, tool, write_weights
+from helpers import COMPLEMENT, ROOT, SHARED, cli, close, match_log, plink_sums, shared, tool, write_weights
 
 
 def test_1000_genomes_gets_the_sums_of_pgsc_calc(tmp_path):
@@ -40,8 +40,8 @@ def test_cineca_gets_the_sums_of_plink2(tmp_path, suffix):
 
 @pytest.mark.parametrize("build", ["grch37", "grch38"])
 def test_grs2_equals_prsedm(build):
-    expected = pd.read_csv(shared("data/grs2/expected.tsv"), sep="\t").set_index("sample_id")
-    scores = cohortrisk.score(shared(f"data/grs2/synthetic_{build}.vcf"), "t1d-grs2")
+    expected = pd.read_csv(ROOT / "tests/grs2/expected.tsv", sep="\t").set_index("sample_id")
+    scores = cohortrisk.score(ROOT / f"tests/grs2/synthetic_{build}.vcf", "t1d-grs2")
     assert scores.attrs["run"]["models"]["t1d-grs2"]["positions_from"].lower() == build
     scores = scores.set_index("sample_id").loc[expected.index]
     assert len(scores) == 145
@@ -85,7 +85,7 @@ def test_dq_calls_agree_with_typed_alleles():
 
 
 def test_built_in_tables_are_the_published_ones():
-    from cohortrisk.genotypes.models.panel import builtin_table
+    from cohortrisk.genotypes.models.haplotype_tables import builtin_table
 
     for name in ("grs1", "grs2"):
         published = pd.read_csv(shared(f"tables/{name}_variants.tsv"), sep="\t")
