@@ -14,7 +14,7 @@ from distributed import Client
 
 import cohortrisk
 from cohortrisk import InputError
-from helpers import DS, Cohort, close, write_vcf
+from helpers import DS, GP, Cohort, close, write_vcf
 
 WEIGHT_COLUMNS = ["chr_name", "chr_position", "effect_allele", "other_allele", "effect_weight"]
 
@@ -119,6 +119,43 @@ def test_changed_values_are_the_ones_scored(stored, change):
     scores = cohortrisk.score(changed, weights)
     assert scores["sample_id"].tolist() == list(map(str, held.samples))
     close(scores["weights"], held.slow_scores(weights))
+
+
+def test_only_the_models_variants_of_a_lazy_dataset_are_computed(stored):
+    cohort, dataset, weights, _ = stored
+    heights = []
+
+    def watched(block):
+        heights.append(len(block))
+        return block
+
+    calls = dataset.call_dosage.compute().chunk(variants=1).data.map_blocks(watched, meta=np.empty((0, 0), np.float32))
+    scores = cohortrisk.score(dataset.assign(call_dosage=(("variants", "samples"), calls)), weights[20:24], min_coverage=0)
+    close(scores["weights"], cohort.slow_scores(weights[20:24]))
+    # The first variant of each of the three chromosomes is kept too.
+    assert heights == [1] * 7
+
+
+def test_fields_beside_call_genotype_mean_what_they_do_in_a_vcf(stored):
+    cohort, _, weights, _ = stored
+    depth = np.where(np.arange(384) % 40 == np.arange(40)[:, None], 0, 30)
+    filters = np.full(depth.shape, "PASS", object)
+    filters[5] = ["LowGQ", "PASS"] * 192
+    dataset = as_sgkit(cohort).assign(
+        call_DP=(("variants", "samples"), depth), call_FT=(("variants", "samples"), filters)
+    )
+    usable = cohort.take()
+    usable.copies[(depth == 0) | (filters != "PASS")] = np.nan
+    close(cohortrisk.score(dataset, weights)["weights"], usable.slow_scores(weights))
+
+
+def test_a_stores_probabilities_survive_a_copy(tmp_path):
+    records = [(1, 100, "rs1", "A", "C", "0.5,0.2,0.3 0,1,0 .", "GP")]
+    vcf = write_vcf(tmp_path / "c.vcf", ["a", "b", "c"], records, [GP])
+    dataset = cohortrisk.import_genotypes(vcf, tmp_path / "store")
+    weights = pd.DataFrame([(1, 100, "C", "A", 1.0)], columns=WEIGHT_COLUMNS).assign(is_recessive=True)
+    for each in (dataset.compute(), dataset.isel(samples=[0, 1])):
+        close(cohortrisk.score(each, weights)["weights"][:2], [0.3, 0])
 
 
 @pytest.mark.parametrize("layout", ["contig_id", "attrs"])
@@ -244,7 +281,7 @@ def test_clinical_datasets_and_models_that_save_themselves(tmp_path):
     dataset = cohortrisk.import_clinical(tmp_path / "made", tmp_path / "store")
     everyone = cohortrisk.score(tmp_path / "store", "t2d-clinical").set_index("sample_id")["t2d-clinical"]
     subset = dataset.isel(samples=slice(150, 10, -2))
-    for each in (subset, subset.compute()):
+    for each in (subset, subset.compute().drop_attrs()):
         for _ in range(2):
             scores = cohortrisk.score(each, [Saves("a"), {"b": Saves("a")}], out=tmp_path / str(id(each)))
         assert scores["sample_id"].tolist() == subset.sample_id.values.tolist()

@@ -12,7 +12,7 @@ from cohortrisk.version import __version__
 provide_cache()
 
 __all__ = [
-    "CohortriskError", "FolderModel", "InputError", "Model", "ModelCard", "ModelFolder",
+    "CohortriskError", "Estimator", "FolderModel", "InputError", "Model", "ModelCard", "ModelFolder",
     "ModelRefusedError", "Panel", "People", "Plugin", "Verdict", "__version__", "build_reference", "cancel",
     "cluster_start", "cluster_status", "cluster_stop", "demo", "evaluate", "import_cells", "import_clinical",
     "import_genotypes", "import_hla", "impute", "inspect", "list_models", "logs", "open_cohort", "outcomes", "plan",
@@ -39,12 +39,13 @@ if TYPE_CHECKING:
     from cohortrisk.core.model_folder import ModelFolder
     from cohortrisk.core.outcomes import ModelRefusedError, Verdict
     from cohortrisk.core.registry import Plugin
+    from cohortrisk.estimator.estimator import Estimator
     from cohortrisk.genotypes.models.panel import Panel
     from cohortrisk.learning.folder_model import FolderModel
 else:
     # Names are loaded on first use, so that importing the package, as every command does, costs nothing.
     def __getattr__(name: str) -> Any:
-        if name not in (*__all__, *_MODULES):
+        if name not in __all__:
             raise AttributeError(f"module 'cohortrisk' has no attribute {name!r}")
         with collecting_rarely():
             return resolve_name(f"cohortrisk.{_MODULES.get(name, 'api')}:{name}")

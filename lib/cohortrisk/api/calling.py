@@ -89,7 +89,7 @@ def _as_paths(kind: type[StepSpec], values: dict[str, Any], scratch: Scratch) ->
     fields = kind.model_fields | {field.alias: field for field in kind.model_fields.values() if field.alias}
     if "labels" in fields and values.get("labels") is None:
         values = values | {"labels": _labels_in(values.get("inputs"), values)}
-    plain, implied, ids = {}, dict[str, Any](), list[pd.Series]()
+    plain, cohorts = {}, {}
     for name, value in values.items():
         marks = fields[name].metadata if name in fields else []
         if value is None:
@@ -102,15 +102,19 @@ def _as_paths(kind: type[StepSpec], values: dict[str, Any], scratch: Scratch) ->
             paths = model_files(value, name, scratch)
             plain[name] = paths[0] if len(paths) == 1 and OneOrMore not in marks else paths
         elif name in COHORT_FIELDS:
-            inputs = cohort_inputs(kind, name, values, scratch)
-            plain[name], implied = inputs.paths, implied | inputs.options
-            if name != "match":
-                ids += inputs.ids
+            cohorts[name] = value
         elif name in ("keep", "remove"):
             plain[name] = ids_file(value, name, scratch)
         else:
             plain[name] = table_file(value, name, scratch)
-    return implied | plain, ids
+    # Cohorts come last, since the other options decide what is needed of them.
+    ids = list[pd.Series]()
+    for name, value in cohorts.items():
+        inputs = cohort_inputs(kind, name, plain | {name: value}, scratch)
+        plain = inputs.options | plain | {name: inputs.paths}
+        if name != "match":
+            ids += inputs.ids
+    return plain, ids
 
 
 @contextmanager

@@ -45,6 +45,13 @@ def group_of(cohort: Any, name: str) -> str:
     return "clinical"
 
 
+def _with_stores_mark(cohort: Any, group: str) -> Any:
+    """Say again that a dataset is simulated, if its store is and some operation has dropped its attributes."""
+    if group == "cells" or "simulated" in cohort.attrs or not (store := store_of(cohort, group)):
+        return cohort
+    return cohort.assign_attrs(simulated=read_manifest(store, group)["simulated"])
+
+
 def _temporary_store(group: str, options: dict[str, Any], facts: dict[str, Any], label: str, scratch: Scratch) -> str:
     """Import a group into a store in the scratch folder, and add these facts to its manifest."""
     store = scratch.path(group, label)
@@ -91,11 +98,14 @@ def cohort_inputs(kind: type[StepSpec], name: str, values: dict[str, Any], scrat
         inputs.ids.append(ids := sample_ids(cohort, label))
         if ids.empty:
             raise InputError(f"{label}: holds nobody. Check the selection.")
+        cohort = _with_stores_mark(cohort, group)
         if group == GENOTYPES:
             from cohortrisk.api.genotype_objects import genotype_files
 
-            reading = make_spec(ReadOptions, {key: values.get(key) for key in ("hard_calls", "haploid_copies")})
-            inputs.paths += map(str, genotype_files(cohort, ids, reading, label, scratch))
+            step = make_spec(kind, values | {"sources" if imported else "inputs": label, name: label})
+            if not isinstance(step, ReadOptions):
+                raise InputError(f"{label}: holds genotypes, which {kind.command()} does not read. Leave it out.")
+            inputs.paths += map(str, genotype_files(cohort, ids, step, label, scratch, is_alone=len(cohorts) == 1))
             continue
         # A step that reads clinical values would take the store's genotypes too, which the dataset does not hold.
         reads_further = group == "clinical" and issubclass(kind, ReadOptions) and store_of(cohort, GENOTYPES)

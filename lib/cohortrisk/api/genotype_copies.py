@@ -20,7 +20,14 @@ from cohortrisk.genotypes.formats import dosage_zarr
 from cohortrisk.genotypes.formats.call_fields import DENOMINATOR, USED_FIELDS
 from cohortrisk.genotypes.formats.genotype_file import SIMULATED_MARK
 from cohortrisk.genotypes.options import Build, ReadOptions
-from cohortrisk.genotypes.variants import LARGEST_POSITION, QUALITY_FIELDS, haploid_chromosome
+from cohortrisk.genotypes.variants import (
+    LARGEST_POSITION,
+    QUALITY_FIELDS,
+    Sites,
+    haploid_chromosome,
+    keep_wanted,
+    variant_table,
+)
 
 _CALLS = ("variants", "samples")
 # Chunks depend on the shape alone, so that equal datasets give equal files however they are chunked.
@@ -203,10 +210,31 @@ def _copy_dosages(dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, pat
     dosage_zarr.write_tables(path, ids, variants, facts)
 
 
-def copy_genotypes(dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, label: str, scratch: Scratch) -> Path:
+def _at_sites(dataset: xr.Dataset, wanted: Sites, label: str) -> xr.Dataset:
+    """Keep the variants that a reader of the whole copy would keep."""
+    sites, count = _sites(dataset, label), dataset.sizes["variants"]
+    table = variant_table(
+        chrom=sites["chrom"],
+        position=sites["position"],
+        ids=sites["id"],
+        ref=_alleles(dataset, label)[:, 0].tolist(),
+        alt=[""] * count,
+        record=np.arange(count),
+        span=dataset.get("variant_span", 0),
+    )
+    rows = keep_wanted([table], wanted)["record"].to_numpy()
+    return dataset if len(rows) == count else dataset.isel(variants=rows)
+
+
+def copy_genotypes(
+    dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, wanted: Sites | None, label: str, scratch: Scratch
+) -> Path:
     """Copy ``call_dosage``; or ``call_genotype``, if there is no dosage or the options ask for hard calls."""
     if not dataset.sizes.get("variants"):
         raise InputError(f"{label}: has no variants. Select at least one, with a list or a slice.")
+    # A gVCF's reference block covers sites that its position does not show.
+    if wanted and "variant_END" not in dataset.variables:
+        dataset = _at_sites(dataset, wanted, label)
     if "call_genotype" in dataset and (options.hard_calls or "call_dosage" not in dataset):
         _copy_calls(dataset, ids, path := scratch.path("genotypes.vcz", label), label)
     else:

@@ -10,11 +10,14 @@ from cohortrisk.api.genotype_copies import copy_genotypes
 from cohortrisk.api.origins import store_of
 from cohortrisk.api.scratch import Scratch
 from cohortrisk.api.tracing import selected_positions
+from cohortrisk.core.model_loading import load_models
 from cohortrisk.genotypes.options import ReadOptions
 from cohortrisk.genotypes.sources.dataset import genotype_dataset, places_in_batches
 from cohortrisk.genotypes.sources.selection import SUFFIX, save_selection
 from cohortrisk.genotypes.store.variables import CALL_DOSAGE, CALL_HETEROZYGOUS, VARIANT_VARIABLES
+from cohortrisk.genotypes.variants import Sites
 from cohortrisk.io.store.root import GENOTYPES
+from cohortrisk.scoring.spec import Score
 
 # These are counted from the calls, and decide nothing.
 _COUNTS = ("copies", "called")
@@ -53,10 +56,23 @@ def _selection_files(dataset: xr.Dataset, ids: pd.Series, store: Path, label: st
     return [save_selection(scratch.path(f"genotypes{SUFFIX}", label), *place, ids) for place in places]
 
 
+def _scored_sites(step: ReadOptions) -> Sites | None:
+    """Give the sites that a step will read, or None if it may read any."""
+    if not isinstance(step, Score) or step.reference:
+        return None
+    models, refused = load_models(step.models, step)
+    each = [request.query.sites() for model in models if (request := model.variant_request)]
+    return None if refused else Sites.of([sites.keys for sites in each], [sites.ids for sites in each])
+
+
 def genotype_files(
-    dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, label: str, scratch: Scratch
+    dataset: xr.Dataset, ids: pd.Series, step: ReadOptions, label: str, scratch: Scratch, *, is_alone: bool
 ) -> list[Path]:
-    """Give files that hold the dataset's genotypes, or that say where in a store those are."""
+    """Give files that hold the dataset's genotypes, or that say where in a store those are.
+
+    Beside other inputs all variants are copied, since any of them may show that an id is not one person.
+    """
     store = store_of(dataset, GENOTYPES)
-    selections = _selection_files(dataset, ids, store, label, scratch) if store else []
-    return selections or [copy_genotypes(dataset, ids, options, label, scratch)]
+    if store and (selections := _selection_files(dataset, ids, store, label, scratch)):
+        return selections
+    return [copy_genotypes(dataset, ids, step, _scored_sites(step) if is_alone else None, label, scratch)]
