@@ -130,7 +130,9 @@ def test_only_the_models_variants_of_a_lazy_dataset_are_computed(stored):
         return block
 
     calls = dataset.call_dosage.compute().chunk(variants=1).data.map_blocks(watched, meta=np.empty((0, 0), np.float32))
-    scores = cohortrisk.score(dataset.assign(call_dosage=(("variants", "samples"), calls)), weights[20:24], min_coverage=0)
+    scores = cohortrisk.score(
+        dataset.assign(call_dosage=(("variants", "samples"), calls)), weights[20:24], min_coverage=0
+    )
     close(scores["weights"], cohort.slow_scores(weights[20:24]))
     # The first variant of each of the three chromosomes is kept too.
     assert heights == [1] * 7
@@ -211,7 +213,9 @@ def test_a_kept_run_is_reused_only_for_equal_objects(stored, tmp_path, change):
     _, dataset, weights, _ = stored
 
     def score(people=slice(300), weights=weights, dataset=dataset):
-        cohortrisk.score(change(dataset.isel(samples=people)), {"w": weights.copy()}, out=tmp_path, remove=["0001"])
+        cohort = change(dataset.isel(samples=people))
+        scores = cohortrisk.score(cohort, {"w": weights.copy()}, out=tmp_path, remove=["0001"])
+        assert ".cohortrisk-" not in str(scores.attrs["run"])
         return cohortrisk.status(tmp_path)["steps"][0]["state"]
 
     assert [score(), score()] == ["finished", "reused"]
@@ -260,7 +264,8 @@ def test_a_client_gets_private_files_beside_the_run(stored, tmp_path):
 
     with Client(processes=False, dashboard_address=None, n_workers=1) as client:
         kept = cohortrisk.score(dataset.compute(), weights, cluster=client, out=tmp_path / "run", listener=watch)
-        close(cohortrisk.score(dataset, weights, cluster=client)["weights"], kept["weights"])
+        for each in (dataset, dataset.assign(call_dosage=dataset.call_dosage + 0).persist()):
+            close(cohortrisk.score(each, weights, cluster=client)["weights"], kept["weights"])
     close(kept["weights"], cohort.slow_scores(weights))
     assert modes == {0o700}
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

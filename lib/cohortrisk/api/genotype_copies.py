@@ -1,5 +1,6 @@
 """This module copies the genotypes of any xarray dataset to Zarr, a block at a time."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from dask.array.core import slices_from_chunks
 
 from cohortrisk.api.scratch import Scratch
 from cohortrisk.api.tables import text_of
@@ -90,9 +92,14 @@ def _in_blocks(variable: xr.Variable) -> da.Array:
 
 
 def _store(group: zarr.Group, name: str, array: da.Array) -> None:
+    """Write a lazy array. One that was persisted on a cluster is fetched from there, a block at a time."""
     target = group.create_array(name, shape=array.shape, chunks=tuple(map(int, array.chunksize)), dtype=array.dtype)
-    # The workers of a default Client might not see this folder.
-    da.store(array, target, lock=False, scheduler="threads")  # type: ignore[arg-type]
+    # A client's workers might not see this folder, so this process writes every block.
+    if "distributed" in sys.modules and sys.modules["distributed"].futures_of(array):
+        for index, place in zip(np.ndindex(array.numblocks), slices_from_chunks(array.chunks), strict=True):
+            target[place] = array.blocks[index].compute()
+    else:
+        da.store(array, target, lock=False, scheduler="threads")  # type: ignore[arg-type]
 
 
 def _store_whole(group: zarr.Group, name: str, values: np.ndarray) -> None:

@@ -50,6 +50,8 @@ class Scratch:
             return list(map(self.in_users_words, value))
         if not isinstance(value, str):
             return value
+        # A result that is reused names the folder of the call that made it.
+        value = re.sub(rf"^/(?:[^/:]+/)*?{re.escape(PREFIX)}\w+(?=/)", lambda _: str(self.folder), value)
         for path, label in self._labels.items():
             value = re.sub(rf"{re.escape(str(path))}(/[\w./-]*\w)?", label.replace("\\", r"\\"), value)
         for path, label in self._labels.items():
