@@ -234,7 +234,7 @@ def test_errors_name_the_object_and_never_print_it(stored, temporary):
         "<model weights>: .*<out>/refused": {"models": weights.assign(rsID="rs0", chr_position=range(7, 47))},
         "cannot name a model": {"models": {"../w": weights}},
         "models: takes names": {"models": dataset},
-        "<keep>: lists none": {"inputs": store, "keep": [7, 8]},
+        "<keep>: .*Spell the ids": {"inputs": store, "keep": [7, 8]},
         "<keep>: holds True and False": {"keep": dataset.sample_id == "0001"},
         "<inputs>: call_dosage has the value -": {"inputs": dataset.assign(call_dosage=dataset.call_dosage - 9)},
         "<inputs>: names the sample '0001' twice": {"inputs": dataset.isel(samples=[1, 1])},
