@@ -1,1 +1,1 @@
-"""What all recipes share: the splitter, the torch loop and the trained model's outputs."""
+"""This package holds what all recipes share: the splitter, the torch loop and the model folder."""

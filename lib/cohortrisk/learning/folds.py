@@ -1,4 +1,4 @@
-"""The one splitter. Classes are spread evenly, and a family or a donor's cells stay together."""
+"""This module splits people into sets. Classes are spread evenly, and a family or a donor's cells stay together."""
 
 from collections.abc import Sequence
 
@@ -9,32 +9,34 @@ from cohortrisk.core.errors import InputError
 Seed = int | Sequence[int]
 
 
-def split(is_case: np.ndarray, groups: np.ndarray | None, shares: Sequence[float], seed: Seed) -> np.ndarray:
-    """Each person's part, numbered as ``shares`` are. Every part gets cases and controls, or the split is refused.
+def split(is_case: np.ndarray, families: np.ndarray | None, shares: Sequence[float], seed: Seed) -> np.ndarray:
+    """Give the number of each person's set. Every set gets cases and controls, or the split is refused.
 
-    Groups with a case and groups without are each dealt out by these shares.
+    ``is_case`` and ``families`` are (people,). Families with a case and families without are each dealt out by
+    ``shares``.
     """
-    member = np.arange(len(is_case)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    member = np.arange(len(is_case)) if families is None else np.unique(families, return_inverse=True)[1]
     has_case = np.bincount(member, is_case) > 0
     edges, random = np.cumsum(shares)[:-1] / np.sum(shares), np.random.default_rng(seed)
-    parts = np.empty(len(has_case), np.int64)
+    sets = np.empty(len(has_case), np.int64)
     for stratum in (np.flatnonzero(has_case), np.flatnonzero(~has_case)):
-        parts[random.permutation(stratum)] = np.searchsorted(
+        sets[random.permutation(stratum)] = np.searchsorted(
             edges, (np.arange(len(stratum)) + 0.5) / max(len(stratum), 1)
         )
     for name, people in (("cases", is_case), ("controls", ~is_case)):
-        if not np.bincount(parts[member][people], minlength=len(shares)).all():
-            units = name if groups is None else f"groups with {name}"
+        if not np.bincount(sets[member][people], minlength=len(shares)).all():
+            units = name if families is None else f"groups with {name}"
             raise InputError(
                 f"{len(np.unique(member[people])):,} {units} are too few to divide into {len(shares)} parts that each "
                 "have some. Use more people, or fewer --folds."
             )
-    return parts[member]
+    return sets[member]
 
 
-def assign_folds(is_case: np.ndarray, groups: np.ndarray | None, folds: int, seed: Seed) -> np.ndarray:
-    return split(is_case, groups, [1] * folds, seed)
+def assign_folds(is_case: np.ndarray, families: np.ndarray | None, folds: int, seed: Seed) -> np.ndarray:
+    """Give each person's fold, as ``split`` does with equal shares."""
+    return split(is_case, families, [1] * folds, seed)
 
 
-def families_of(groups: np.ndarray | None, people: np.ndarray) -> np.ndarray | None:
-    return None if groups is None else groups[people]
+def families_of(families: np.ndarray | None, people: np.ndarray) -> np.ndarray | None:
+    return None if families is None else families[people]

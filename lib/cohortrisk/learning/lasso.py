@@ -1,6 +1,7 @@
-"""Logistic regression with an L1 penalty along a path of strengths, on rows that each stand for several people.
+"""This module fits logistic regressions with an L1 penalty, along a path of penalties.
 
-Proximal Newton steps, each solved by coordinate descent (Friedman, Hastie and Tibshirani 2010).
+It takes proximal Newton steps, each solved by coordinate descent (Friedman, Hastie and Tibshirani 2010). scikit-learn
+is not used, because it takes no offset, and it would start each penalty of the path afresh.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ _TOLERANCE = 1e-9
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _descend(curvature: np.ndarray, gradient: np.ndarray, start: np.ndarray, penalty: float) -> np.ndarray:
-    """The minimum of the penalised quadratic about ``start``. The first coefficient, the intercept, is free."""
+    """Find the minimum of the penalised quadratic about ``start``. The first coefficient, the intercept, is free."""
     coefficients, slope = start.copy(), gradient.copy()
     for _ in range(_MOST_SWEEPS):
         largest = 0.0
@@ -35,7 +36,7 @@ def _descend(curvature: np.ndarray, gradient: np.ndarray, start: np.ndarray, pen
 
 
 def deviance(log_odds: np.ndarray, cases: np.ndarray, people: np.ndarray) -> np.ndarray:
-    """Summed over rows, which are the last axis."""
+    """Add up the deviance over the last axis of ``log_odds``. ``cases`` and ``people`` are counts, as (rows,)."""
     return 2 * (np.logaddexp(0, log_odds) @ people - log_odds @ cases)
 
 
@@ -47,7 +48,7 @@ def _solve(
     start: np.ndarray,
     penalty: float,
 ) -> np.ndarray:
-    """``cases`` and ``people`` are shares of everyone."""
+    """Fit the coefficients at one penalty. ``cases`` and ``people`` are shares of everyone."""
 
     def objective(coefficients: np.ndarray) -> float:
         return float(
@@ -75,9 +76,10 @@ def lasso_path(
     check: Callable[[], None] = lambda: None,
     offset: np.ndarray | float = 0,
 ) -> np.ndarray:
-    """For each of the falling ``penalties``, the intercept and then a coefficient for each of (columns, rows).
+    """Give the intercept and the coefficients at each of the falling ``penalties``, as (penalties, 1 + columns).
 
-    Columns must vary. They are standardised for the penalty, which is per person, and coefficients are in their units.
+    ``columns`` is (columns, rows), and ``cases`` and ``people`` count those that each row stands for. Columns must
+    vary. They are standardised for the penalty, which is per person, and coefficients are in their units.
     """
     cases, people = cases / people.sum(), people / people.sum()
     centre = columns @ people

@@ -1,4 +1,4 @@
-"""The one training loop of every network.
+"""This module is the training loop of every network.
 
 It fits a stack of ``members`` at once, each on its own rows and stopping by itself. A network maps inputs of shape
 (members, batch, ...) to log-odds of shape (members, batch). With several members, each of its parameters and buffers
@@ -7,23 +7,19 @@ must have them as its first dimension; with one, it may be any module.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import nn
-from torch.optim.adam import adam
-from torch.optim.adamw import adamw
-from torch.optim.sgd import sgd
 
 from cohortrisk.core.errors import InputError
 
 # Over all members. More would fall out of the processor's cache.
 _VALIDATION_ROWS_AT_ONCE = 2048
 _MASK_POOL = 1 << 20
-# torch's own defaults.
-_ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
 Optimiser = Literal["sgd", "adam", "adamw"]
+_OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
 @dataclass(frozen=True)
@@ -39,15 +35,17 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Rows:
-    """For each member, rows of the inputs and their weights in the loss. With ``chances``, an epoch is drawn with
-    replacement in those proportions."""
+    """``Rows`` give each member its rows of the inputs, and their weights in the loss.
+
+    With ``chances``, an epoch is drawn with replacement in those proportions.
+    """
 
     rows: Sequence[np.ndarray]
     weights: Sequence[np.ndarray] | None = None
     chances: Sequence[np.ndarray] | None = None
 
     def padded(self, members: np.ndarray, random: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and weights of one length, shuffled if given ``random``. Padding has no weight."""
+        """Give rows and weights as (members, longest), shuffled if ``random`` is given. Padding has no weight."""
         shape = len(members), max(len(self.rows[member]) for member in members)
         rows, weights = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
         for place, member in enumerate(members):
@@ -62,7 +60,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Fitted:
-    """For each member: its best state, the epoch that gave it (0 if none improved on the start), and its loss."""
+    """``Fitted`` holds each member's best state, its loss, and its epoch, which is 0 if no epoch improved it."""
 
     states: list[dict[str, np.ndarray]]
     epochs: np.ndarray
@@ -70,8 +68,11 @@ class Fitted:
 
 
 class Dropout(nn.Module):
-    """Masks are windows on one long draw. That is many times cheaper than drawing each, and unlike torch's own
-    dropout it leaves the process's generator alone, so fits in neighbouring threads still repeat."""
+    """This dropout takes its masks from windows on one long random draw.
+
+    That is many times cheaper than drawing each mask. Unlike torch's own dropout it leaves the process's generator
+    alone, so fits in neighbouring threads still repeat.
+    """
 
     def __init__(self, rate: float, random: np.random.Generator) -> None:
         super().__init__()
@@ -97,40 +98,21 @@ def _require_device(device: str) -> None:
         raise InputError("--device cuda: torch finds no GPU on this machine. Leave it out to use the processor.")
 
 
-class _Steps:
-    """An optimiser, through torch's functions. Its classes import its compiler, which takes longer than a small fit."""
+def _learn(optimiser: torch.optim.Optimizer, batches: Iterator[torch.Tensor]) -> None:
+    """Take a step for each batch. No graph outlives this call, since one would remember the size of the stack."""
+    for losses in batches:
+        # Summed over members, so that each gets the gradient that it would get alone.
+        (losses.sum() / losses.shape[1]).backward()
+        optimiser.step()
+        optimiser.zero_grad()
 
-    def __init__(self, network: nn.Module, schedule: Schedule) -> None:
-        self._network, self._schedule, self._weights = network, schedule, list(network.parameters())
-        self._means, self._squares = ([torch.zeros_like(each) for each in self._weights] for _ in range(2))
-        self._counts = [torch.zeros((), device=each.device) for each in self._weights]
 
-    def learn(self, batches: Iterator[torch.Tensor]) -> None:
-        """No graph outlives this call, since one would remember the size of the stack."""
-        for losses in batches:
-            # Summed over members, so that each gets the gradient that it would get alone.
-            (losses.sum() / losses.shape[1]).backward()
-            self._step([each.grad for each in self._weights])
-            for each in self._weights:
-                each.grad = None
-
-    @torch.no_grad()
-    def _step(self, gradients: list[Any]) -> None:
-        schedule, weights = self._schedule, cast(Any, self._weights)
-        common: Any = {"lr": schedule.learning_rate, "weight_decay": schedule.weight_decay, "maximize": False}
-        if schedule.optimiser == "sgd":
-            sgd(
-                weights, gradients, [None] * len(weights), fused=True, momentum=0, dampening=0, nesterov=False, **common
-            )
-        else:
-            step = adam if schedule.optimiser == "adam" else adamw
-            step(weights, gradients, self._means, self._squares, [], self._counts, fused=True, **_ADAM, **common)
-
-    def keep_members(self, kept: np.ndarray) -> None:
-        """Members that have stopped leave the stack, so that the rest go faster."""
-        index = torch.from_numpy(np.flatnonzero(kept))
-        for tensor in (*self._weights, *self._network.buffers(), *self._means, *self._squares):
-            tensor.data = tensor.data[index]
+def _keep_members(network: nn.Module, optimiser: torch.optim.Optimizer, kept: np.ndarray) -> None:
+    """Take the members that have stopped out of the stack, so that the rest go faster."""
+    index = torch.from_numpy(np.flatnonzero(kept))
+    moments = [tensor for state in optimiser.state.values() for name, tensor in state.items() if name != "step"]
+    for tensor in (*network.parameters(), *network.buffers(), *moments):
+        tensor.data = tensor.data[index]
 
 
 class _Data:
@@ -139,7 +121,7 @@ class _Data:
         self._labels = torch.tensor(is_case, dtype=torch.float32, device=device)
 
     def losses(self, network: nn.Module, rows: np.ndarray, weights: np.ndarray, batch: int) -> Iterator[torch.Tensor]:
-        """For each batch, each person's weighted loss."""
+        """Give each person's weighted loss, a batch at a time."""
         tensors = (torch.from_numpy(array).to(self._labels.device).split(batch, 1) for array in (rows, weights))
         for some, weight in zip(*tensors, strict=True):
             # Batch normalisation cannot learn from one person.
@@ -168,8 +150,9 @@ def fit(
     random: np.random.Generator,
     check: Callable[[], None] = lambda: None,
 ) -> Fitted:
-    """A member stops ``patience`` epochs after its lowest validation loss, and gives the state that it had then.
+    """Fit every member, and give the state in which each had its lowest validation loss.
 
+    Each of ``inputs`` has a row for each person, and no NaN. A member stops ``patience`` epochs after its lowest loss.
     Without ``validation`` every epoch is run. ``network`` is used up. ``check`` may raise to stop the fit.
     """
     _require_device(schedule.device)
@@ -178,14 +161,16 @@ def fit(
     # Gradients that fade below the normal range of floats would slow the processor many times over.
     torch.set_flush_denormal(True)
     network.to(schedule.device)
-    data, steps = _Data(inputs, is_case, schedule.device), _Steps(network, schedule)
-    members = len(training.rows)
+    optimiser = _OPTIMISERS[schedule.optimiser](
+        network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    data, members = _Data(inputs, is_case, schedule.device), len(training.rows)
     active, fitted = np.arange(members), Fitted([{}] * members, np.zeros(members, np.int64), np.full(members, np.inf))
     try:
         for epoch in range(schedule.most_epochs + 1):
             check()
             if epoch:
-                steps.learn(data.losses(network.train(), *training.padded(active, random), schedule.batch))
+                _learn(optimiser, data.losses(network.train(), *training.padded(active, random), schedule.batch))
             if validation is None and epoch < schedule.most_epochs:
                 continue
             losses = data.mean_losses(network, *(validation or training).padded(active))
@@ -200,7 +185,7 @@ def fit(
             if not going.any():
                 break
             if not going.all():
-                steps.keep_members(going)
+                _keep_members(network, optimiser, going)
                 active = active[going]
     finally:
         torch.set_flush_denormal(False)

@@ -1,4 +1,4 @@
-"""Who a model is trained on: a cohort's people joined with their labels."""
+"""This module joins a cohort's people with their labels, to choose whom a model is trained on."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from cohortrisk.learning.spec import Train
 
 
 def read_training_labels(spec: Train, more: Sequence[str] = (), own_group: str = "clinical") -> PeopleTable:
-    """``--labels``, or else the columns of the store's ``own_group``. ``more`` are further columns to read."""
+    """Read ``--labels``, or else the columns of the store's ``own_group``. ``more`` are further columns to read."""
     columns = [name for name in (spec.label, spec.group, spec.by, *more) if name]
     if spec.labels:
         labels = open_labels(files.locate(spec.labels), id_column=spec.id_column, columns=columns)
@@ -34,7 +34,7 @@ def read_training_labels(spec: Train, more: Sequence[str] = (), own_group: str =
 
 
 def check_labels(spec: Train, upstream: Upstream, more: Sequence[str] = (), own_group: str = "clinical") -> None:
-    """For planning: refuse labels that exist already and cannot be used."""
+    """Refuse, while a job is planned, labels that exist already and cannot be used."""
     names = [spec.labels] if spec.labels else spec.inputs
     if upstream.existing(names) == names:
         read_training_labels(spec, more, own_group).classes(spec.label, spec.positive, spec.negative)
@@ -46,9 +46,10 @@ def groups_read(spec: Train, own: str) -> list[str]:
 
 
 class TrainingPeople:
-    """The cases and controls, in the order of their ids so that splits do not depend on the order of any file.
+    """``TrainingPeople`` are the cases and controls, in the order of their ids so that no file's order changes a split.
 
     ``rows`` are theirs in the cohort. ``others`` are the rows of those with a label that is neither, such as type 2.
+    ``groups`` numbers their families, if ``--group`` names any.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class TrainingPeople:
         labels: PeopleTable,
         unusable: dict[str, np.ndarray] | None = None,
     ) -> None:
-        """``unusable`` marks, for each reason, the cohort's people that the recipe must leave out."""
+        """Join the labels. ``unusable`` marks, for each reason, the people that the recipe must leave out."""
         self.labels, self.joined = labels, LabelledPeople(ids, source, labels)
         is_case, is_control, self.left_out = self.joined.classes(spec)
         usable = np.ones(len(ids), bool)

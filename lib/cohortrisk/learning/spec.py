@@ -1,4 +1,4 @@
-"""What every recipe of ``train`` is told."""
+"""This module declares the options that every recipe of ``train`` has."""
 
 from typing import Annotated, Literal
 

@@ -1,6 +1,6 @@
-"""Methods compared over repeated splits: the paper's paired t-test, and Nadeau and Bengio's (2003) correction of it."""
+"""This module compares methods over repeated splits, by the paired t-test of Nadeau and Bengio (2003)."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import special
@@ -11,8 +11,25 @@ MEASURES = ("auc", "tp", "fp", "cases", "controls")
 TESTED_METRICS = ("auc", "balanced_accuracy", "f1", "f2")
 
 
+class SplitSummary(TypedDict):
+    """A ``SplitSummary`` holds a mean over splits, its 95% interval, and the p values of its being 0."""
+
+    mean: float
+    sd: float
+    low: float
+    high: float
+    p_paired: float
+    p_corrected: float
+
+
+class PairedTest(SplitSummary):
+    method: str
+    against: str
+    metric: str
+
+
 def metrics_of(measures: np.ndarray) -> dict[str, np.ndarray]:
-    """From an array whose last axis is ``MEASURES``."""
+    """Compute each metric from an array whose last axis is ``MEASURES``. The other axes are kept."""
     auc, tp, fp, cases, controls = np.moveaxis(np.asarray(measures, float), -1, 0)
     sensitivity, specificity = ratio(tp, cases), ratio(controls - fp, controls)
     return {
@@ -30,15 +47,15 @@ def _p_value(mean: float, error: float, freedom: int) -> float:
     return float(2 * special.stdtr(freedom, -abs(mean) / error)) if error else float(mean == 0)
 
 
-def over_splits(values: np.ndarray, tested_share: float) -> dict[str, Any]:
-    """The mean with its 95% interval, and tests of its being 0.
+def over_splits(values: np.ndarray, tested_share: float) -> SplitSummary:
+    """Give the mean of one value for each split, with its 95% interval and tests of its being 0.
 
     Splits reuse the same people, so more of them cannot make the error vanish, as ``p_paired`` supposes. The interval
     and ``p_corrected`` add the ratio of those tested to the rest to its 1 / splits.
     """
     splits, mean = len(values), float(values.mean())
     if splits < 2:
-        return {"mean": mean} | dict.fromkeys(("sd", "low", "high", "p_paired", "p_corrected"), np.nan)
+        return SplitSummary(mean=mean, sd=np.nan, low=np.nan, high=np.nan, p_paired=np.nan, p_corrected=np.nan)
     sd = float(values.std(ddof=1))
     error = sd * np.sqrt(1 / splits + tested_share / (1 - tested_share))
     margin = special.stdtrit(splits - 1, 0.975) * error
@@ -52,12 +69,16 @@ def over_splits(values: np.ndarray, tested_share: float) -> dict[str, Any]:
     }
 
 
-def paired_tests(methods: list[str], measures: np.ndarray, tested_share: float) -> list[dict[str, Any]]:
-    """Each method less each later one, for ``measures`` of shape (splits, methods, measures)."""
+def paired_tests(methods: list[str], measures: np.ndarray, tested_share: float) -> list[PairedTest]:
+    """Test each method against each later one. ``measures`` is (splits, methods, measures)."""
     metrics = metrics_of(measures)
     return [
-        {"method": method, "against": methods[other], "metric": name}
-        | over_splits(metrics[name][:, number] - metrics[name][:, other], tested_share)
+        {
+            "method": method,
+            "against": methods[other],
+            "metric": name,
+            **over_splits(metrics[name][:, number] - metrics[name][:, other], tested_share),
+        }
         for number, method in enumerate(methods)
         for other in range(number + 1, len(methods))
         for name in TESTED_METRICS

@@ -1,4 +1,4 @@
-"""Telling which of the people scored are those that the model was fitted to."""
+"""This module tells which of the people who are scored are those that the model was fitted to."""
 
 from pathlib import Path
 
@@ -12,9 +12,10 @@ _FEWEST_TO_CORRELATE, _AGREEMENT = 20, 0.7
 
 
 def was_trained_on(trained_on: Path, ids: pd.Series, scores: np.ndarray) -> np.ndarray:
-    """Ids do not settle it, since many cohorts number their people from 1: the scores must agree too.
+    """Mark the people whom a model was fitted to. ``scores`` is (people,), with NaN for no result.
 
-    They need not be equal, as the same people may be scored from fewer variants or other files.
+    Ids do not settle it, since many cohorts number their people from 1: the scores must agree too. They need not be
+    equal, as the same people may be scored from fewer variants or other files.
     """
     seen = read_table(trained_on, expect=()).frame
     rows = rows_among(seen["sample_id"], ids)

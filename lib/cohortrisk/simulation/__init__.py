@@ -1,1 +1,1 @@
-"""What all simulated cohorts share."""
+"""This package holds what all simulated cohorts share."""

@@ -1,4 +1,4 @@
-"""What every kind of ``simulate`` step does around making up its cohort."""
+"""This module does what every ``simulate`` step does before and after it makes up its cohort."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from cohortrisk.simulation.study import Simulation
 def run_simulation(
     spec: Simulate, executor: Executor, simulate: Callable[[Any, Path], Simulation], outputs: Sequence[str]
 ) -> Record:
-    """``simulate`` writes those ``outputs`` that are not its tables."""
+    """Run a simulation and publish it. ``simulate`` writes those ``outputs`` that are not its tables."""
     if record := executor.reuse_or_begin(outputs):
         return record
     executor.stage("simulating")

@@ -1,4 +1,4 @@
-"""What every simulated study is told."""
+"""This module declares the options that every simulated study has."""
 
 from typing import Self
 

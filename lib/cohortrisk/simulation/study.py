@@ -1,4 +1,4 @@
-"""Drawing a population, or a case-control study from one, whatever its people are made of."""
+"""This module draws a population, or a case-control study from one, for any kind of data."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ Draw = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 class Simulation(NamedTuple):
-    """The tables to be written, by name, and the facts for the run's record."""
+    """A ``Simulation`` holds the tables to write, by name, and the facts for the run's record."""
 
     tables: dict[str, pd.DataFrame]
     facts: dict[str, Any]
@@ -23,7 +23,10 @@ class Simulation(NamedTuple):
 def draw_study(
     draw: Draw, risk: Callable[[np.ndarray, np.ndarray], np.ndarray], spec: SimulateStudy, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """People are drawn until there are enough, or enough of each class. Gives them, their scores and who is a case."""
+    """Draw people until there are enough, or enough of each class.
+
+    Give their values as (values, people), and their scores and who is a case as (people,).
+    """
     wanted = {True: spec.cases, False: spec.samples - spec.cases} if spec.cases is not None else None
     batches, total = [], 0
     while total < spec.samples:
@@ -44,7 +47,7 @@ def draw_study(
 
 
 def population_auc(mass: np.ndarray, risks: np.ndarray) -> float:
-    """Of a score whose values, in rising order, have these probabilities and risks."""
+    """Give the AUC of a score whose values, in rising order, have these probabilities and these risks."""
     cases = mass * risks
     controls = mass - cases
     return float(cases @ (np.cumsum(controls) - controls / 2) / (cases.sum() * controls.sum()))

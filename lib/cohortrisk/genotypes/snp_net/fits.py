@@ -1,4 +1,4 @@
-"""The fits of the ``snp-net`` recipe. All see only the training set, with its missing calls drawn.
+"""This module holds the fits of the ``snp-net`` recipe. All see only the training set, with its missing calls drawn.
 
 The shared arrays are ``calls``, ``is_case``, ``folds``, ``thinning``, ``betas``, ``entropy``, ``chromosomes`` and,
 where there is an offset, the panel's ``score`` and then the ``offsets``: a column for each fold, and one for the refit.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cohortrisk.core.parts import Arrays
 from cohortrisk.evaluation.logistic import fit_logistic, logit
 from cohortrisk.genotypes.snp_net.grid import Setting
 from cohortrisk.genotypes.snp_net.model import network_inputs, run_layers
@@ -16,12 +17,14 @@ from cohortrisk.genotypes.snp_net.spec import TrainSnpNet
 from cohortrisk.learning.lasso import deviance, lasso_path
 
 Data = Mapping[str, np.ndarray]
-Arrays = dict[str, np.ndarray]
 _PENALTIES = 15
 
 
 def thinning_ranks(is_case: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A control is in the 1:k sample if this is below k. So the samples are nested, and each fold has the ratio."""
+    """Rank the controls for undersampling, as (people,). A control is in the 1:k sample if its rank is below k.
+
+    So the samples are nested, and each fold has the ratio.
+    """
     ranks = np.zeros(len(is_case))
     for fold in np.unique(folds):
         controls = np.flatnonzero((folds == fold) & ~is_case)
@@ -34,14 +37,14 @@ def in_sample(data: Data, ratio: str) -> np.ndarray:
 
 
 def entropy_sums(chromosomes: np.ndarray, kind: str) -> np.ndarray:
-    """Which variants each entropy input adds up, as (variants, inputs)."""
+    """Mark which variants each entropy input adds up, as (variants, inputs)."""
     each, everything = chromosomes[:, None] == np.unique(chromosomes), np.ones((len(chromosomes), 1))
     chosen = {"none": [], "global": [everything], "chromosome": [each], "both": [everything, each]}[kind]
     return np.hstack([np.zeros((len(chromosomes), 0)), *chosen])
 
 
 def fit_offset(data: Data, fold: int, check: Callable[[], None]) -> Arrays:
-    """Without one fold: a line through the panel's score, and a lasso path of what single SNPs add to that.
+    """Fit a line through the panel's score, and a lasso path of what single SNPs add, without one fold.
 
     Each row of ``path`` is an intercept, the score's slope, and each SNP's log-odds.
     """
@@ -61,14 +64,15 @@ def fit_offset(data: Data, fold: int, check: Callable[[], None]) -> Arrays:
 
 
 def choose_offsets(results: Sequence[Arrays]) -> np.ndarray:
-    """For each fold and then the refit, the row of its path whose left-out deviance, over all folds, is least."""
+    """Take from the path of each fold, and of the refit, the row whose left-out deviance over all folds is least."""
     best = np.argmin(np.sum([result["deviance"] for result in results], axis=0).round(6))
     return np.array([result["path"][best] for result in results])
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Settings to cross-validate together; or, given ``epochs``, one to refit on the whole training set."""
+    """A ``Stack`` holds settings to cross-validate together or, with ``epochs``, one to refit on the whole training
+    set."""
 
     spec: TrainSnpNet
     settings: list[Setting]
@@ -81,24 +85,24 @@ def _case_weight(spec: TrainSnpNet, is_case: np.ndarray) -> float:
 
 
 def sampling_shift(data: Data, spec: TrainSnpNet, ratio: str) -> float:
-    """What undersampling and class weights add to everyone's log-odds."""
+    """Give what undersampling and class weights add to everyone's log-odds."""
     sampled = data["is_case"][in_sample(data, ratio)]
     return float(logit(sampled.mean()) - logit(data["is_case"].mean()) + np.log(_case_weight(spec, sampled)))
 
 
 def fit_stack(data: Data, task: Stack, check: Callable[[], None]) -> Arrays:
-    """Gives each setting's ``log_odds`` out of fold and best ``epochs`` in each; or for a refit, its layers."""
+    """Give each setting's ``log_odds`` out of fold and its best ``epochs`` in each fold, or a refit's layers."""
     from cohortrisk.genotypes.snp_net.stacked_network import StackedNetwork, plain_layers
     from cohortrisk.learning.loop import Rows, Schedule, fit
 
     spec, shared, is_case, folds = task.spec, task.settings[0], data["is_case"], data["folds"]
-    paper, sampled = spec.protocol == "paper", in_sample(data, shared.ratio)
+    published, sampled = spec.protocol == "paper", in_sample(data, shared.ratio)
     inputs = network_inputs(data["calls"], data["entropy"], entropy_sums(data["chromosomes"], shared.entropy))
-    # The paper gives the network raw counts. Centred and scaled, they are learned from in far fewer epochs.
-    centre = np.zeros(inputs.shape[1]) if paper else inputs.mean(axis=0)
+    # The published protocol uses raw counts. Centred and scaled, they are learned from in far fewer epochs.
+    centre = np.zeros(inputs.shape[1]) if published else inputs.mean(axis=0)
     # A variant that nobody in training has a call for is noise there, so it must not count at scoring either.
     scale = np.append(data["informative"], np.ones(inputs.shape[1] - len(data["betas"])))
-    scale = scale / (1 if paper else np.maximum(inputs.std(axis=0), 0.3))
+    scale = scale / (1 if published else np.maximum(inputs.std(axis=0), 0.3))
     weighted = scale * np.append(data["betas"], np.ones(inputs.shape[1] - len(data["betas"])))
     left_out = range(spec.folds) if task.epochs is None else [spec.folds]
     members = [(setting, fold) for setting in task.settings for fold in left_out]
@@ -117,13 +121,13 @@ def fit_stack(data: Data, task: Stack, check: Callable[[], None]) -> Arrays:
     network = StackedNetwork(
         scales, np.eye(spec.folds + 1)[[fold for _, fold in members]], random, from_offset="offsets" in data
     )
-    most_epochs = spec.epochs or (1000 if paper else 100)
+    most_epochs = spec.epochs or (1000 if published else 100)
     schedule = Schedule(
         shared.optimiser,
         shared.learning_rate,
-        batch=32 if paper else 256,
+        batch=32 if published else 256,
         most_epochs=most_epochs if task.epochs is None else task.epochs,
-        patience=10 if paper else 6,
+        patience=10 if published else 6,
         device=spec.device,
     )
     validation = rows(inside=True) if task.epochs is None else None
@@ -140,7 +144,7 @@ def fit_stack(data: Data, task: Stack, check: Callable[[], None]) -> Arrays:
 
 
 def logistic_line(log_odds: np.ndarray, is_case: np.ndarray) -> np.ndarray:
-    """The intercept and slope that make out-of-fold log-odds, or a score on any scale, true log-odds.
+    """Give the intercept and slope that make out-of-fold log-odds, or a score on any scale, true log-odds.
 
     Without signal the slope may come out negative, and it is held just above zero so that no ranking is reversed.
     """

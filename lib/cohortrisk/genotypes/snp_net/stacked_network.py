@@ -1,4 +1,4 @@
-"""Many copies of the 256-128-64 network as one model, so that a step of each is one batched product."""
+"""This module stacks copies of the 256-128-64 network, so that one batched product steps them all."""
 
 from itertools import pairwise
 
@@ -27,7 +27,8 @@ class StackedNetwork(nn.Module):
             self.register_buffer(name, torch.tensor(values[:, None], dtype=torch.float32))
         shapes = list(pairwise((inputs, *WIDTHS, 1)))
         weights = [glorot(random, (members, *shape), *shape) for shape in shapes]
-        weights[-1] *= not from_offset
+        if from_offset:
+            weights[-1].zero_()
         self.weight = nn.ParameterList(weights)
         self.bias = nn.ParameterList(torch.zeros(members, 1, width) for _, width in shapes)
         self._layers = list(zip(self.weight, self.bias, strict=True))
@@ -42,7 +43,7 @@ class StackedNetwork(nn.Module):
 
 
 def plain_layers(state: dict[str, np.ndarray], centre: np.ndarray) -> dict[str, np.ndarray]:
-    """One member's layers in float64, with the centring and scaling of its inputs folded into the first."""
+    """Give one member's layers in float64, with the centring and scaling of its inputs folded into the first."""
     # A stack of one keeps its first dimension.
     layers = {
         name.replace(".", "_"): values.astype(np.float64).reshape(values.shape[-2:]) for name, values in state.items()
