@@ -1,1 +1,1 @@
-"""Everything about HLA types, from their files to their model."""
+"""This package holds everything about HLA types, from their files to their model."""

@@ -1,4 +1,4 @@
-"""Which HLA alleles there can be, and so what a name without colons means.
+"""This module knows which HLA alleles there can be, and so what a name without colons means.
 
 Alleles are numbered in the order of their discovery. The figures are from IPD-IMGT/HLA 3.58 (Barker et al. 2023,
 Nucleic Acids Research 51:D948).
@@ -39,7 +39,7 @@ _GROWTH, _NEW_ALLELES, _LAST_DPB1 = 1.5, 30, 3_000
 
 
 class AlleleError(ValueError):
-    """The cause and the remedy; the reader adds the place. ``gene`` is set where only the name is at fault."""
+    """This error states a cause and a remedy. ``gene`` is set where only the allele's name is at fault."""
 
     gene: str | None = None
 
@@ -64,7 +64,7 @@ def require_possible(gene: str, fields: tuple[str, ...]) -> None:
 
 
 def _five_digits(gene: str, digits: str) -> list[str]:
-    """A six-digit name that lost its zero, a name from before 2002, or a current one without its colon."""
+    """Read a six-digit name that lost its zero, a name from before 2002, or a current one without its colon."""
     zero_lost = ["0" + digits[0], digits[1:3], digits[3:]]
     # The commonest alleles have this shape, and its other readings are all rare.
     if digits[1] == digits[3] == "0" and _is_known(gene, zero_lost):
@@ -81,7 +81,7 @@ def _five_digits(gene: str, digits: str) -> list[str]:
 
 
 def with_colons(gene: str, digits: str) -> str:
-    """The fields of a name of three or more digits. A spreadsheet drops a leading zero, which leaves an odd number."""
+    """Put colons into a name of three or more digits. An odd count may mean that a spreadsheet dropped a zero."""
     if len(digits) == 5:
         return ":".join(_five_digits(gene, digits))
     return ":".join(re.findall(r"\d\d", digits.zfill(len(digits) + len(digits) % 2)))

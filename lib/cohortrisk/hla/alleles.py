@@ -1,4 +1,4 @@
-"""Comparing allele names, and the haplotypes that are known."""
+"""This module compares allele names, and lists the haplotypes that are known."""
 
 import re
 from functools import cache
@@ -16,7 +16,7 @@ _DATA = Path(__file__).parent / "data"
 
 @cache
 def fields_of(allele: str) -> tuple[str, ...]:
-    """The gene and then the fields, without a suffix: null DRB4*01:03:01:02N is DRB4*01:03:01 to three fields."""
+    """Split a name into its gene and its fields. A suffix, such as the N of a null allele, is dropped."""
     return (allele,) if allele in (UNTYPED, ABSENT) else tuple(re.split(r"[*:]", re.sub(r"[A-Z]$", "", allele)))
 
 
@@ -26,28 +26,27 @@ def cut_to(allele: str, fields: int) -> str:
 
 
 def agree(first: str, second: str, fields: int = 4) -> bool:
-    """At the resolution that both have, and no finer than ``fields``. Untyped agrees with nothing."""
+    """Say whether two names agree in the fields that both have, up to ``fields``. Untyped agrees with nothing."""
     one, other = fields_of(first), fields_of(second)
     depth = min(len(one), len(other), fields + 1)
     return first != UNTYPED and one[:depth] == other[:depth]
 
 
 def resolution_of(call: str) -> int:
-    """Its place among ``RESOLUTIONS``. An untyped or absent allele does not lower a person's."""
+    """Give a call's place among ``RESOLUTIONS``. An untyped or absent allele ranks above them all."""
     fields = len(fields_of(call.split("/")[0])) - 1
-    name = (
-        "allele lists"
-        if "/" in call
-        else "groups"
-        if call.endswith(("G", "P"))
-        else f"{min(fields, 4)} field{'s' * (fields > 1)}"
-    )
-    return RESOLUTIONS.index(name) if fields else len(RESOLUTIONS)
+    if not fields:
+        return len(RESOLUTIONS)
+    if "/" in call:
+        return RESOLUTIONS.index("allele lists")
+    if call.endswith(("G", "P")):
+        return RESOLUTIONS.index("groups")
+    return RESOLUTIONS.index("1 field" if fields == 1 else f"{min(fields, 4)} fields")
 
 
 @cache
 def known_haplotypes(loci: tuple[str, ...]) -> tuple[pd.DataFrame, np.ndarray]:
-    """The alleles and rough European frequencies of the common haplotypes of ``DR_DQ`` or ``DP``."""
+    """Give the alleles and rough European frequencies of the common haplotypes of ``DR_DQ`` or ``DP``."""
     table = pd.read_csv(_DATA / ("dr_dq_haplotypes.tsv" if loci == DR_DQ else "dp_haplotypes.tsv"), sep="\t")
     return table[list(loci)], (table["per_thousand"] / table["per_thousand"].sum()).to_numpy()
 
@@ -59,21 +58,19 @@ def _g_groups() -> dict[str, list[str]]:
 
 @cache
 def later_members() -> list[str]:
-    """The alleles that a typing of exon 2 would report under another name."""
+    """List the alleles that a typing of exon 2 would report under another name."""
     return [member for group, members in _g_groups().items() for member in members if not agree(group, member, 2)]
 
 
 def members_of(call: str) -> list[str]:
-    """The alleles that a call may be. Of a group, those on known haplotypes, or else the one that it is named for."""
+    """List the alleles that a call may be. A G or P group gives its members on known haplotypes, or else its name."""
     members = []
     for allele in call.split("/"):
-        if allele.endswith("P"):
-            merged = [each for group, listed in _g_groups().items() if agree(group, allele) for each in listed]
-            members += merged if any(not agree(each, allele) for each in merged) else [allele[:-1]]
-        elif allele.endswith("G"):
-            members += [each for group, listed in _g_groups().items() if agree(group, allele) for each in listed] or [
-                allele[:-1]
-            ]
-        else:
+        if not allele.endswith(("G", "P")):
             members.append(allele)
+            continue
+        known = [each for name, listed in _g_groups().items() if agree(name, allele) for each in listed]
+        if allele.endswith("P") and all(agree(each, allele) for each in known):
+            known = []
+        members += known or [allele[:-1]]
     return list(dict.fromkeys(members))

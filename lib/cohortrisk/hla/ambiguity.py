@@ -1,4 +1,4 @@
-"""From calls to genotypes: groups, lists and untyped alleles are settled by the haplotypes that they could lie on.
+"""This module settles G groups, allele lists and untyped alleles by the haplotypes that they could lie on.
 
 Each way to divide a person's calls between two haplotypes is weighed by the known haplotypes that fit it. An exact
 call is never changed. What remains uncertain is kept as several genotypes with their chances.
@@ -24,9 +24,10 @@ SETTLED = 0.95
 
 @dataclass(frozen=True)
 class Genotypes:
-    """At one locus, entries of a profile, a pair among ``alleles`` and its chance. ``profile_of`` is each person's.
+    """``Genotypes`` are the entries of one locus: each has a profile, a pair among ``alleles``, and a chance.
 
-    By profile: whether a call was ``open``, and if so whether one genotype was ``settled`` on.
+    ``profile_of`` gives each person's profile. ``open`` marks the profiles with a call that was not exact, and
+    ``settled`` those that have one genotype.
     """
 
     alleles: list[str]
@@ -39,11 +40,11 @@ class Genotypes:
     settled: np.ndarray
 
     def expected(self, values: np.ndarray) -> np.ndarray:
-        """For each person, the mean of values that are given for each entry."""
+        """Average ``values``, of shape (entries,), over each person's entries."""
         return np.bincount(self.profile, self.chance * values, len(self.open))[self.profile_of]
 
     def likeliest(self) -> np.ndarray:
-        """Each person's pair of alleles, as (2, people)."""
+        """Give each person's pair of alleles, as (2, people)."""
         best = np.empty(len(self.open), np.int64)
         order = np.argsort(self.chance, kind="stable")
         best[self.profile[order]] = order
@@ -51,7 +52,7 @@ class Genotypes:
 
 
 class _Calls:
-    """What each call of a locus may be, and how each fits the known haplotypes."""
+    """``_Calls`` say what each call of a locus may be, and how well it fits each known haplotype."""
 
     def __init__(self, calls: tuple[str, ...], known: list[str]) -> None:
         members = [members_of(call) for call in calls]
@@ -79,7 +80,7 @@ class _Calls:
             self.own_chances[code, : len(each)] = 1 / max(len(each), 1)
 
     def candidates(self, calls: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For haplotypes with these calls and these weights on the known ones: entries of haplotype, allele, chance."""
+        """List entries of haplotype, allele and chance, from haplotypes' calls and their weights on the known ones."""
         by_allele = (weights * self.could_be[calls]) @ np.eye(self.kind_of_haplotype.max() + 1)[self.kind_of_haplotype]
         by_allele *= by_allele >= _LEAST_CHANCE * by_allele.sum(axis=1, keepdims=True)
         chances = np.hstack([by_allele, self.own_chances[calls]])
@@ -94,7 +95,7 @@ def _calls_of(calls: tuple[str, ...], linked: tuple[str, ...], locus: str) -> _C
 
 
 def _entries_of(owners: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every entry of each wanted owner, and its place among those wanted. ``owners`` is sorted."""
+    """List every entry of each wanted owner, and its place among those wanted. ``owners`` is sorted."""
     counts = np.bincount(owners)
     starts, sizes = (np.cumsum(counts) - counts)[wanted], counts[wanted]
     place = np.repeat(np.arange(len(wanted)), sizes)
@@ -102,32 +103,32 @@ def _entries_of(owners: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.
 
 
 class _Phases:
-    """The likely ways to divide profiles, of shape (loci, 2, profiles), between two haplotypes."""
+    """``_Phases`` are the likely ways to divide profiles, of shape (loci, 2, profiles), between two haplotypes."""
 
     def __init__(self, profiles: np.ndarray, calls: list[_Calls], frequencies: np.ndarray) -> None:
-        turns = np.array([(0, *turn) for turn in product((0, 1), repeat=len(calls) - 1)]).T
-        ways = profiles[np.arange(len(calls))[:, None, None], np.stack([turns, 1 - turns], axis=1)]
-        self.haplotypes, which = distinct_columns(ways.reshape(len(calls), -1))
-        which = which.reshape(ways.shape[1:])
+        swaps = np.array([(0, *swap) for swap in product((0, 1), repeat=len(calls) - 1)]).T
+        phases = profiles[np.arange(len(calls))[:, None, None], np.stack([swaps, 1 - swaps], axis=1)]
+        self.haplotypes, which = distinct_columns(phases.reshape(len(calls), -1))
+        which = which.reshape(phases.shape[1:])
         self.weights = np.tile(frequencies, (self.haplotypes.shape[1], 1))
         for each, codes in zip(calls, self.haplotypes, strict=True):
             self.weights *= each.fit[codes]
         chances = self.weights.sum(axis=1)[which].prod(axis=0)
         chances *= chances >= _LEAST_CHANCE * chances.sum(axis=0)
-        way, self.profile = np.nonzero(chances)
-        self.chance = (chances / chances.sum(axis=0))[way, self.profile]
-        used, pairs = np.unique(which[:, way, self.profile], return_inverse=True)
+        phase, self.profile = np.nonzero(chances)
+        self.chance = (chances / chances.sum(axis=0))[phase, self.profile]
+        used, pairs = np.unique(which[:, phase, self.profile], return_inverse=True)
         self.haplotypes, self.weights, self.pairs = self.haplotypes[:, used], self.weights[used], pairs.reshape(2, -1)
 
     def genotypes(self, locus: int, calls: _Calls) -> tuple[np.ndarray, np.ndarray]:
-        """Different entries of profile, lower allele and higher allele, and their chances."""
+        """Give the different entries of profile, lower allele and higher allele, and their chances."""
         haplotype, allele, chance = calls.candidates(self.haplotypes[locus], self.weights)
-        first, way = _entries_of(haplotype, self.pairs[0])
-        second, place = _entries_of(haplotype, self.pairs[1][way])
-        first, way = first[place], way[place]
+        first, phase = _entries_of(haplotype, self.pairs[0])
+        second, place = _entries_of(haplotype, self.pairs[1][phase])
+        first, phase = first[place], phase[place]
         pair = np.sort([allele[first], allele[second]], axis=0)
-        entries, which = distinct_columns(np.vstack([self.profile[way], pair]))
-        return entries, np.bincount(which, self.chance[way] * chance[first] * chance[second])
+        entries, which = distinct_columns(np.vstack([self.profile[phase], pair]))
+        return entries, np.bincount(which, self.chance[phase] * chance[first] * chance[second])
 
 
 def _resolve_linked(loci: Mapping[str, Locus], linked: tuple[str, ...]) -> dict[str, Genotypes]:
@@ -140,10 +141,8 @@ def _resolve_linked(loci: Mapping[str, Locus], linked: tuple[str, ...]) -> dict[
     phases = _Phases(profiles[:, :, unsure], calls, known_haplotypes(linked)[1]) if len(unsure) else None
     resolved = {}
     for number, (name, each) in enumerate(zip(linked, calls, strict=True)):
-        entries, chance = (
-            np.vstack([sure, np.sort(each.own_alleles[profiles[number][:, sure], 0], axis=0)]),
-            np.ones(len(sure)),
-        )
+        entries = np.vstack([sure, np.sort(each.own_alleles[profiles[number][:, sure], 0], axis=0)])
+        chance = np.ones(len(sure))
         if phases:
             more, chances = phases.genotypes(number, each)
             more[0] = unsure[more[0]]
@@ -157,5 +156,5 @@ def _resolve_linked(loci: Mapping[str, Locus], linked: tuple[str, ...]) -> dict[
 
 
 def resolve(loci: Mapping[str, Locus]) -> dict[str, Genotypes]:
-    """The genotypes at the six class II loci, all of which must be given. Each person's depend on their calls alone."""
+    """Give the genotypes at the six class II loci, which must all be there. A person's depend on their own calls."""
     return _resolve_linked(loci, DR_DQ) | _resolve_linked(loci, DP)

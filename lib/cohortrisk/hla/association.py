@@ -1,7 +1,7 @@
-"""Describing a case-control study gene by gene: frequencies, and each genotype's association as an exemplar."""
+"""This module describes a case-control study gene by gene, with frequencies and each genotype's association."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,8 +14,16 @@ _SIMILARITIES = np.array([0, 0.5, 1])
 _NEWTON_STEPS = 30
 
 
+class LocusSummary(TypedDict):
+    """Counts have a last axis of training cases, training controls, test cases and test controls."""
+
+    people: np.ndarray
+    alleles: dict[str, np.ndarray]
+    genotypes: dict[str, np.ndarray]
+
+
 def trend_tests(cases: np.ndarray, people: np.ndarray) -> dict[str, np.ndarray]:
-    """Logistic regressions on similarities of 0, 0.5 and 1, from (exemplars, 3) counts.
+    """Fit a logistic regression on similarities of 0, 0.5 and 1 for each row of (exemplars, 3) counts.
 
     Z is Wald's. Where similarity separates the classes there is no finite coefficient, and Z is the score test's.
     """
@@ -36,16 +44,14 @@ def trend_tests(cases: np.ndarray, people: np.ndarray) -> dict[str, np.ndarray]:
     return {"coefficient": coefficient, "se": error, "z": np.where(finite, coefficient / error, score_z)}
 
 
-def describe_locus(
-    alleles: Sequence[str], pairs: np.ndarray, is_case: np.ndarray, is_test: np.ndarray
-) -> dict[str, Any]:
-    """For the commonest alleles and their genotypes, counts by set and class; and the scan of the training set.
+def describe_locus(alleles: Sequence[str], pairs: np.ndarray, is_case: np.ndarray, is_test: np.ndarray) -> LocusSummary:
+    """Count the commonest alleles and their genotypes, and test each genotype in the training set.
 
-    Counts are in the order training cases, training controls, test cases, test controls.
+    ``pairs`` is (2, people) numbers among ``alleles``.
     """
-    groups = 2 * is_test + ~is_case
+    strata = 2 * is_test + ~is_case
     genotypes, which = distinct_columns(pairs)
-    counts = np.bincount(4 * which + groups, minlength=4 * genotypes.shape[1]).reshape(-1, 4)
+    counts = np.bincount(4 * which + strata, minlength=4 * genotypes.shape[1]).reshape(-1, 4)
     copies, carriers = np.zeros((len(alleles), 4), np.int64), np.zeros((len(alleles), 4), np.int64)
     for row, new in zip(genotypes, (True, genotypes[0] != genotypes[1]), strict=True):
         np.add.at(copies, row, counts)
@@ -62,19 +68,20 @@ def describe_locus(
     }
 
 
-def similar_groups(similarity: np.ndarray, smallest: int) -> list[np.ndarray]:
-    """Rows in groups of at least ``smallest``, by halving along the first principal component again and again.
+def cluster_rows(similarity: np.ndarray, smallest: int) -> list[np.ndarray]:
+    """Divide the rows of (people, exemplars) into clusters of at least ``smallest``.
 
-    Figures show these groups, since one person's similarities would give their genotype away.
+    Each cluster is halved along its first principal component, again and again. Figures show these clusters, since one
+    person's similarities would give their genotype away.
     """
-    groups, pending = [], [np.arange(len(similarity))]
+    clusters, pending = [], [np.arange(len(similarity))]
     while pending:
         rows = pending.pop()
         if len(rows) < 2 * smallest:
-            groups.append(rows)
+            clusters.append(rows)
             continue
         centred = similarity[rows] - similarity[rows].mean(axis=0)
         along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
         cut = np.clip(np.count_nonzero(along < 0), smallest, len(rows) - smallest)
         pending += np.split(rows[np.argsort(along, kind="stable")], [cut])
-    return groups
+    return clusters

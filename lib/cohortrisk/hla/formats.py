@@ -1,4 +1,4 @@
-"""The layouts that HLA types come in. Each file's is told from its header."""
+"""This module reads files of HLA types, and tells the layout of each from its header."""
 
 import re
 from itertools import islice
@@ -13,7 +13,7 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.hla.names import GENE_PATTERN, GENES, OTHER_GENES, split_gl_string
 from cohortrisk.hla.spec import HlaFileOptions
-from cohortrisk.hla.typings import Cells, HlaTypes
+from cohortrisk.hla.typings import CallCollector, HlaTypes
 from cohortrisk.io import delimited
 from cohortrisk.io.labels import says_simulated
 from cohortrisk.io.sample_list import SAMPLE_ID_COLUMNS
@@ -44,26 +44,26 @@ _DOSAGE_ROWS_AT_ONCE = 1 << 15
 
 
 def _named_after(path: Path) -> str:
-    """HLA*LA writes SAMPLE/hla/R1_bestguess_G.txt, and arcasHLA SAMPLE.genotype.json."""
+    """Take the sample id from HLA*LA's SAMPLE/hla/R1_bestguess_G.txt, or from arcasHLA's SAMPLE.genotype.json."""
     if "bestguess" in path.name and path.parent.name == "hla":
         return path.parent.parent.name
     return re.sub(r"([._]R1_bestguess(_G)?|\.(partial_)?genotype)?\.(txt|tsv|csv|json)(\.gz)?$", "", path.name)
 
 
-def _read_arcas(path: Path) -> Cells:
+def _read_arcas(path: Path) -> CallCollector:
     called = files.read_json(path)
     if not isinstance(called, dict) or not all(isinstance(pair, list) and pair for pair in called.values()):
         raise InputError(f"{path}: is not an arcasHLA genotype file. Give its SAMPLE.genotype.json.")
-    cells = Cells(as_text([_named_after(path)]), lambda _, problem: InputError(f"{path}: {problem}"))
+    calls = CallCollector(as_text([_named_after(path)]), lambda _, problem: InputError(f"{path}: {problem}"))
     for gene in set(called) & set(GENES):
         # It names a homozygote's allele once.
         pair = called[gene] * 2 if len(called[gene]) == 1 else called[gene]
-        cells.add(as_text(list(map(str, pair))), gene, np.zeros(len(pair), np.int64))
-    return cells
+        calls.add(as_text(list(map(str, pair))), gene, np.zeros(len(pair), np.int64))
+    return calls
 
 
-def _read_headless(path: Path, first_line: str) -> Cells:
-    """An id, or PLINK's two or six columns, and then alleles that name their genes."""
+def _read_headless(path: Path, first_line: str) -> CallCollector:
+    """Read rows that have an id, or PLINK's two or six columns, and then alleles that name their genes."""
     delimiter = next((each for each in "\t,;" if each in first_line.split("*")[0]), delimited.WHITESPACE)
     first = delimited.split(first_line, delimiter)
     frame = pd.concat(delimited.batches(path, delimiter=delimiter, skip=0, width=len(first), columns=range(len(first))))
@@ -73,10 +73,10 @@ def _read_headless(path: Path, first_line: str) -> Cells:
         raise InputError(
             f"{path}: has no header, and {leading} columns before its alleles. Add one that names sample_id."
         )
-    cells = Cells(table.text(frame.columns[min(leading - 1, 1)]), table.error)
+    calls = CallCollector(table.text(frame.columns[min(leading - 1, 1)]), table.error)
     for column in frame.columns[leading:]:
-        cells.add(table.text(column), None)
-    return cells
+        calls.add(table.text(column), None)
+    return calls
 
 
 def _ids(table: Table, options: HlaFileOptions) -> pd.Series:
@@ -86,24 +86,24 @@ def _ids(table: Table, options: HlaFileOptions) -> pd.Series:
     return table.sample_ids(table.require(*([options.id_column] if options.id_column else _ID_COLUMNS), remedy=remedy))
 
 
-def _add_long(table: Table, cells: Cells, alleles: list[str]) -> None:
+def _add_long(table: Table, calls: CallCollector, alleles: list[str]) -> None:
     genes = table.text(table.find("locus", "gene")).str.upper().str.replace(r"^HLA[-_]?", "", regex=True)
     unknown = ~genes.isin(["", *GENES]) & ~genes.str.fullmatch(OTHER_GENES)
     table.refuse(unknown, lambda row: f"{genes[row]!r} is no HLA gene. Spell it as in DRB1, or remove the row.")
     for gene in set(genes.unique()) & {"", *GENES}:
         rows = np.flatnonzero(genes == gene)
         for column in alleles:
-            cells.add(table.text(column)[rows], gene or None, rows)
+            calls.add(table.text(column)[rows], gene or None, rows)
 
 
-def _add_gl_strings(table: Table, cells: Cells, column: str) -> None:
+def _add_gl_strings(table: Table, calls: CallCollector, column: str) -> None:
     which, different = pd.factorize(table.text(column))
     split = pa.array([split_gl_string(text) for text in different], pa.list_(pa.large_string())).take(which)
-    cells.add(split.flatten().to_pandas(), None, pc.list_parent_indices(split).to_numpy())
+    calls.add(split.flatten().to_pandas(), None, pc.list_parent_indices(split).to_numpy())
 
 
 def _unpacked(table: Table, column: str, options: HlaFileOptions, rows: slice) -> Table:
-    """UK Biobank's field 22182 holds all its dosages in one cell, and their names in a file apart."""
+    """Give a column to each dosage of UK Biobank's field 22182, which holds them all in one cell without names."""
     if not options.ukb_header:
         raise InputError(f"{table.path}: {column} does not name its alleles. Pass --ukb-header ukb_hla_v2.txt.")
     names = re.split(r"[\s,]+", "".join(delimited.lines(files.locate(options.ukb_header))).strip())
@@ -116,7 +116,7 @@ def _unpacked(table: Table, column: str, options: HlaFileOptions, rows: slice) -
     return Table(table.path, columns.set_axis(some.frame.index), delimiter=table.delimiter)
 
 
-def _add_dosages(table: Table, cells: Cells, first_row: int) -> None:
+def _add_dosages(table: Table, calls: CallCollector, first_row: int) -> None:
     for column in table.frame:
         if found := _DOSAGE_COLUMN.fullmatch(column_key(column)):
             dosages, gene = table.numbers(column), found[1].upper()
@@ -126,10 +126,10 @@ def _add_dosages(table: Table, cells: Cells, first_row: int) -> None:
             name = re.sub(r"^(\d{3})(\d\d)$", r"\1:\2", found[2]) if gene == "DPB1" else found[2]
             if f"{gene}_{found[2]}" in _UKB_GROUPS:
                 name += "P"
-            cells.add(pd.Series(pd.Categorical([name])).repeat(len(rows)), gene, first_row + rows)
+            calls.add(pd.Series(pd.Categorical([name])).repeat(len(rows)), gene, first_row + rows)
 
 
-def _read_table(path: Path, options: HlaFileOptions) -> tuple[Cells, bool]:
+def _read_table(path: Path, options: HlaFileOptions) -> tuple[CallCollector, bool]:
     table = read_table(path, expect=[*_HEADER_WORDS, *filter(None, [options.id_column])])
     table.require_rows()
     # Both columns of a gene may have the same name.
@@ -140,25 +140,27 @@ def _read_table(path: Path, options: HlaFileOptions) -> tuple[Cells, bool]:
     keys = {column: column_key(column) for column in table.frame}
     simulated = says_simulated(table.text(table.find("simulated")), path)
     one_person = table.find("chromosome") and table.find("q1") and not table.find(*_ID_COLUMNS)
-    cells = Cells(as_text([_named_after(path)] * len(table.frame)) if one_person else _ids(table, options), table.error)
+    calls = CallCollector(
+        as_text([_named_after(path)] * len(table.frame)) if one_person else _ids(table, options), table.error
+    )
     if alleles := [column for column, key in keys.items() if re.fullmatch(r"alleles?_?[12]?", key)]:
-        _add_long(table, cells, alleles)
-        return cells, simulated
+        _add_long(table, calls, alleles)
+        return calls, simulated
     table.refuse(
-        cells.ids.duplicated(), lambda row: f"repeats the id {cells.ids[row]!r}. Keep one row for each person."
+        calls.ids.duplicated(), lambda row: f"repeats the id {calls.ids[row]!r}. Keep one row for each person."
     )
     if column := table.find(*_GL_COLUMNS):
-        _add_gl_strings(table, cells, column)
+        _add_gl_strings(table, calls, column)
     elif column := table.find(*_UKB_COLUMNS):
         for start in range(0, len(table.frame), _DOSAGE_ROWS_AT_ONCE):
-            _add_dosages(_unpacked(table, column, options, slice(start, start + _DOSAGE_ROWS_AT_ONCE)), cells, start)
+            _add_dosages(_unpacked(table, column, options, slice(start, start + _DOSAGE_ROWS_AT_ONCE)), calls, start)
     elif any(_DOSAGE_COLUMN.fullmatch(key) for key in keys.values()):
-        _add_dosages(table, cells, 0)
+        _add_dosages(table, calls, 0)
     else:
         for column, key in keys.items():
             if found := _ALLELE_COLUMN.fullmatch(key):
-                cells.add(table.text(column), found[1].upper())
-    return cells, simulated
+                calls.add(table.text(column), found[1].upper())
+    return calls, simulated
 
 
 def read_hla_file(path: Path, options: HlaFileOptions) -> HlaTypes:
@@ -166,12 +168,12 @@ def read_hla_file(path: Path, options: HlaFileOptions) -> HlaTypes:
     first_line = "".join(islice(delimited.lines(path), 1)) if is_text(path) else ""
     simulated = False
     if path.suffix == ".json":
-        cells = _read_arcas(path)
+        calls = _read_arcas(path)
     elif len(_WHOLE_NAME.findall(first_line)) > 1 and column_key(re.split(r"[\s,;]", first_line)[0]) not in _ID_COLUMNS:
-        cells = _read_headless(path, first_line)
+        calls = _read_headless(path, first_line)
     else:
-        cells, simulated = _read_table(path, options)
-    types = cells.types()
+        calls, simulated = _read_table(path, options)
+    types = calls.types()
     if not any(locus.codes.any() for locus in types.loci.values()):
         raise InputError(
             f"{path}: holds no HLA types. Name their columns DRB1_1, DRB1_2 and so on, or allele, or gl_string."
@@ -181,7 +183,7 @@ def read_hla_file(path: Path, options: HlaFileOptions) -> HlaTypes:
 
 
 def read_haplotypes(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
-    """A haplotype in each row, as the first allele of each locus's cell, and their frequencies scaled to one."""
+    """Read a haplotype from each row, as the first allele at each locus, and scale the frequencies to add up to 1."""
     table, loci = read_table(path, expect=_HEADER_WORDS), {}
     column = next((name for name in table.frame if re.search(r"freq|(^|_)fq$", column_key(name))), "frequency")
     frequencies = table.numbers(table.require(column))
@@ -189,15 +191,15 @@ def read_haplotypes(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
     table.require_rows()
     for name in table.frame:
         if found := re.fullmatch(_GENE, column_key(name)):
-            cells = Cells(as_text(table.frame.index.astype(str)), table.error)
-            cells.add(table.text(name), found[1].upper())
-            for gene, locus in cells.types().loci.items():
+            calls = CallCollector(as_text(table.frame.index.astype(str)), table.error)
+            calls.add(table.text(name), found[1].upper())
+            for gene, locus in calls.types().loci.items():
                 loci[gene] = as_text([locus.calls[code].split("/")[0] for code in locus.codes[0]])
     return pd.DataFrame(loci), frequencies / frequencies.sum()
 
 
 def hla_paths(name: str) -> list[Path]:
-    """A file; or in a folder, what ``simulate hla``, HLA*LA or arcasHLA wrote, or else all its files but logs."""
+    """List a source's files. Of a folder, take what a known program wrote, or else all its files but logs."""
     path = files.locate(name)
     if not path.is_dir():
         return [path]

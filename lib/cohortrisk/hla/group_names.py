@@ -1,4 +1,4 @@
-"""Typings of exon 2 alone, which are often reported under the first allele of each group with no G or P."""
+"""This module finds typings of exon 2 alone, which often name a G or P group by its first allele."""
 
 from collections.abc import Mapping
 
@@ -19,13 +19,12 @@ MAY_BE_GROUPS = (
 
 def _carriers(loci: Mapping[str, Locus], allele: str) -> np.ndarray:
     locus = loci[fields_of(allele)[0]]
-    return np.array([len(members_of(call)) == 1 and agree(call, allele) for call in locus.calls])[locus.codes].any(
-        axis=0
-    )
+    is_allele = np.array([len(members_of(call)) == 1 and agree(call, allele) for call in locus.calls])
+    return is_allele[locus.codes].any(axis=0)
 
 
 def looks_like_groups(loci: Mapping[str, Locus]) -> str:
-    """The sign of it, if there is one."""
+    """Describe a sign that the names stand for G groups, or give empty text if there is none."""
     for family, name, member in _TELLING:
         if {"DRB1", fields_of(name)[0]} <= set(loci) and not _carriers(loci, member).any():
             count = (_carriers(loci, family) & _carriers(loci, name) & ~_carriers(loci, "DRB1*03")).sum()
@@ -35,7 +34,7 @@ def looks_like_groups(loci: Mapping[str, Locus]) -> str:
 
 
 def could_be_groups(loci: Mapping[str, Locus]) -> bool:
-    """Whether some name is that of a group with several members, and no call shows how finely the file was typed."""
+    """Say whether a name could stand for a G group of several alleles, and no call shows how fine the typing is."""
     calls = [call for name, locus in loci.items() if name in USED_GENES for call in locus.calls]
     alleles = {allele for call in calls for allele in call.split("/") if "*" in allele}
     if any(allele.endswith(("G", "P")) or len(fields_of(allele)) > 4 for allele in alleles):
@@ -51,5 +50,5 @@ def _as_group(allele: str) -> str:
 
 
 def as_groups(locus: Locus) -> Locus:
-    """Only the names whose groups hold other alleles of known haplotypes are changed."""
+    """Read names as G or P groups, where the group holds other alleles of known haplotypes."""
     return Locus.of(["/".join(map(_as_group, call.split("/"))) for call in locus.calls], locus.codes)

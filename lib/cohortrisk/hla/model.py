@@ -1,12 +1,12 @@
-"""Object-oriented regression on HLA types: a weighted sum of similarities to exemplars."""
+"""This module scores HLA types by a weighted sum of similarities to exemplars (Zhao et al. 2017)."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from cohortrisk.core.model import People, ScoreOptions
+from cohortrisk.core.model import Columns, People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import TOO_MUCH_MISSING, ModelRefusedError, Verdict, lacks_too_much
 from cohortrisk.hla.alleles import RESOLUTIONS, resolution_of
@@ -28,7 +28,14 @@ _NOTES = {
 }
 
 
-def exemplar_settings(exemplars: Exemplars) -> dict[str, Any]:
+class ExemplarSettings(TypedDict):
+    exemplars: dict[str, list[list[str]]]
+    gene_weights: dict[str, float]
+    same_as: dict[str, str]
+    spelled_apart: list[str]
+
+
+def exemplar_settings(exemplars: Exemplars) -> ExemplarSettings:
     return {
         "exemplars": {locus: names.T.tolist() for locus, names in exemplars.alleles.items()},
         "gene_weights": dict(exemplars.gene_weights),
@@ -38,7 +45,7 @@ def exemplar_settings(exemplars: Exemplars) -> dict[str, Any]:
 
 
 def _typing_columns(loci: Mapping[str, Locus], genotypes: Mapping[str, Genotypes]) -> dict[str, pd.Categorical]:
-    """Each person's coarsest call, and the loci that were untyped, inferred and averaged."""
+    """Give each person's coarsest call, and the loci that were untyped, inferred and averaged."""
     people = loci["DRB1"].codes.shape[1]
     coarsest, flags = np.full(people, len(RESOLUTIONS), np.int8), np.zeros((len(_NOTES), people), np.int8)
     for name, typed in genotypes.items():
@@ -84,7 +91,7 @@ class HlaExemplars(FolderModel):
             )
         return log
 
-    def score(self, people: People, options: ScoreOptions) -> dict[str, Any]:
+    def score(self, people: People, options: ScoreOptions) -> Columns:
         loci, shares = people.group.loci(LOCI, people.rows), self.exemplars.shares
         genotypes = {name: typed for name, typed in resolve(loci).items() if name in shares}
         results = {"": self.exemplars.score(genotypes, self.log_odds_ratios)}

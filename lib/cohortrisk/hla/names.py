@@ -1,4 +1,4 @@
-"""HLA allele names, however they are spelled, as one spelling.
+"""This module brings HLA allele names to one spelling.
 
 A call is ``UNTYPED``, ``ABSENT``, an allele or group such as ``DRB1*04:01:01G``, or several of those joined by ``/``.
 """
@@ -20,29 +20,15 @@ USED_GENES = GENES[: GENES.index("A")]
 # Pseudogenes and neighbours, which typing programs report too, and which are not kept.
 OTHER_GENES = r"D[PQR][AB]\d|[N-Z]|MIC[A-E]|TAP[12]|HFE|KIR\w+"
 GENE_PATTERN = "|".join(sorted(GENES, key=len, reverse=True))
-_UNTYPED_WORDS = {
-    *NO_VALUE,
-    "-",
-    "--",
-    "?",
-    "0",
-    "-9",
-    "00:00",
-    "0000",
-    "x",
-    "nt",
-    "unknown",
-    "untyped",
-    "not typed",
-    "blank",
-}
+_UNTYPED_WORDS = {*NO_VALUE, "-", "--", "?", "0", "-9", "00:00", "0000"}
+_UNTYPED_WORDS |= {"x", "nt", "unknown", "untyped", "not typed", "blank"}
 _ABSENT_WORDS = {"absent", "abs", "not present", "np", "nnnn", "99:01", "9901"}
 _NAMED_GENE = re.compile(rf"(?:HLA[-_ ]?)?({GENE_PATTERN}|CW)(?:[*_ ]+|(?=\d\d))(.*)")
 _MINUTES_IN_A_DAY = 24 * 60
 
 
 def _from_spreadsheet_time(text: str) -> str:
-    """A spreadsheet takes 02:01 for a time of day, and may save it as 2:01:00 or as a fraction of a day."""
+    """Restore a name such as 02:01 that a spreadsheet saved as the time 2:01:00, or as a fraction of a day."""
     if re.fullmatch(r"\d+[.,]\d{4,}", text):
         minutes = float(text.replace(",", ".")) * _MINUTES_IN_A_DAY
         if abs(minutes - round(minutes)) < 1e-6:
@@ -72,7 +58,7 @@ def _allele(gene: str, digits: str) -> str:
 
 
 def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
-    """The gene and the call of one cell. ``gene`` is what its column or row says, if anything."""
+    """Give the gene and the call of one cell. ``gene`` is what its column or row says, if anything."""
     # pandas writes a column of whole numbers that has gaps as 301.0.
     text = re.sub(r"^(\d{3,}|0|-9)[.,]0$", r"\1", text.strip().upper())
     if text.lower() in NO_VALUE:
@@ -84,26 +70,26 @@ def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
         return None, UNTYPED
     members: list[str] = []
     named = gene
-    for part in re.split(r"\s*[/;|]\s*|(?<=[\dGP])\s+(?=\*?\d+:|[A-Z]+\d?\*|HLA)", text):
-        if found := _NAMED_GENE.fullmatch(part):
-            named, part = found[1].removesuffix("W"), found[2]
+    for member in re.split(r"\s*[/;|]\s*|(?<=[\dGP])\s+(?=\*?\d+:|[A-Z]+\d?\*|HLA)", text):
+        if found := _NAMED_GENE.fullmatch(member):
+            named, member = found[1].removesuffix("W"), found[2]
             if gene not in (None, named) and not (gene == DRB345 and named in SECOND_DRB_GENES):
                 raise AlleleError(f"that is an allele of {named}, where {gene} is expected. Check the columns")
-        if part.lower() in _UNTYPED_WORDS or not part.strip("*:"):
+        if member.lower() in _UNTYPED_WORDS or not member.strip("*:"):
             return gene or named, UNTYPED
-        if part.lower() in _ABSENT_WORDS and (named in (DRB345, *SECOND_DRB_GENES) or not part[0].isdigit()):
+        if member.lower() in _ABSENT_WORDS and (named in (DRB345, *SECOND_DRB_GENES) or not member[0].isdigit()):
             if named not in (DRB345, *SECOND_DRB_GENES):
                 raise AlleleError("only DRB3, DRB4 and DRB5 can be absent. Leave an untyped allele empty")
             return gene or named, ABSENT
-        if named == DRB345 and (found := re.fullmatch(r"([345])\*(.+)", part)):
-            named, part = f"DRB{found[1]}", found[2]
+        if named == DRB345 and (found := re.fullmatch(r"([345])\*(.+)", member)):
+            named, member = f"DRB{found[1]}", found[2]
         if named in (None, DRB345):
             raise AlleleError("its gene is not named. Write it as in DRB4*01:03")
         # In 04:01/02, the 02 takes the place of the last field.
-        if members and re.fullmatch(r"\d{2,3}[A-Z]?", part) and ":" in members[-1]:
-            part = f"{members[-1].split('*')[1].rsplit(':', 1)[0]}:{part}"
+        if members and re.fullmatch(r"\d{2,3}[A-Z]?", member) and ":" in members[-1]:
+            member = f"{members[-1].split('*')[1].rsplit(':', 1)[0]}:{member}"
         try:
-            members.append(_allele(named, part))
+            members.append(_allele(named, member))
         except AlleleError as error:
             error.gene = named
             raise
@@ -111,7 +97,7 @@ def parse_call(text: str, gene: str | None) -> tuple[str | None, str]:
 
 
 def split_gl_string(text: str) -> list[str]:
-    """The cells of a GL string. Its phase is dropped, and a choice of genotypes becomes a choice for each allele."""
+    """Split a GL string into calls. Phase is dropped, and a choice of genotypes becomes a choice for each allele."""
     cells: list[str] = []
     for block in re.sub(r"^hla#[^#]*#", "", text.strip()).split("^"):
         slots: dict[str, list[list[str]]] = {}

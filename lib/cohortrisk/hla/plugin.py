@@ -1,4 +1,4 @@
-"""What HLA types add to the registry."""
+"""This module registers the steps, the models and the store group of HLA types."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Working on each different genotype once, however many people have it."""
+"""This module finds the different genotypes, so that each is worked on once, however many people have it."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ _LARGEST_KEY = 1 << 62
 
 
 def distinct_columns(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different columns of an array of codes, in order of appearance, and which of them each column is."""
+    """Give the different columns of (rows, columns) codes in order of appearance, and which of them each is."""
     key, span = np.zeros(codes.shape[1], np.int64), 1
     for row in codes:
         size = int(row.max(initial=0)) + 1

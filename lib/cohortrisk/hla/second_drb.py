@@ -1,4 +1,4 @@
-"""The DRB345 locus from separate calls of DRB3, DRB4 and DRB5.
+"""This module makes the DRB345 locus from separate calls of DRB3, DRB4 and DRB5.
 
 A haplotype carries at most one of the three, and its DRB1 allele says which. Typing programs call each gene as if
 everyone had two copies, and so report alleles of genes that are not there.
@@ -36,7 +36,7 @@ def _pair(drb1: list[str], called: dict[str, list[str]]) -> list[str]:
 
 
 def join_second_drb(drb1: Locus, genes: dict[str, Locus]) -> Locus:
-    """A copy that the calls do not settle stays untyped, so that inferring it is flagged when it is scored."""
+    """Join the three genes. A copy that the calls do not settle stays untyped, so that scoring flags it."""
     loci = [drb1, *genes.values()]
     profiles, person = distinct_columns(np.vstack([locus.codes for locus in loci]))
     calls: list[str] = []
@@ -47,7 +47,7 @@ def join_second_drb(drb1: Locus, genes: dict[str, Locus]) -> Locus:
 
 
 def with_stated_calls(joined: Locus, stated: Locus) -> Locus:
-    """Calls that a file gives for DRB345 itself come before those that were ``joined`` from its three genes."""
+    """Prefer the calls that a file gives for DRB345 itself to those that were ``joined`` from its three genes."""
     calls, inferred = [*stated.calls, *joined.calls], joined.codes.astype(int) + len(stated.calls)
     codes = np.where(stated.codes.any(axis=0), stated.codes, inferred)
     # In DRB4*01:03+DRBX*NNNN only the absent copy is stated for DRB345, and the other is a call of its own gene.

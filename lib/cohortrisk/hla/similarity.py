@@ -1,4 +1,4 @@
-"""Similarity to exemplars (Zhao et al. 2017): the weighted mean over loci of the alleles shared, divided by two."""
+"""This module measures similarity to exemplars: the weighted share of alleles in common (Zhao et al. 2017)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,15 +24,14 @@ def _agreement(alleles: tuple[str, ...], others: tuple[str, ...], apart: tuple[s
 def shared_alleles(
     alleles: Sequence[str], pairs: np.ndarray, exemplars: np.ndarray, apart: Sequence[str] = ()
 ) -> np.ndarray:
-    """0, 1 or 2, as (pairs, exemplars), for (2, pairs) numbers among ``alleles`` and (2, exemplars) names.
+    """Count the alleles in common, from 0 to 2, as (pairs, exemplars).
 
-    Each allele is matched at most once, so a/a shares one with a/b.
+    ``pairs`` is (2, pairs) numbers among ``alleles``, and ``exemplars`` is (2, exemplars) names. Each allele is matched
+    at most once, so a/a shares one with a/b.
     """
     names, codes = np.unique(exemplars, return_inverse=True)
-    agreement, (one, other) = (
-        _agreement(tuple(alleles), tuple(names.tolist()), tuple(apart)),
-        codes.reshape(exemplars.shape),
-    )
+    agreement = _agreement(tuple(alleles), tuple(names.tolist()), tuple(apart))
+    one, other = codes.reshape(exemplars.shape)
     first, second = agreement[pairs[0]], agreement[pairs[1]]
     return np.maximum(first[:, one] + second[:, other], first[:, other] + second[:, one])
 
@@ -51,18 +50,18 @@ class Exemplars:
 
     @property
     def shares(self) -> dict[str, float]:
-        """The weights of the loci that count, adding up to one."""
+        """Give the weights of the loci that count, scaled to add up to 1."""
         total = sum(self.gene_weights.values())
         return {locus: weight / total for locus, weight in self.gene_weights.items() if weight}
 
     def _by_genotype(self, locus: str, typed: Genotypes) -> tuple[np.ndarray, np.ndarray]:
-        """What each different genotype adds to each similarity, and which of those each entry is."""
+        """Give what each different genotype adds to each similarity, and which of those each entry is."""
         pairs, which = distinct_columns(np.stack([typed.first, typed.second]))
         renamed = [self.same_as.get(cut_to(allele, 2), allele) for allele in typed.alleles]
         return shared_alleles(renamed, pairs, self.alleles[locus], self.spelled_apart) * (self.shares[locus] / 2), which
 
     def score(self, genotypes: Mapping[str, Genotypes], log_odds_ratios: np.ndarray) -> np.ndarray:
-        """The weighted sum of similarities. It is a sum over loci too, so no matrix of people is ever made."""
+        """Give each person's weighted sum of similarities. It adds over loci, so no matrix of people is made."""
         terms = []
         for locus in self.shares:
             added, which = self._by_genotype(locus, genotypes[locus])
@@ -70,7 +69,7 @@ class Exemplars:
         return np.sum(terms, axis=0)
 
     def similarity(self, genotypes: Mapping[str, Genotypes], people: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """From 0 to 1, as (people, exemplars)."""
+        """Give the similarities, from 0 to 1, as (people, exemplars)."""
         from scipy import sparse
 
         chances, added = [], []
@@ -84,7 +83,7 @@ class Exemplars:
 
 
 def untyped_share(loci: Mapping[str, Locus], shares: Mapping[str, float]) -> np.ndarray:
-    """For each person, the share of the gene weights that is not typed to two fields.
+    """Give each person's share of the gene weights that is not typed to two fields.
 
     DRB345 is not counted where DRB1 is typed, since that all but settles it.
     """

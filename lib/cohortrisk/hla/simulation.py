@@ -1,4 +1,4 @@
-"""Made-up HLA types: two haplotypes a person, and a disease with allele effects and a term for DR3 with DQ8."""
+"""This module makes up HLA types from haplotypes, and a disease with allele effects and a term for DR3 with DQ8."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -40,13 +40,16 @@ _PEOPLE_TO_CALIBRATE = 400_000
 
 @dataclass(frozen=True)
 class _Population:
-    """Tables of haplotypes with their frequencies. A person draws two from each, independently."""
+    """A ``_Population`` holds tables of haplotypes with their frequencies.
+
+    A person draws two from each, independently.
+    """
 
     tables: list[tuple[pd.DataFrame, np.ndarray]]
     spec: SimulateHla
 
     def _copies(self, drawn: np.ndarray, values: dict[str, float]) -> np.ndarray:
-        """For each person, the sum of these values over the alleles that they carry."""
+        """Add up, for each person, the values of the alleles that they carry."""
         total = np.zeros(drawn.shape[1])
         for (table, _), pair in zip(self.tables, drawn.reshape(-1, 2, drawn.shape[1]), strict=True):
             each = table.map(lambda name: sum(value for allele, value in values.items() if agree(name, allele)))

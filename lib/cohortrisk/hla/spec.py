@@ -1,4 +1,4 @@
-"""The steps for HLA types."""
+"""This module specifies the steps for HLA types."""
 
 import math
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""The ``hla`` group of a store: two codes a person for each locus, and the calls that the codes stand for."""
+"""This module keeps the ``hla`` group of a store, which has two codes for each person at each locus."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ class HlaGroup(StoreGroup):
 
     @property
     def typed(self) -> dict[str, int]:
-        """For each locus, the people who have a call."""
+        """Count the people who have a call at each locus."""
         return self.manifest["typed"]
 
     @property
@@ -39,7 +39,7 @@ class HlaGroup(StoreGroup):
         return self.manifest.get("may_be_groups", False)
 
     def loci(self, names: Sequence[str], rows: range | None = None) -> dict[str, Locus]:
-        """A locus that the store lacks is untyped in everyone."""
+        """Read these loci. A locus that the store lacks is untyped in everyone."""
         return {
             name: Locus(
                 self.manifest["calls"][name], np.stack([self.column(v.name, rows) for v in hla_variables(name)])

@@ -1,7 +1,8 @@
-"""The ``hla-oor`` recipe: candidates, the two filters and the penalised fit, all from one fold's training people."""
+"""This module fits the ``hla-oor`` recipe. The candidates, the filters and the lasso see only the training people."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
@@ -19,7 +20,7 @@ TEST, NO_FOLD = -1, -2
 
 
 class Profiles:
-    """A cohort's different sets of calls, with what each resolves to. ``of_person`` is each person's."""
+    """``Profiles`` are a cohort's different sets of calls, with their genotypes. ``of_person`` gives each person's."""
 
     def __init__(self, loci: Mapping[str, Locus], gene_weights: Mapping[str, float]) -> None:
         codes, self.of_person = distinct_columns(np.vstack([np.sort(loci[name].codes, axis=0) for name in LOCI]))
@@ -37,7 +38,7 @@ class Profiles:
         return Exemplars(names, self.gene_weights)
 
     def tally(self, people: np.ndarray, is_case: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The profiles that these people have, and the cases and people with each."""
+        """Give the profiles that these people have, and the cases and people with each."""
         cases, totals = (np.bincount(self.of_person[people], w, self.count) for w in (is_case[people], None))
         present = np.flatnonzero(totals)
         return present, cases[present], totals[present].astype(np.float64)
@@ -45,7 +46,7 @@ class Profiles:
 
 @dataclass(frozen=True)
 class Fit:
-    """Leave out the people of one fold, or ``NO_FOLD``. The saved model's fits use the test set's people too."""
+    """A ``Fit`` leaves out one fold, or ``NO_FOLD``. The fits of the saved model use the test set's people too."""
 
     spec: TrainHlaOor
     calls: dict[str, list[str]]
@@ -59,7 +60,7 @@ def plan_fits(spec: TrainHlaOor, calls: dict[str, list[str]], weights: dict[str,
 
 
 def _candidates(profiles: Profiles, present: np.ndarray, totals: np.ndarray, spec: TrainHlaOor) -> np.ndarray:
-    """A profile for each of the commonest exemplars. Ties are broken at random, never by the label."""
+    """Choose a profile for each of the commonest exemplars. Ties are broken at random, never by the label."""
     exemplars, first, which = np.unique(profiles.exemplar_of[present], return_index=True, return_inverse=True)
     carriers = np.bincount(which, totals) + np.random.default_rng(spec.seed).random(len(exemplars))
     return present[first[np.argsort(-carriers)[: spec.candidates]]]
@@ -68,7 +69,10 @@ def _candidates(profiles: Profiles, present: np.ndarray, totals: np.ndarray, spe
 def filter_exemplars(
     similarity: np.ndarray, cases: np.ndarray, totals: np.ndarray, significance: float, correlation: float
 ) -> np.ndarray:
-    """Which of (exemplars, profiles) pass the score test, and correlate little enough with every stronger one."""
+    """List the exemplars that pass the score test, and that correlate little enough with every stronger one.
+
+    ``similarity`` is (exemplars, profiles). ``cases`` and ``totals`` count the people with each profile.
+    """
     share = cases.sum() / totals.sum()
     centred = similarity - (similarity @ totals / totals.sum())[:, None]
     squares = np.einsum("ep,ep,p->e", centred, centred, totals)
@@ -87,7 +91,7 @@ def filter_exemplars(
 
 
 def fit_path(data: Mapping[str, np.ndarray], task: Fit, check: Callable[[], None]) -> dict[str, np.ndarray]:
-    """The ``exemplars`` that pass the filters, as profiles, their ``path``, and its left-out ``deviance``."""
+    """Give the ``exemplars`` that pass the filters, as profiles, their ``path``, and its left-out ``deviance``."""
     spec, folds, is_case = task.spec, data[task.folds], data["is_case"]
     profiles = Profiles({name: Locus(task.calls[name], data[name]) for name in LOCI}, task.gene_weights)
     present, cases, totals = profiles.tally((folds != TEST) & (folds != task.left_out), is_case)
@@ -99,12 +103,8 @@ def fit_path(data: Mapping[str, np.ndarray], task: Fit, check: Callable[[], None
     everyone = is_case[folds != TEST]
     penalties = everyone.std() * np.geomspace(1, 0.2 / np.sqrt(len(everyone)), _PENALTIES)
     path = lasso_path(similarity, cases, totals, penalties, check)
-    result = {
-        "exemplars": candidates[kept],
-        "path": path,
-        "penalties": penalties,
-        "candidates": np.array(len(candidates)),
-    }
+    result = {"exemplars": candidates[kept], "path": path, "penalties": penalties}
+    result["candidates"] = np.array(len(candidates))
     if task.left_out == NO_FOLD:
         return result
     present, cases, totals = profiles.tally(folds == task.left_out, is_case)
@@ -112,24 +112,31 @@ def fit_path(data: Mapping[str, np.ndarray], task: Fit, check: Callable[[], None
     return result | {"deviance": deviance(path[:, :1] + path[:, 1:] @ unseen, cases, totals)}
 
 
+class SelectionFacts(TypedDict):
+    candidates: int
+    after_filters: int
+    exemplars: int
+    penalty: float
+
+
 @dataclass(frozen=True)
 class Selected:
-    """The exemplars, as profiles, from the highest odds ratio to the lowest."""
+    """``Selected`` holds the chosen exemplars, as profiles, from the highest odds ratio to the lowest."""
 
     profiles: np.ndarray
     log_odds_ratios: np.ndarray
     intercept: float
-    facts: dict[str, float]
+    facts: SelectionFacts
 
     @staticmethod
     def by_cross_validation(results: Sequence[Mapping[str, np.ndarray]]) -> "Selected":
-        """From the results of ``plan_fits``: the penalty whose left-out deviance is least."""
+        """Choose the penalty whose left-out deviance is least, from the results of ``plan_fits``."""
         whole, *folds = results
         best = int(np.argmin(np.sum([fold["deviance"] for fold in folds], axis=0).round(6)))
         intercept, coefficients = whole["path"][best, 0], whole["path"][best, 1:]
         order = np.argsort(-coefficients, kind="stable")
         order = order[coefficients[order] != 0]
-        facts = {
+        facts: SelectionFacts = {
             "candidates": int(whole["candidates"]),
             "after_filters": len(coefficients),
             "exemplars": len(order),
@@ -138,5 +145,5 @@ class Selected:
         return Selected(whole["exemplars"][order], coefficients[order], float(intercept), facts)
 
     def scores(self, profiles: Profiles) -> np.ndarray:
-        """For each person."""
+        """Score each person."""
         return profiles.exemplars(self.profiles).score(profiles.genotypes, self.log_odds_ratios)[profiles.of_person]

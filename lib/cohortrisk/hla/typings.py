@@ -1,4 +1,4 @@
-"""A cohort's HLA types, gathered from the cells of any number of files."""
+"""This module gathers a cohort's HLA types from any number of files."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,14 +18,14 @@ MOST_CALLS = 1 << 16
 
 @dataclass(frozen=True)
 class Locus:
-    """``codes`` are (2, people), numbers among ``calls``. Those start with ``UNTYPED`` and ``ABSENT``."""
+    """A ``Locus`` holds ``codes`` of shape (2, people) among ``calls``, which start with ``UNTYPED`` and ``ABSENT``."""
 
     calls: list[str]
     codes: np.ndarray
 
     @staticmethod
     def of(calls: Sequence[str], codes: np.ndarray) -> "Locus":
-        """With only the calls that someone has, in order, so that the same types always give the same arrays."""
+        """Keep only the calls that someone has, sorted, so that the same types always give the same arrays."""
         used = {calls[code] for code in np.flatnonzero(np.bincount(codes.ravel())).tolist()}
         kept = [UNTYPED, ABSENT, *sorted(used - {UNTYPED, ABSENT})]
         if len(kept) > MOST_CALLS:
@@ -42,9 +42,9 @@ class Locus:
 
 @dataclass
 class HlaTypes:
-    """``may_be_groups`` says that some names could stand for G groups, and nothing showed whether they do.
+    """``HlaTypes`` are a cohort's calls at each locus. ``unread`` counts, by gene, the names left untyped.
 
-    ``unread`` counts the names that were left untyped, by gene.
+    ``may_be_groups`` says that some names could stand for G groups, and nothing showed whether they do.
     """
 
     ids: pd.Series
@@ -59,8 +59,8 @@ class HlaTypes:
 
 
 @dataclass
-class Cells:
-    """Gathers one file's cells. ``error`` gives an error at a person's row, or at the row that a cell came from."""
+class CallCollector:
+    """A ``CallCollector`` gathers the calls of one file. ``error`` makes an error at a row of ``ids``."""
 
     ids: pd.Series
     error: Callable[[int, str], InputError]
@@ -69,7 +69,7 @@ class Cells:
     _calls: dict[str, int] = field(default_factory=lambda: {UNTYPED: 0})
 
     def add(self, text: pd.Series, gene: str | None, rows: np.ndarray | None = None) -> None:
-        """Each different text is parsed once. ``rows`` are those of ``ids`` that the cells belong to."""
+        """Add a column of calls, and parse each different text once. ``rows`` are their rows in ``ids``."""
         rows = np.arange(len(text)) if rows is None else rows
         which, different = pd.factorize(text)
         genes, codes = [], []
@@ -108,7 +108,7 @@ class Cells:
 
 
 def join_types(typed: dict[Path, HlaTypes]) -> HlaTypes:
-    """Files may hold other people or other loci. Where two type the same locus of someone, they must agree."""
+    """Join files that hold other people or other loci. Where two type the same locus of someone, they must agree."""
     ids = pd.concat([each.ids for each in typed.values()], ignore_index=True)
     person, everyone = pd.factorize(ids)
     starts = np.cumsum([0, *(len(each.ids) for each in typed.values())])

@@ -1,1 +1,1 @@
-"""The steps for HLA types."""
+"""This package holds the steps for HLA types."""

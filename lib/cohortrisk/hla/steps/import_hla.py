@@ -1,4 +1,4 @@
-"""The ``import hla`` step."""
+"""This module runs the ``import hla`` step."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The ``similarity`` step: an ordinary Zarr dataset of people by exemplars."""
+"""This module runs the ``similarity`` step, which writes an ordinary Zarr dataset of people by exemplars."""
 
 from dataclasses import replace
 from functools import partial
@@ -89,7 +89,7 @@ def run(spec: Similarity, executor: Executor) -> Record:
     attributes = {"model": model.id, "gene_weights": exemplars.shares, "simulated": simulated}
     output.finish(executor, variables, attributes)
     without = sum(int(result["without"]) for result in results)
-    notes = [f"{without:,} people have too few alleles typed, and their similarities are NaN."] * bool(without)
+    notes = [f"{without:,} people have too few alleles typed, and their similarities are NaN."] if without else []
     return executor.publish(attributes | {"people": len(rows), "exemplars": count, "notes": notes})
 
 

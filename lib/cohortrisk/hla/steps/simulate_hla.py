@@ -1,4 +1,4 @@
-"""The ``simulate hla`` step."""
+"""This module runs the ``simulate hla`` step."""
 
 from functools import partial
 

@@ -1,6 +1,4 @@
-"""The ``train hla-oor`` step."""
-
-from typing import Any
+"""This module runs the ``train hla-oor`` step."""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.shared_arrays import run_tasks, share_arrays
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.evaluation.logistic import fit_logistic
-from cohortrisk.hla.association import describe_locus, similar_groups
+from cohortrisk.hla.association import cluster_rows, describe_locus
 from cohortrisk.hla.model import exemplar_settings
 from cohortrisk.hla.similarity import untyped_share
 from cohortrisk.hla.spec import LOCI, TrainHlaOor
@@ -28,7 +26,7 @@ from cohortrisk.learning.people import TrainingPeople, check_labels, groups_read
 from cohortrisk.learning.trained_model import Trained, publish_model
 
 OUTPUTS, summary = trained_model.OUTPUTS, trained_model.summary
-_MOST_PEOPLE_DRAWN, _GROUPS_DRAWN = 20_000, 150
+_MOST_PEOPLE_DRAWN, _CLUSTERS_DRAWN = 20_000, 150
 # A fit holds about three copies of the candidates' similarities.
 _BYTES_PER_SIMILARITY = 24
 
@@ -37,14 +35,14 @@ def estimate(spec: TrainHlaOor, upstream: Upstream) -> Estimate:
     people = planned_people(upstream, spec.inputs, "hla")
     check_labels(spec, upstream, spec.markers)
     return Estimate(
-        f"up to {spec.candidates:,} exemplars" + f" for {people:,} people" * bool(people),
+        f"up to {spec.candidates:,} exemplars" + (f" for {people:,} people" if people else ""),
         tasks=2 * (spec.folds + 1),
         worker_memory=BASE_MEMORY + _BYTES_PER_SIMILARITY * people * min(spec.candidates, people),
     )
 
 
 def _gene_weights(spec: TrainHlaOor, group: HlaGroup) -> dict[str, float]:
-    """Equal, over the loci that most people have typed."""
+    """Weigh equally the loci that most people have typed, unless the options state a weight."""
     weights = {name: float(2 * group.typed.get(name, 0) > group.people) for name in LOCI} | spec.stated_weights
     if not any(weights.values()):
         raise InputError(f"{group.store}: has no class II locus that most people have typed, and that has a weight.")
@@ -52,7 +50,7 @@ def _gene_weights(spec: TrainHlaOor, group: HlaGroup) -> dict[str, float]:
 
 
 def _folds(spec: TrainHlaOor, people: TrainingPeople) -> dict[str, np.ndarray]:
-    """Those of the model that is tested, and those of the model that is saved."""
+    """Assign the folds of the model that is tested, and those of the model that is saved."""
     training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
     tested = np.full(len(training), TEST)
     tested[training] = assign_folds(
@@ -61,8 +59,8 @@ def _folds(spec: TrainHlaOor, people: TrainingPeople) -> dict[str, np.ndarray]:
     return {"tested": tested, "saved": assign_folds(people.is_case, people.groups, spec.folds, [spec.seed, 2])}
 
 
-def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> list[dict[str, Any]]:
-    """Among all the cases, as in the paper: the fit never saw the markers."""
+def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> list[Record]:
+    """Relate each marker to the scores of all the cases, as Zhao et al. (2017) do. The fit never saw the markers."""
     rows = []
     for name in spec.markers:
         coded = people.labels.classes(name, remedy="Code a marker as 0/1 or yes/no")
@@ -76,18 +74,18 @@ def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> l
 
 def _details(
     spec: TrainHlaOor, people: TrainingPeople, profiles: Profiles, saved: Selected, is_test: np.ndarray
-) -> dict[str, Any]:
+) -> Record:
     exemplars, carriers = profiles.exemplars(saved.profiles), np.bincount(profiles.exemplar_of[profiles.of_person])
-    drawn, groups = np.random.default_rng(spec.seed).permutation(len(is_test))[:_MOST_PEOPLE_DRAWN], []
+    drawn, clusters = np.random.default_rng(spec.seed).permutation(len(is_test))[:_MOST_PEOPLE_DRAWN], []
     if len(saved.profiles):
         similarity = exemplars.similarity(profiles.genotypes, profiles.of_person[drawn])
-        groups = [
+        clusters = [
             {
                 "people": len(rows),
                 "cases": people.is_case[drawn[rows]].sum(),
                 "similarity": similarity[rows].mean(axis=0).round(2),
             }
-            for rows in similar_groups(similarity, max(spec.min_count, len(drawn) // _GROUPS_DRAWN))
+            for rows in cluster_rows(similarity, max(spec.min_count, len(drawn) // _CLUSTERS_DRAWN))
         ]
     return {
         "loci": {
@@ -101,7 +99,7 @@ def _details(
             "log_odds_ratio": saved.log_odds_ratios,
             "people": carriers[profiles.exemplar_of[saved.profiles]],
         },
-        "groups": groups,
+        "groups": clusters,
     }
 
 
@@ -118,7 +116,10 @@ def _card(people: TrainingPeople, profiles: Profiles, saved: Selected, simulated
         citation="Zhao et al. 2017, doi:10.1002/dmrr.2921",
         simulated=simulated,
         participant_data=not simulated,
-        settings=exemplar_settings(profiles.exemplars(saved.profiles)) | {"training_prevalence": people.is_case.mean()},
+        settings={
+            **exemplar_settings(profiles.exemplars(saved.profiles)),
+            "training_prevalence": people.is_case.mean(),
+        },
     )
 
 
@@ -138,21 +139,21 @@ def run(spec: TrainHlaOor, executor: Executor) -> Record:
     fits = run_tasks(
         executor, "fitting", fit_path, data, [fit for name in folds for fit in plan_fits(spec, calls, weights, name)]
     )
-    tested, saved = (Selected.by_cross_validation(part) for part in (fits[: spec.folds + 1], fits[spec.folds + 1 :]))
+    tested, saved = (Selected.by_cross_validation(some) for some in (fits[: spec.folds + 1], fits[spec.folds + 1 :]))
 
     profiles, is_test = Profiles(loci, weights), folds["tested"] == TEST
     scores = saved.scores(profiles)
-    untyped = [name for name in LOCI if not weights[name] and name not in spec.stated_weights]
-    notes = people.notes + [f"Most people have no types of {', '.join(untyped)}, so the model leaves them out."] * bool(
-        untyped
-    )
-    notes += ["No exemplar was selected: these HLA types do not predict the label."] * (not len(saved.profiles))
+    notes = people.notes
+    if untyped := [name for name in LOCI if not weights[name] and name not in spec.stated_weights]:
+        notes.append(f"Most people have no types of {', '.join(untyped)}, so the model leaves them out.")
+    if not len(saved.profiles):
+        notes.append("No exemplar was selected: these HLA types do not predict the label.")
     trained = Trained(
         _card(people, profiles, saved, group.simulated),
         {"log_odds_ratios": saved.log_odds_ratios, "intercept": np.array(saved.intercept)},
         held_out=pd.DataFrame({"sample_id": people.ids, "score": tested.scores(profiles).round(12)})[is_test],
         fitted_to=pd.DataFrame({"sample_id": people.ids, "score": scores}),
-        metrics=saved.facts | {"tested_model": tested.facts, "profiles": profiles.count, "left_out": people.left_out},
+        metrics={**saved.facts, "tested_model": tested.facts, "profiles": profiles.count, "left_out": people.left_out},
         details=_details(spec, people, profiles, saved, is_test),
         results={"markers": _markers(spec, people, scores)},
         notes=notes,
