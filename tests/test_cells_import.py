@@ -104,6 +104,21 @@ def test_the_layout_before_anndata_0_7(cells, tmp_path):
     assert list(opened.obs["donor"]) == list(cells.obs["donor"])
 
 
+def test_annotations_as_other_writers_leave_them(cells, tmp_path):
+    path = saved(cells, tmp_path / "cells.h5ad")
+    with h5py.File(path, "r+") as root:
+        del root["obs/age"], root["obs/donor/categories"]
+        root["obs/age"], root["obs/donor/categories"] = np.full(80, b"adult"), np.arange(8) * 10
+        root["obs/age"].attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    opened = cohortrisk.import_cells(path, tmp_path / "store")
+    assert set(opened.obs["age"]) == {"adult"}
+    close(opened.obs["donor"], np.arange(80) // 10 * 10, 0)
+    with h5py.File(path, "r+") as root:
+        root["obs/age"].attrs["encoding-type"] = "unknown"
+    with pytest.raises(InputError, match="cannot read /obs"):
+        cohortrisk.import_cells(path, tmp_path / "other")
+
+
 def test_cell_ranger_2_and_features_that_are_not_genes(cells, tmp_path):
     ids, names = cells.var["gene_ids"].to_numpy("S"), cells.var_names.to_numpy("S")
     matrix = {name: getattr(cells.X, name) for name in ("data", "indices", "indptr")}

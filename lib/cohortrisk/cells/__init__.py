@@ -1,1 +1,1 @@
-"""Everything about single cells, from their files to their classifiers."""
+"""This package holds everything about single cells, from their files to their classifiers."""

@@ -1,4 +1,4 @@
-"""From stored values to log expression, and the choice of highly variable genes.
+"""This module turns stored values into log expression, and chooses highly variable genes.
 
 These are scanpy's ``normalize_total``, ``log1p`` and ``highly_variable_genes(flavor="seurat")`` (Satija et al. 2015),
 from sums that add up over blocks of cells.
@@ -19,7 +19,7 @@ _MEAN_BINS = 20
 
 
 def model_scale(stored: Scale, target_sum: float) -> Scale:
-    """What a model trained on such values takes. Logged values are used as they are."""
+    """Give the scale that a model takes if it is trained on such values. Logged values are used as they are."""
     return stored if stored.kind == "logged" else Scale(kind="logged", total=target_sum)
 
 
@@ -44,7 +44,7 @@ def _add_moments(block: Block, cells: np.ndarray, factors: np.ndarray, log_of_ba
 def fold_moments(
     block: Block, totals: np.ndarray, stored: Scale, wanted: Scale, folds: np.ndarray, shape: tuple[int, int]
 ) -> np.ndarray:
-    """(folds, genes, 3): the cells that express each gene, and the sum and the sum of squares of unlogged expression.
+    """Give (folds, genes, 3): the cells that express a gene, and the sum and sum of squares of unlogged expression.
 
     ``shape`` is (folds, genes). ``folds`` is (cells, splits): a cell's fold in each way of splitting, or -1 throughout.
     """
@@ -61,7 +61,7 @@ def fold_moments(
 
 
 def normalised_dispersions(moments: np.ndarray, cells: int) -> np.ndarray:
-    """Each gene's log variance-to-mean ratio, as a Z score among genes of like mean; NaN if it does not vary."""
+    """Give each gene's log variance-to-mean ratio as a Z score among genes of like mean, or NaN if it is constant."""
     mean = moments[:, 1] / cells
     variance = (moments[:, 2] / cells - mean**2) * cells / max(cells - 1, 1)
     varies = variance > 1e-12 * mean**2
@@ -73,7 +73,7 @@ def normalised_dispersions(moments: np.ndarray, cells: int) -> np.ndarray:
 
 
 def highly_variable(moments: np.ndarray, cells: int, count: int, min_cells: int = 0) -> np.ndarray:
-    """The ``count`` most variable genes, with any that tie with the last, in the order of ``moments``."""
+    """List the ``count`` most variable genes, with any that tie with the last, in the order of ``moments``."""
     eligible = np.flatnonzero(moments[:, 0] >= min_cells)
     scores = normalised_dispersions(moments[eligible], cells) if len(eligible) else np.zeros(0)
     ranked = np.sort(scores[~np.isnan(scores)])[::-1][:count]
@@ -99,7 +99,10 @@ def _gather(block: Block, cells: np.ndarray, columns: np.ndarray) -> Block:
 def log_expression(
     block: Block, cells: np.ndarray, columns: np.ndarray, width: int, totals: np.ndarray, stored: Scale, wanted: Scale
 ) -> csr_array:
-    """(cells, width) in float64. ``columns`` has each stored gene's column or -1, and ``totals`` the library sizes."""
+    """Give the log expression of ``cells`` as (cells, width), in float64.
+
+    ``columns`` has each stored gene's column or -1, and ``totals`` has the library sizes of the block.
+    """
     values, places, starts = _gather(block, cells, columns.astype(np.int32))
     values = values.astype(np.float64)
     if stored.kind != "logged":
@@ -113,7 +116,7 @@ def log_expression(
 
 @njit(cache=True, nogil=True)
 def library_sizes(block: Block, counted: np.ndarray) -> np.ndarray:
-    """Each cell's total over the ``counted`` genes."""
+    """Give each cell's total over the ``counted`` genes."""
     data, indices, indptr = block
     totals = np.zeros(len(indptr) - 1)
     for cell in range(len(totals)):

@@ -1,4 +1,4 @@
-"""Choosing cells by their annotations and their quality."""
+"""This module chooses cells by their annotations and their quality."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -60,7 +60,7 @@ def columns_of(conditions: Sequence[str]) -> list[str]:
 
 
 def meeting(annotations: pd.DataFrame, conditions: Sequence[str], source: object, *, strict: bool = True) -> np.ndarray:
-    """The cells that meet every condition. With ``strict``, a value that no cell has is taken for a slip."""
+    """Mark the cells that meet every condition. With ``strict``, a value that no cell has is taken for a slip."""
     met = np.ones(len(annotations), bool)
     for condition in map(Condition.parse, conditions):
         column = require_column(annotations.columns, condition.column, source)
@@ -79,7 +79,7 @@ def check_quality_filters(filters: CellFilters, scale: Scale, is_mito: np.ndarra
 
 
 def of_good_quality(quality: np.ndarray, filters: CellFilters) -> np.ndarray:
-    """``quality`` has each cell's genes detected, total, and total in MT- genes."""
+    """Mark the cells that pass. ``quality`` is (cells, 3): genes detected, total, and total in MT- genes."""
     genes, total, mito = quality.T
     return (
         (genes >= (filters.min_genes or 0))
@@ -91,7 +91,7 @@ def of_good_quality(quality: np.ndarray, filters: CellFilters) -> np.ndarray:
 
 
 def both(first: CellFilters, second: CellFilters) -> CellFilters:
-    """The filters that a cell passes if it passes these two."""
+    """Give the filters that a cell passes if it passes these two."""
     limits = {}
     for name in set(CellFilters.model_fields) - {"where"}:
         given = [limit for each in (first, second) if (limit := getattr(each, name))]

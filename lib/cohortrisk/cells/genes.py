@@ -1,4 +1,4 @@
-"""Genes by name: matching two lists of them, and what the names say of the species."""
+"""This module matches two lists of genes by name, and tells the species from the names."""
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,14 @@ _SPECIES = {
 
 
 def _places(wanted: pd.Series, known: pd.Series) -> np.ndarray:
-    """A name that is empty, or that either side repeats, matches nothing."""
+    """Find each wanted name among the known. One that is empty, or that either side repeats, gets -1."""
     usable = known[(known != "") & ~known.duplicated(keep=False)]
     found = np.append(usable.index, -1)[pd.Index(usable).get_indexer(wanted)]
     return np.where(wanted.duplicated(keep=False), -1, found)
 
 
 def match_genes(wanted: pd.DataFrame, known: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Each wanted gene's row among the known, or -1, and its outcome. Both tables have ``symbol`` and ``id``.
+    """Give each wanted gene's row among the known, or -1, and its outcome. Both tables have ``symbol`` and ``id``.
 
     Ensembl ids come first, as symbols change. Symbols match by exact case: mouse Gc is not human GC.
     """
@@ -55,7 +55,7 @@ def species_of_ids(genes: pd.DataFrame) -> str | None:
 
 
 def species_of_symbols(genes: pd.DataFrame) -> str | None:
-    """A guess: human symbols are capitals, and the mouse's have only the first."""
+    """Guess the species. Human symbols are in capitals, and the mouse's have only a first capital."""
     for species, pattern in (("human", r"[A-Z][A-Z0-9.-]+"), ("mouse", r"[A-Z][a-z0-9][A-Za-z0-9.-]*")):
         if genes["symbol"].str.fullmatch(pattern).mean() > 0.7:
             return species

@@ -1,4 +1,4 @@
-"""``--keep`` and ``--remove`` for cells, where a list may name cells or their donors."""
+"""This module applies ``--keep`` and ``--remove`` to cells, where a list may name cells or their donors."""
 
 from collections.abc import Callable
 
@@ -50,8 +50,10 @@ def listed_cells(
         other = annotation_naming(annotations, lambda values: is_among(values, named))
         if keeps or not donor or other:
             state = f"no donor in {donor}" if donor else "the cells' donors are not known"
+            if other:
+                state += f", but values of {other}"
             raise InputError(
-                f"{name}: names no cell of {source}, and {state}{f', but values of {other}' * bool(other)}. "
+                f"{name}: names no cell of {source}, and {state}. "
                 "Spell the ids the same way, or say which annotation names donors: "
                 "`cohortrisk import cells STORE --to STORE --overwrite --donor COLUMN`."
             )
@@ -61,7 +63,7 @@ def listed_cells(
 def chosen_cells(
     ids: pd.Series, annotations: pd.DataFrame, donor: str | None, options: SampleOptions, source: object
 ) -> np.ndarray:
-    """Which cells are left in. A list that removes nobody is refused unless its people are surely not here."""
+    """Mark which cells are left in. A list that removes nobody is refused unless its people are surely not here."""
     chosen = np.ones(len(ids), bool)
     known = (
         pd.concat([ids, as_categories(annotations[donor])[1]]) if donor and (options.keep or options.remove) else ids

@@ -1,4 +1,4 @@
-"""What single cells add to the registry."""
+"""This module registers the steps, the models and the store group of single cells."""
 
 from cohortrisk.cells.spec import ImportCells, SimulateCells, TrainCellPlsda, TrainCellTrees
 from cohortrisk.core.registry import Plugin

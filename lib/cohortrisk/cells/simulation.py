@@ -1,4 +1,4 @@
-"""Made-up single cells: counts with cell states, donor effects and, in planted genes, a disease effect.
+"""This module makes up counts for single cells, with cell states, donor effects and planted disease effects.
 
 A cell draws its molecules from its donor's and its state's shares of the genes. No gene name is a real one.
 """
@@ -23,7 +23,7 @@ _VALUES_AT_ONCE = 4_000_000
 
 @njit(cache=True, nogil=True)
 def _draw_counts(random: Any, shares: np.ndarray, states: np.ndarray, depths: np.ndarray) -> Any:
-    """``shares`` are (states, genes), and add up along each row to 1."""
+    """Draw counts as CSR arrays. ``shares`` is (states, genes), and rises along each row to 1."""
     genes = shares.shape[1]
     room = np.minimum(depths, genes).sum()
     data, indices, indptr = np.empty(room, np.float32), np.empty(room, np.int32), np.zeros(len(depths) + 1, np.int32)

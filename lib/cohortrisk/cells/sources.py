@@ -1,4 +1,4 @@
-"""The sources of ``import cells`` as one table of cells and one of genes. No expression is read here."""
+"""This module joins the sources of ``import cells`` as one table of cells and one of genes. It reads no expression."""
 
 import re
 from collections.abc import Iterable
@@ -96,9 +96,9 @@ def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
     columns = {}
     for name in dict.fromkeys(name for table in tables for name in table):
-        parts = [table.get(name, pd.Series(np.nan, table.index)) for table in tables]
-        numeric = all(part.dtype.kind in "if" for part in parts)
-        columns[name] = as_annotation(pd.concat(parts if numeric else list(map(as_text, parts)), ignore_index=True))
+        pieces = [table.get(name, pd.Series(np.nan, table.index)) for table in tables]
+        numeric = all(piece.dtype.kind in "if" for piece in pieces)
+        columns[name] = as_annotation(pd.concat(pieces if numeric else list(map(as_text, pieces)), ignore_index=True))
     return pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, tables))))
 
 
@@ -125,9 +125,10 @@ class CellSources:
                     f"{file.shape[0]:,} by {file.shape[1]:,}. Save it again, with at least one of each."
                 )
         self.species = self._species(spec, genes, tables)
-        self._share_genes(genes)
-        self._name_cells(list(ids), list(tables))
-        self._annotate(spec)
+        self.genes, self.columns = self._shared_genes(genes)
+        sources = self._source_names()
+        self.ids = self._cell_names(sources, list(ids))
+        self.annotations = self._annotated(spec, self._own_annotations(sources, list(tables)))
         stated = spec.donor or next((store.donor for store in self.stores if store.donor), None)
         names = self.annotations.columns
         self.donor = filters.require_column(names, stated, self.name) if stated else filters.usual_donor_column(names)
@@ -151,8 +152,8 @@ class CellSources:
             self.notes.append(f"The symbols look like those of {next(iter(guessed))} genes. If not, give --species.")
         return next(iter(found), None)
 
-    def _share_genes(self, tables: list[pd.DataFrame]) -> None:
-        """A gene that a file lacks was not measured there, which is not a count of zero."""
+    def _shared_genes(self, tables: list[pd.DataFrame]) -> tuple[pd.DataFrame, list[np.ndarray]]:
+        """Keep the genes that every file has. One that a file lacks was not measured, which is not a count of zero."""
         first = tables[0][tables[0]["is_gene"]].reset_index(drop=True)
         places = [np.flatnonzero(table["is_gene"]) for table in tables]
         found = [
@@ -165,67 +166,72 @@ class CellSources:
                 f"{self.name} and the other sources: have only {shared.sum():,} of up to {most:,} genes in common. "
                 "Import them into separate stores."
             )
-        self.genes = first.loc[shared, ["symbol", "id"]].reset_index(drop=True)
-        self.columns = [at[rows[shared]] for at, rows in zip(places, found, strict=True)]
         if others := len(tables[0]) - len(first):
             self.notes.append(f"Left out: {others:,} features that are not gene expression.")
         if shared.sum() < most:
             self.notes.append(f"Kept the {shared.sum():,} genes that every source has, of up to {most:,}.")
+        columns = [at[rows[shared]] for at, rows in zip(places, found, strict=True)]
+        return first.loc[shared, ["symbol", "id"]].reset_index(drop=True), columns
 
-    def _name_cells(self, ids: list[pd.Series], tables: list[pd.DataFrame]) -> None:
+    def _source_names(self) -> list[str]:
         sources = [_source_name(file.path) for file in self.files]
         if len(set(sources)) < len(sources):
             sources = [f"{file.path.parent.name}/{name}" for file, name in zip(self.files, sources, strict=True)]
         if len(set(sources)) < len(sources):
             raise InputError(f"{self.name} and the other sources: some have the same name. Rename the files.")
+        return sources
+
+    def _cell_names(self, sources: list[str], given: list[pd.Series]) -> pd.Series:
+        ids = pd.concat(given, ignore_index=True).fillna("").str.strip()
+        # Barcodes recur from sample to sample, so they take the source's name whether or not they clash here.
+        barcodes = any(isinstance(file, TenxHdf5 | MatrixMarket) for file in self.files)
+        if len(given) > 1 and (barcodes or ids.nunique() < sum(names.nunique() for names in given)):
+            ids = pd.concat(
+                [f"{source}:" + names for source, names in zip(sources, given, strict=True)], ignore_index=True
+            )
+            self.notes.append("Each cell's name starts with that of its source.")
+        if (ids == "").any():
+            raise InputError(f"{self.name}: cell {(ids == '').argmax() + 1:,} has no name. Name every cell.")
+        if repeats := int(ids.duplicated().sum()):
+            number = ids.groupby(ids).cumcount()
+            ids = ids.mask(number > 0, ids + "#" + (number + 1).astype("str"))
+            self.notes.append(f"{repeats:,} cells repeat another's name, and have #2, #3 and so on after it.")
+        return ids
+
+    def _own_annotations(self, sources: list[str], tables: list[pd.DataFrame]) -> pd.DataFrame:
         for file, source, table in zip(self.files, sources, tables, strict=True):
             if not isinstance(file, StoredCells) and (len(tables) > 1 or not isinstance(file, AnnDataFile)):
                 taken = filters.find_column(table.columns, SOURCE)
                 table[f"{SOURCE}_file" if taken else SOURCE] = as_annotation([source]).repeat(len(table)).array
-        self.ids = pd.concat(ids, ignore_index=True).fillna("").str.strip()
-        # Barcodes recur from sample to sample, so they take the source's name whether or not they clash here.
-        barcodes = any(isinstance(file, TenxHdf5 | MatrixMarket) for file in self.files)
-        if len(ids) > 1 and (barcodes or self.ids.nunique() < sum(names.nunique() for names in ids)):
-            named = [f"{source}:" + names for source, names in zip(sources, ids, strict=True)]
-            self.ids = pd.concat(named, ignore_index=True)
-            self.notes.append("Each cell's name starts with that of its source.")
-        if (self.ids == "").any():
-            raise InputError(f"{self.name}: cell {(self.ids == '').argmax() + 1:,} has no name. Name every cell.")
-        if repeats := int(self.ids.duplicated().sum()):
-            number = self.ids.groupby(self.ids).cumcount()
-            self.ids = self.ids.mask(number > 0, self.ids + "#" + (number + 1).astype("str"))
-            self.notes.append(f"{repeats:,} cells repeat another's name, and have #2, #3 and so on after it.")
-        self.annotations = _stacked(tables)
-        if marked := filters.find_column(self.annotations.columns, "simulated"):
-            del self.annotations[marked]
-        if clash := filters.find_column(self.annotations.columns, "sample_id"):
-            self.annotations = self.annotations.rename(columns={clash: "obs_sample_id"})
+        own = _stacked(tables)
+        if marked := filters.find_column(own.columns, "simulated"):
+            del own[marked]
+        if clash := filters.find_column(own.columns, "sample_id"):
+            own = own.rename(columns={clash: "obs_sample_id"})
             self.notes.append(f"sample_id is the cell's name, so the annotation {clash} is now obs_sample_id.")
+        return own
 
-    def _annotate(self, spec: ImportCells) -> None:
-        added = self._further_annotations(files.locate(spec.annotations), spec.donor) if spec.annotations else {}
+    def _annotated(self, spec: ImportCells, own: pd.DataFrame) -> pd.DataFrame:
+        added = self._further_annotations(files.locate(spec.annotations), own, spec.donor) if spec.annotations else {}
         for column, _, values in map(Condition.parse, spec.annotate):
-            if filters.find_column([*self.annotations.columns, "sample_id", "simulated"], column):
+            if filters.find_column([*own.columns, "sample_id", "simulated"], column):
                 raise InputError(f"{self.name}: already has {column}, which --annotate would replace. Leave it out.")
             added[column] = as_annotation(values).repeat(len(self.ids)).reset_index(drop=True)
-        replaced = [name for name in self.annotations if filters.find_column(added, name)]
-        self.annotations = pd.concat([self.annotations.drop(columns=replaced), pd.DataFrame(added)], axis=1)
-        if replaced:
+        if replaced := [name for name in own if filters.find_column(added, name)]:
             self.notes.append(f"The table's {listed(replaced)} replaced the source's.")
+        return pd.concat([own.drop(columns=replaced), pd.DataFrame(added)], axis=1)
 
-    def _further_annotations(self, path: Path, stated: str | None) -> dict[str, pd.Series]:
-        """The table is joined by its first column that holds the cells' names or one of their annotations."""
-        table = read_table(path, expect=[*_CELL_ID_COLUMNS, *self.annotations.columns])
-        keys = dict.fromkeys(_CELL_ID_COLUMNS, self.ids) | {column_key(n): v for n, v in self.annotations.items()}
+    def _further_annotations(self, path: Path, own: pd.DataFrame, stated: str | None) -> dict[str, pd.Series]:
+        """Join a table by its first column that holds the cells' names or one of their annotations."""
+        table = read_table(path, expect=[*_CELL_ID_COLUMNS, *own.columns])
+        keys = dict.fromkeys(_CELL_ID_COLUMNS, self.ids) | {column_key(n): v for n, v in own.items()}
         key = next((name for name in table.frame.columns if column_key(name) in keys), None)
         if key is None:
             raise InputError(f"{path}: has no column that names cells, sources or donors. Name one cell_id.")
         given, known = table.text(table.require(key)), keys[column_key(key)]
-        donor = (
-            filters.find_column(self.annotations, stated) if stated else filters.usual_donor_column(self.annotations)
-        )
+        donor = filters.find_column(own, stated) if stated else filters.usual_donor_column(own)
         if column_key(key) == "sample_id" and donor and not given.isin(known).any():
-            known = self.annotations[donor]
+            known = own[donor]
         codes, names = as_categories(known)
         table.refuse(
             given.duplicated() & (given != ""), lambda row: f"repeats the {key} {given[row]!r}. Keep one row for each."

@@ -1,4 +1,4 @@
-"""The steps for single cells."""
+"""This module specifies the steps for single cells."""
 
 import math
 import re
@@ -36,7 +36,7 @@ def _checked(text: str) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """YAML reads 2 as a number."""
+    """Turn back into text the 2 or 10 that YAML has read as a number."""
     return str(value) if isinstance(value, int) else value
 
 
@@ -47,7 +47,10 @@ Conditions = Annotated[list[Annotated[str, AfterValidator(_checked)]], OneOrMore
 
 
 class Scale(Spec):
-    """What a matrix holds. Logged values are ``log(1 + count * total / library size)``; ``total`` may be unknown."""
+    """A ``Scale`` says what a matrix holds.
+
+    Logged values are ``log(1 + count * total / library size)``, and ``total`` may be unknown.
+    """
 
     kind: Literal["counts", "normalised", "logged"]
     base: float = math.e
@@ -58,7 +61,8 @@ class Scale(Spec):
             return "counts" if self.kind == "counts" else "normalised or fractional counts"
         if self.total is None:
             return "logged values of unknown normalisation"
-        return f"log{f'{self.base:g}' * (self.base != math.e)}(1 + counts per {self.total:,.0f})"
+        base = "" if self.base == math.e else f"{self.base:g}"
+        return f"log{base}(1 + counts per {self.total:,.0f})"
 
 
 class CellFilters(Spec):

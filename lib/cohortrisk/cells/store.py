@@ -1,4 +1,4 @@
-"""The ``cells`` group: one AnnData CSR element for each block of cells, with the cells' annotations and the genes."""
+"""This module keeps the ``cells`` group of a store: a CSR element for each block, the annotations and the genes."""
 
 from collections.abc import Collection
 from functools import cached_property, partial
@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, csr_matrix
 
+from cohortrisk.cells.formats.h5ad_writer import for_anndata
+from cohortrisk.cells.genes import gene_names
 from cohortrisk.cells.lists import chosen_cells, listed_cells
 from cohortrisk.cells.spec import CellFilters, Scale
 from cohortrisk.core.options import SampleOptions
@@ -29,11 +31,11 @@ GENES = {
     "symbol": Variable("gene_symbol", ("genes",), "str", "The symbol, or empty."),
     "id": Variable("gene_id", ("genes",), "str", "The Ensembl id without its version, or empty."),
 }
-_PARTS = ("data", "indices", "indptr")
+_CSR_ARRAYS = ("data", "indices", "indptr")
 
 
 def _write_whole(group: Path, variable: Variable, values: np.ndarray) -> list[Any]:
-    """An array of one chunk, and its type, length, size and checksum."""
+    """Write an array as one chunk, and give its type, length, size and checksum."""
     # Whole words, which the checksum reads without a copy.
     chunk = max(len(values) + len(values) % 2, 2)
     chunks.declare_array(group, variable, (len(values),), (chunk,))
@@ -46,21 +48,21 @@ def _read_whole(group: Path, name: str, entry: list[Any]) -> chunks.Values:
 
 
 def write_block(staged: Path, number: int, matrix: csr_array, *, small_counts: bool) -> dict[str, Any]:
-    """The block's entry in the manifest. Two bytes hold a small count, and the number of one of few genes."""
+    """Write a block, and give its entry in the manifest. Small counts and gene numbers take two bytes each."""
     group = staged / BLOCKS / str(number)
     types = "uint16" if small_counts else "float32", "uint16" if matrix.shape[1] <= 1 << 16 else "int32", "int32"
     shape = list(map(int, matrix.shape))
     chunks.declare_group(group, {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
     return {"number": number, "cells": shape[0]} | {
         name: _write_whole(group, Variable(name, (name,), dtype, f"CSR {name}."), getattr(matrix, name))
-        for name, dtype in zip(_PARTS, types, strict=True)
+        for name, dtype in zip(_CSR_ARRAYS, types, strict=True)
     }
 
 
 def write_tables(
     staged: Path, ids: pd.Series, annotations: pd.DataFrame, quality: np.ndarray, genes: pd.DataFrame
 ) -> dict[str, Any]:
-    """All but the blocks, and its part of the manifest. Arrays are numbered, since a name need not suit a file."""
+    """Write all but the blocks, and give their manifest. Arrays are numbered, since a name need not suit a file."""
     columns = {SAMPLE_ID: ids} | {
         variable: pd.Series(values) for variable, values in zip(QUALITY, quality.T, strict=True)
     }
@@ -109,14 +111,16 @@ class CellsGroup(StoreGroup):
 
     @cached_property
     def genes(self) -> pd.DataFrame:
-        """``symbol`` and ``id``."""
+        """Give each gene's ``symbol`` and ``id``."""
         entries = self.manifest["gene_columns"]
         return pd.DataFrame({name: as_text(_read_whole(self.path, GENES[name].name, entries[name])) for name in GENES})
 
     def block(self, rows: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The verified ``data``, ``indices`` and ``indptr`` of one of ``blocks``, read-only and as they are stored."""
+        """Read and verify the ``data``, ``indices`` and ``indptr`` of one of ``blocks``, as they are stored."""
         entry = self.manifest["blocks"][self.blocks.index(rows)]
-        data, indices, indptr = (_read_whole(self.path / BLOCKS / str(entry["number"]), n, entry[n]) for n in _PARTS)
+        data, indices, indptr = (
+            _read_whole(self.path / BLOCKS / str(entry["number"]), n, entry[n]) for n in _CSR_ARRAYS
+        )
         return data, indices, indptr
 
     def matrix(self, rows: range) -> csr_array:
@@ -125,7 +129,7 @@ class CellsGroup(StoreGroup):
         return csr_array(arrays, shape=(len(rows), self.manifest["genes"]))
 
     def quality(self, rows: range | None = None) -> np.ndarray:
-        """(cells, 3): the columns of ``QUALITY``."""
+        """Read the columns of ``QUALITY`` as (cells, 3)."""
         return np.column_stack([self.column(variable.name, rows) for variable in QUALITY])
 
     def annotation(self, name: str, rows: range | None = None) -> pd.Series:
@@ -137,7 +141,10 @@ class CellsGroup(StoreGroup):
         return pd.Series(pd.Categorical.from_codes(values, pd.Index(names, dtype="str")))
 
     def annotation_table(self, columns: Collection[str], rows: range | None = None) -> pd.DataFrame:
-        """These annotations, however spelled; or all, for a message that lists them, if one is not there."""
+        """Read these annotations, however they are spelled.
+
+        If one is not there, read all, so an error can list them.
+        """
         alike = {name: [each for each in self._annotations if column_key(each) == column_key(name)] for name in columns}
         names = [each for name, found in alike.items() for each in ([name] if name in found else found)]
         return pd.DataFrame(
@@ -149,7 +156,7 @@ class CellsGroup(StoreGroup):
         return pd.concat([super().annotations(columns), self.annotation_table(columns)], axis=1)
 
     def chosen(self, options: SampleOptions, donor: str | None = None) -> np.ndarray:
-        """Which cells ``keep`` and ``remove`` leave in. A list may name cells or their donors."""
+        """Mark which cells ``keep`` and ``remove`` leave in. A list may name cells or their donors."""
         every = self.annotation_table(self.annotation_names)
         return chosen_cells(self.sample_ids(), every, donor or self.donor, options, self.store)
 
@@ -194,19 +201,9 @@ class CellsGroup(StoreGroup):
         }
 
     def dataset(self) -> Any:
-        """AnnData whose ``X`` is a Dask array of CSR blocks."""
+        """Give annData whose ``X`` is a Dask array of CSR blocks."""
         import anndata
         import dask.array
-
-        def plain(values: pd.Series) -> pd.Series:
-            # anndata before 0.12.7 cannot write pandas 3's text.
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                return pd.Series(pd.Categorical.from_codes(values.cat.codes, values.cat.categories.astype(object)))
-            return values.astype(object) if isinstance(values.dtype, pd.StringDtype) else values
-
-        def indexed(table: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
-            made = pd.DataFrame({name: plain(values) for name, values in table.items()}, index=table.index)
-            return made.set_axis(pd.Index(names.to_numpy(object), dtype=object))
 
         name, genes, blocks = f"cells-{self.fingerprint()}", self.genes, self.blocks
         matrix = dask.array.Array(
@@ -215,13 +212,12 @@ class CellsGroup(StoreGroup):
             (tuple(map(len, blocks)), (len(genes),)),
             meta=csr_matrix((0, 0), dtype=np.float32),
         )
-        names = genes["symbol"].mask(genes["symbol"] == "", genes["id"])
-        names = anndata.utils.make_index_unique(pd.Index(names.to_numpy(object), dtype=object)).to_series()
+        names = anndata.utils.make_index_unique(pd.Index(gene_names(genes).to_numpy(object), dtype=object))
         facts = {"values": str(self.scale), "species": self.species or "unknown", "simulated": self.simulated}
         return anndata.AnnData(
             matrix,
-            obs=indexed(self.annotation_table(self.annotation_names), self.sample_ids()),
-            var=indexed(genes.rename(columns={"symbol": "gene_symbols", "id": "gene_ids"}), names),
+            obs=for_anndata(self.annotation_table(self.annotation_names), self.sample_ids()),
+            var=for_anndata(genes.rename(columns={"symbol": "gene_symbols", "id": "gene_ids"}), names),
             uns=facts,
         )
 

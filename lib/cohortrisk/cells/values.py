@@ -1,4 +1,4 @@
-"""Telling counts, normalised and logged values apart, and each cell's quality."""
+"""This module tells counts, normalised values and logged values apart, and measures each cell's quality."""
 
 import math
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def _unlogged(cell: np.ndarray, base: float) -> tuple[float, bool]:
 
 @dataclass(frozen=True)
 class CellFacts:
-    """A row for each cell: genes detected, total, total in MT- genes, largest value, fractions, and bad values.
+    """``table`` has a row for each cell: genes detected, total, total in MT- genes, largest, fractions, bad values.
 
     ``unlogged`` has, for a few cells and each of ``LOG_BASES``, the total that undoing such a logarithm would give,
     and whether it gives multiples of the smallest value, as scaled counts are.
@@ -58,7 +58,7 @@ class CellFacts:
 
     @staticmethod
     def of(matrix: csr_array, is_mito: np.ndarray) -> "CellFacts":
-        """``matrix`` stores no zeros."""
+        """Measure a matrix of (cells, genes) that stores no zeros."""
         table = _facts(matrix.data, matrix.indices, matrix.indptr, is_mito)
         maybe_logged = np.flatnonzero((table[:, 4] > 0) & (table[:, 3] <= LARGEST_LOG) & (table[:, 5] == 0))
         cells = [matrix.data[matrix.indptr[n] : matrix.indptr[n + 1]] for n in maybe_logged[:_CELLS_UNLOGGED]]
@@ -71,7 +71,7 @@ class CellFacts:
 
     @property
     def bad(self) -> np.ndarray:
-        """Cells with a value that is negative, infinite or not a number."""
+        """Mark the cells with a value that is negative, infinite or not a number."""
         return (self.table[:, 5] > 0) | ~np.isfinite(self.table[:, 1])
 
     @property
@@ -84,7 +84,7 @@ class CellFacts:
 
     @property
     def mixed(self) -> bool:
-        """Whether some cells plainly hold counts while others are logged, as after joining two files carelessly."""
+        """Say whether some cells plainly hold counts while others are logged, as after joining two files carelessly."""
         full = self.table[self.table[:, 0] >= _MANY_GENES]
         counts = (full[:, 4] == 0) & (full[:, 3] > 1)
         logged = (full[:, 4] > 0.9 * full[:, 0]) & (full[:, 3] <= LARGEST_LOG)
@@ -97,7 +97,7 @@ class CellFacts:
         )
 
     def shown_scale(self) -> Scale | None:
-        """The base, and perhaps the total, that logged values show by themselves."""
+        """Give the base, and perhaps the total, that logged values show by themselves."""
         for base, totals in zip(LOG_BASES, self.unlogged[:, :, 0].T, strict=True):
             if _agree(totals, _SLACK):
                 return Scale(kind="logged", base=base, total=float(f"{totals.max():.5g}"))
@@ -107,7 +107,7 @@ class CellFacts:
         return None
 
     def least_total(self, base: float) -> float:
-        """The least that the cells can have been scaled to before a logarithm to this base was taken."""
+        """Give the least that the cells can have been scaled to before a logarithm to this base was taken."""
         sums = self.unlogged[:, LOG_BASES.index(base), 0] if base in LOG_BASES else np.zeros(0)
         with np.errstate(over="ignore"):
             return (1 - _SLACK) * float(sums.max(initial=np.expm1(self.largest * math.log(base))))

@@ -1,1 +1,1 @@
-"""One reader for each format of single-cell counts."""
+"""This package holds one reader for each format of single-cell counts."""

@@ -1,9 +1,10 @@
-"""AnnData in HDF5 (``.h5ad``) or Zarr, in any layout since 0.6.
+"""This module reads AnnData in HDF5 (``.h5ad``) or Zarr, in any layout since 0.6.
 
-The elements are read directly, so that no matrix is ever loaded whole, whichever anndata is installed.
+anndata reads the tables. The matrix is read here a block at a time, so that tasks need not import anndata.
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,41 +57,46 @@ def _categories(codes: np.ndarray, names: Any) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(np.append(named.codes, -1)[codes], named.categories))
 
 
-def _values(node: Any) -> Any:
-    if not _is_group(node):
-        return decoded(node[...])
-    values, missing = decoded(node["values"][...]), node["mask"][...]
-    return pd.Series(values, dtype=object if values.dtype == bool else None).mask(missing)
+def _annotation(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return _categories(values.array.codes, decoded(values.cat.categories))
+    return as_annotation(decoded(values) if isinstance(values.dtype, np.dtype) else values)
 
 
-def _column(table: Any, name: str) -> pd.Series:
-    node = table[name]
-    if _is_group(node) and "codes" in node:
-        return _categories(node["codes"][...], _values(node["categories"]))
-    if f"__categories/{name}" in table:
-        return _categories(node[...], _values(table[f"__categories/{name}"]))
-    return as_annotation(_values(node))
+def _frame(node: Any) -> pd.DataFrame:
+    import anndata
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=anndata.OldFormatWarning):
+            table = anndata.io.read_elem(node)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        # anndata has no public class of error for an element that it does not know.
+        raise ValueError(f"anndata cannot read {node.name}: {error}") from None
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError(f"{node.name} is not a table")
+    return table
 
 
 def _table(root: Any, name: str) -> tuple[pd.Series, pd.DataFrame]:
-    """The index and columns of ``obs`` or ``var``."""
-    node = root[name]
-    if _is_group(node):
-        index = _values(node[_attribute(node, "_index")])
-        columns = {str(column): _column(node, str(column)) for column in decoded(node.attrs["column-order"])}
+    """Read the index and the columns of ``obs`` or ``var``."""
+    if _is_group(root[name]):
+        table = _frame(root[name])
+        index, columns = decoded(table.index), {str(column): _annotation(values) for column, values in table.items()}
     else:
         # Before 0.7, a table was one array of records, with its categories in uns.
-        records = node[...]
+        records = root[name][...]
         index, columns = decoded(records[records.dtype.names[0]]), {}
         for column in records.dtype.names[1:]:
             values, names = decoded(records[column]), f"uns/{column}_categories"
             coded = names in root and values.dtype.kind == "i"
-            columns[column] = _categories(values, _values(root[names])) if coded else as_annotation(values)
+            columns[column] = _categories(values, decoded(root[names][...])) if coded else as_annotation(values)
     return as_text(pd.Series(index).astype("str")), pd.DataFrame(columns, index=pd.RangeIndex(len(index)))
 
 
 def _layout(node: Any) -> tuple[str, tuple[int, int], int]:
-    """``dense``, ``csr`` or ``csc``, the shape, and the number of values that are stored."""
+    """Give ``dense``, ``csr`` or ``csc``, the shape, and the number of values that are stored."""
     if not _is_group(node):
         return "dense", (int(node.shape[0]), int(node.shape[1])), int(np.prod(node.shape))
     kind, shape = _attribute(node, "encoding-type", "h5sparse_format"), _attribute(node, "shape", "h5sparse_shape")
@@ -100,7 +106,7 @@ def _layout(node: Any) -> tuple[str, tuple[int, int], int]:
 
 
 def _peek(node: Any) -> str:
-    """``counts``, ``fractions`` or ``scaled``, by the first values. Every value is checked as it is imported."""
+    """Say ``counts``, ``fractions`` or ``scaled``, by the first values. Every value is checked as it is imported."""
     values = node["data"][:_PEEKED_VALUES] if _is_group(node) else node[: -(-_PEEKED_VALUES // (node.shape[1] or 1))]
     values = sparse_values(values)
     return "scaled" if (values < 0).any() else "counts" if (values == np.floor(values)).all() else "fractions"
@@ -145,7 +151,7 @@ class AnnDataFile(CellFile):
             yield zarr.open_group(str(self.path), mode="r", use_consolidated=False)
 
     def _choose(self, root: Any, wanted: str | None) -> tuple[str, str]:
-        """A matrix's name and place. Counts come before values that someone has worked on."""
+        """Choose a matrix's name and place. Counts come before values that someone has worked on."""
         layers = {f"layers/{name}": f"layers/{name}" for name in root.get("layers", ())}
         places = {"X": "X", **layers, "raw": "raw.X" if "raw.X" in root else "raw/X"}
         places = {name: place for name, place in places.items() if place in root}
@@ -184,11 +190,11 @@ class AnnDataFile(CellFile):
                 return csr_array(sparse_values(root[self._place][rows.start : rows.stop]))
             return compressed_rows(root[self._place], rows, self.shape[1])
 
-    def piece_groups(self) -> int:
+    def piece_tasks(self) -> int:
         return len(self._strips) - 1
 
-    def pieces(self, group: int) -> Iterator[coo_array]:
-        genes = range(*self._strips[group : group + 2])
+    def pieces(self, task: int) -> Iterator[coo_array]:
+        genes = range(*self._strips[task : task + 2])
         with self._open() as root:
             strip = compressed_rows(root[self._place], genes, self.shape[0]).tocoo()
         yield coo_array((strip.data, (strip.col, strip.row + genes.start)), shape=self.shape)

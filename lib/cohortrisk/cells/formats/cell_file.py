@@ -1,4 +1,4 @@
-"""What every source of single cells offers, and the table of genes that they share."""
+"""This module defines what every source of single cells offers, and the table of genes that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _SYMBOL_COLUMNS = ("feature_name", "gene_symbols", "gene_symbol", "symbol", "gen
 
 
 class CellFile(ABC):
-    """A matrix of cells by genes. It is small and holds no open file, so that tasks can carry it.
+    """A ``CellFile`` is a matrix of cells by genes. It is small and holds no open file, so that tasks can carry it.
 
     One that lies cell by cell gives ``rows``. Any other gives ``pieces``, which add up to the matrix.
     """
@@ -44,25 +44,25 @@ class CellFile(ABC):
 
     @abstractmethod
     def cells(self) -> tuple[pd.Series, pd.DataFrame]:
-        """Names, and annotations as numbers or categories of text."""
+        """Give the cells' names, and annotations as numbers or categories of text."""
 
     @abstractmethod
     def genes(self) -> pd.DataFrame:
-        """As ``gene_table`` gives it."""
+        """Give the genes as ``gene_table`` does."""
 
     def rows(self, rows: range) -> csr_array:
         raise NotImplementedError
 
-    def piece_groups(self) -> int:
-        """How many tasks can read pieces side by side."""
+    def piece_tasks(self) -> int:
+        """Say how many tasks can read pieces side by side."""
         return 1
 
-    def pieces(self, group: int) -> Iterator[coo_array]:
+    def pieces(self, task: int) -> Iterator[coo_array]:
         raise NotImplementedError
 
 
 def gene_table(names: pd.Series, columns: pd.DataFrame) -> pd.DataFrame:
-    """``symbol`` and Ensembl ``id`` without its version, each empty if unknown, and whether it ``is_gene``."""
+    """Give each gene's ``symbol`` and Ensembl ``id`` without its version, empty if unknown, and ``is_gene``."""
     known = {column_key(name): columns[name] for name in columns}
 
     def text(*wanted: str) -> list[pd.Series]:
@@ -82,7 +82,7 @@ def gene_table(names: pd.Series, columns: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_annotation(values: Any) -> pd.Series:
-    """Numbers stay numbers; anything else becomes categories of text."""
+    """Keep numbers as numbers, and turn anything else into categories of text."""
     series = pd.Series(values).reset_index(drop=True)
     if series.dtype.kind in "iuf":
         return series.astype(np.float64 if series.dtype.kind == "f" or series.hasnans else np.int64)
@@ -92,7 +92,7 @@ def as_annotation(values: Any) -> pd.Series:
 
 
 def decoded(values: Any) -> np.ndarray:
-    """An array from HDF5 or Zarr, with its bytes as text."""
+    """Decode the bytes in an array from HDF5 or Zarr as text."""
     values = np.asarray(values)
     if values.dtype.kind not in "OSUT":
         return values
@@ -101,7 +101,7 @@ def decoded(values: Any) -> np.ndarray:
 
 @contextmanager
 def readable(path: Path, what: str) -> Iterator[None]:
-    """Turns the libraries' many errors for a damaged file into one."""
+    """Turn the libraries' many errors for a damaged file into one."""
     try:
         yield
     except (OSError, KeyError, ValueError, IndexError, EOFError, RuntimeError) as error:
@@ -125,7 +125,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 
 
 def compressed_rows(node: Any, rows: range, width: int) -> csr_array:
-    """Rows of a group with ``data``, ``indices`` and ``indptr``; columns, if it is CSC."""
+    """Read and check rows of a CSR element, or columns of a CSC one. anndata's own slicing checks nothing."""
     starts = np.asarray(node["indptr"][rows.start : rows.stop + 1], np.int64)
     first, end = int(starts[0]), int(starts[-1])
     values, places = node["data"][first:end], node["indices"][first:end]
@@ -141,9 +141,9 @@ def sparse_values(values: np.ndarray) -> np.ndarray:
     return np.asarray(values, np.float32)
 
 
-def _beside_a_matrix(path: Path) -> list[Path]:
+def tables_beside(path: Path, *tables: str) -> list[Path]:
+    """List the paths that these tables of a Matrix Market file may have."""
     prefix = path.name.removesuffix(".gz").removesuffix("matrix.mtx")
-    tables = ("barcodes", "features", "genes")
     return [path.with_name(f"{prefix}{table}.tsv{ending}") for table in tables for ending in (".gz", "")]
 
 
@@ -152,5 +152,5 @@ def matrix_files(field: str, name: str) -> list[InputFile] | None:
     path = files.locate(name)
     if path.is_dir() or not path.name.lower().endswith((".h5ad", ".h5", ".mtx", ".mtx.gz")):
         return None
-    beside = _beside_a_matrix(path) if path.name.endswith((".mtx", ".mtx.gz")) else []
+    beside = tables_beside(path, "barcodes", "features", "genes") if path.name.endswith((".mtx", ".mtx.gz")) else []
     return [InputFile(field, path.name, path, bulky=True), *(InputFile(field, each.name, each) for each in beside)]

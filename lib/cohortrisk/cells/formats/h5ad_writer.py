@@ -1,10 +1,9 @@
-"""Made-up cells as an .h5ad file, a block at a time, which anndata's own writer cannot do."""
+"""This module hands cells to anndata, and writes made-up cells as an .h5ad file, a block at a time."""
 
 import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,49 +12,38 @@ from scipy.sparse import csr_array
 from cohortrisk.core import files
 
 
+def for_anndata(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Index a table by ``names``, with text as objects. Before 0.12.7, anndata cannot write pandas 3's text."""
+
+    def plain(values: pd.Series) -> pd.Series:
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return pd.Series(
+                pd.Categorical.from_codes(values.cat.codes, values.cat.categories.astype(object)), values.index
+            )
+        return values.astype(object) if isinstance(values.dtype, pd.StringDtype) else values
+
+    made = pd.DataFrame({name: plain(values) for name, values in table.items()}, index=table.index)
+    return made.set_axis(pd.Index(np.asarray(names, object), dtype=object))
+
+
 def _write(path: Path, cells: pd.DataFrame, genes: pd.DataFrame, blocks: Iterable[csr_array]) -> int:
     import h5py
-
-    def element(node: Any, kind: str, version: str = "0.2.0", **more: Any) -> Any:
-        node.attrs.update({"encoding-type": kind, "encoding-version": version, **more})
-        return node
-
-    def array(group: Any, name: str, values: Any) -> None:
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            inner = element(group.create_group(name), "categorical", ordered=False)
-            array(inner, "codes", values.cat.codes)
-            array(inner, "categories", values.cat.categories)
-        elif values.dtype.kind in "if":
-            element(group.create_dataset(name, data=values.to_numpy()), "array")
-        else:
-            element(group.create_dataset(name, data=values.to_numpy(object), dtype=h5py.string_dtype()), "string-array")
+    from anndata.io import sparse_dataset, write_elem
 
     with h5py.File(path, "w", locking=False) as root:
-        element(root, "anndata", "0.1.0")
+        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         for name, table in (("obs", cells), ("var", genes)):
-            group = element(root.create_group(name), "dataframe", _index="_index")
-            group.attrs["column-order"] = list(table.columns[1:])
-            for number, (column, values) in enumerate(table.items()):
-                array(group, column if number else "_index", values)
-        facts = element(root.create_group("uns"), "dict", "0.1.0")
-        element(facts.create_dataset("simulated", data=True), "numeric-scalar")
-        element(facts.create_dataset("organism", data="simulated"), "string")
-        matrix = element(root.create_group("X"), "csr_matrix", "0.1.0", shape=(len(cells), len(genes)))
-        for name, dtype in (("data", np.float32), ("indices", np.int32)):
-            matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(1 << 16,))
-        starts = [np.zeros(1, np.int64)]
+            write_elem(root, name, for_anndata(table.iloc[:, 1:], table.iloc[:, 0]))
+        write_elem(root, "uns", {"simulated": True, "organism": "simulated"})
+        growing = {"indptr_dtype": np.int64, "chunks": (1 << 16,)}
+        write_elem(root, "X", csr_array((0, len(genes)), dtype=np.float32), dataset_kwargs=growing)
         for block in blocks:
-            first = int(starts[-1][-1])
-            for name in ("data", "indices"):
-                matrix[name].resize((first + block.nnz,))
-                matrix[name][first:] = getattr(block, name)
-            starts.append(first + block.indptr[1:].astype(np.int64))
-        matrix["indptr"] = np.concatenate(starts)
-    return int(starts[-1][-1])
+            sparse_dataset(root["X"]).append(block)
+        return len(root["X/data"])
 
 
 def write_h5ad(path: Path, cells: pd.DataFrame, genes: pd.DataFrame, blocks: Iterable[csr_array]) -> int:
-    """Each table's first column holds its names. Gives the number of values."""
+    """Write the file, and give the number of values in it. Each table's first column holds its names."""
     if files.is_local(path):
         files.make_folder(path.parent)
         return _write(path, cells, genes, blocks)

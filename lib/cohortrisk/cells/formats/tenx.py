@@ -1,4 +1,4 @@
-"""Cell Ranger's output, version 2 and later: an HDF5 file, or a Matrix Market file with its barcodes and features."""
+"""This module reads the HDF5 and the Matrix Market output of Cell Ranger, version 2 and later."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,15 @@ import pandas as pd
 import pyarrow as pa
 from scipy.sparse import coo_array, csr_array
 
-from cohortrisk.cells.formats.cell_file import CellFile, compressed_rows, decoded, gene_table, open_hdf5, readable
+from cohortrisk.cells.formats.cell_file import (
+    CellFile,
+    compressed_rows,
+    decoded,
+    gene_table,
+    open_hdf5,
+    readable,
+    tables_beside,
+)
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.io import delimited
 from cohortrisk.io.table import first_row
@@ -16,7 +24,7 @@ from cohortrisk.io.text_columns import as_text
 
 
 def matrix_groups(path: Path) -> list[str]:
-    """The groups of an HDF5 file that hold a 10x matrix. Version 2 has one for each genome."""
+    """List the groups of an HDF5 file that hold a 10x matrix. Version 2 has one for each genome."""
     with open_hdf5(path) as root:
         return [name for name in root if f"{name}/barcodes" in root and f"{name}/indptr" in root]
 
@@ -53,7 +61,7 @@ class TenxHdf5(CellFile):
 
 
 class MatrixMarket(CellFile):
-    """Its entries may come in any order, and a gzip file can only be read from its start."""
+    """A ``MatrixMarket`` file is read in pieces, since its entries come in any order. scipy would read it whole."""
 
     by_cell = False
 
@@ -69,8 +77,7 @@ class MatrixMarket(CellFile):
         self.shape = cells, genes
 
     def _beside(self, *names: str) -> pd.DataFrame:
-        prefix = self.path.name.removesuffix(".gz").removesuffix("matrix.mtx")
-        paths = [self.path.with_name(f"{prefix}{name}.tsv{ending}") for name in names for ending in (".gz", "")]
+        paths = tables_beside(self.path, *names)
         found = next((path for path in paths if path.is_file()), None)
         if found is None:
             raise InputError(f"{self.path}: has no {paths[0].name} beside it. Copy that from Cell Ranger's output.")
@@ -93,7 +100,7 @@ class MatrixMarket(CellFile):
         table = self._beside("features", "genes").rename(columns={0: "id", 1: "name", 2: "feature_type"})
         return gene_table(table.get("name", table["id"]), table.rename(columns=str))
 
-    def pieces(self, group: int) -> Iterator[coo_array]:
+    def pieces(self, task: int) -> Iterator[coo_array]:
         entries = 0
         for batch in delimited.batches(
             self.path, delimiter=self._delimiter, skip=self._skip, width=3, columns=range(3)

@@ -1,1 +1,1 @@
-"""The classifiers of cells."""
+"""This package holds the classifiers of cells."""

@@ -1,4 +1,4 @@
-"""What the classifiers of cells share: checking new cells, matching their genes, and the table of donors."""
+"""This module holds what the classifiers of cells share: checks, the matching of genes, and the table of donors."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from cohortrisk.cells.genes import gene_names, is_mitochondrial, match_genes
 from cohortrisk.cells.spec import CellFilters, Scale
 from cohortrisk.cells.store import CellsGroup
 from cohortrisk.core.errors import InputError, listed
-from cohortrisk.core.model import People, ScoreOptions
+from cohortrisk.core.model import Columns, People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import DECIMALS, SCORED, SUM_TOLERANCE, ModelRefusedError, lacks_too_much
 from cohortrisk.io.table import as_categories
@@ -30,7 +30,7 @@ _LIKE_TOTALS = 4
 
 
 def donor_table(donors: pd.Series, scores: np.ndarray, **averaged: np.ndarray) -> pd.DataFrame:
-    """A row for each donor. A cell with no result has a score of NaN."""
+    """Summarise ``scores``, which is (cells,), in a row for each donor. A cell with no result has NaN."""
     above = np.where(np.isnan(scores), np.nan, scores > CUT)
     codes, names = as_categories(donors)
     cells = pd.DataFrame({"score": scores, "above": above, **averaged})[codes >= 0].groupby(codes[codes >= 0])
@@ -78,7 +78,7 @@ class CellModel(FolderModel):
 
     @abstractmethod
     def predict(self, matrix: csr_array, absent: np.ndarray) -> dict[str, np.ndarray]:
-        """From log expression of the model's genes, of which the cohort lacks those ``absent``."""
+        """Give output columns from log expression as (cells, genes). ``absent`` marks genes that the cohort lacks."""
 
     def _matched(self, group: CellsGroup) -> tuple[np.ndarray, np.ndarray]:
         if (key := group.fingerprint()) not in self._matches:
@@ -108,7 +108,10 @@ class CellModel(FolderModel):
         )
 
     def _check_total(self, group: CellsGroup, rows: np.ndarray) -> None:
-        """With genes dropped, values cannot show that a stated total is too large. The training cells' shares can."""
+        """Refuse a stated total that the training cells' shares contradict.
+
+        With genes dropped, values cannot show it.
+        """
         scale, counted = group.scale, np.zeros(group.manifest["genes"])
         if not (self.scale.total and scale.kind == "logged" and scale.total):
             return
@@ -127,7 +130,7 @@ class CellModel(FolderModel):
             )
 
     def _outcomes(self, group: CellsGroup, rows: range | None) -> list[np.ndarray]:
-        """The cells of another kind, and those of low quality."""
+        """Mark the cells of another kind, and those of low quality."""
         annotations = group.annotation_table(filters.columns_of(self.filters.where), rows)
         wanted = filters.meeting(annotations, self.filters.where, group.store, strict=False)
         return [~wanted, ~filters.of_good_quality(group.quality(rows), self.filters)]
@@ -177,7 +180,7 @@ class CellModel(FolderModel):
             self._notes.append("There is no table of donors, as no annotation names them. Import with --donor.")
         return log
 
-    def score(self, people: People, options: ScoreOptions) -> dict[str, Any]:
+    def score(self, people: People, options: ScoreOptions) -> Columns:
         group: CellsGroup = people.group
         block, rows = group.block(people.rows), self._matched(group)[0]
         own = rows[self.weights["genes"]]

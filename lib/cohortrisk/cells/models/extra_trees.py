@@ -1,4 +1,4 @@
-"""Extra Trees of single cells, as plain arrays."""
+"""This module scores single cells by Extra Trees, which are kept as plain arrays."""
 
 import numpy as np
 from scipy.sparse import csr_array

@@ -1,4 +1,4 @@
-"""A forest as plain arrays, and its votes."""
+"""This module keeps a forest as plain arrays, and counts its votes."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _CELLS_AT_ONCE = 128
 
 
 class Forest(NamedTuple):
-    """The nodes of all trees, each tree's from its entry of ``roots``.
+    """A ``Forest`` holds the nodes of all its trees. Each tree starts at its entry of ``roots``.
 
     A cell whose ``gene`` is above ``value`` goes to the next node, and any other ``skip`` nodes on. ``above`` is the
     share of training cells that went the first way, out of 65,535. A leaf's ``value`` is its share of cases.
@@ -33,12 +33,12 @@ def joined(forests: Sequence[Forest]) -> Forest:
 
 
 def mdi(decreases: np.ndarray) -> np.ndarray:
-    """Mean decrease in impurity, which adds up to 1."""
+    """Scale the genes' decreases in impurity to add up to 1, which gives their mean decrease in impurity (MDI)."""
     return decreases / (decreases.sum() or 1)
 
 
 def is_sound(forest: Forest, genes: int) -> bool:
-    """Whether every path stays inside the arrays, which compiled code does not check."""
+    """Say whether every path stays inside the arrays, which compiled code does not check."""
     nodes = len(forest.gene)
     if any(len(array) != nodes for array in forest[:4]) or not len(forest.roots):
         return False
@@ -72,7 +72,10 @@ def _add_votes(forest: Forest, expression: np.ndarray, votes: np.ndarray) -> Non
 
 
 def total_votes(forest: Forest, expression: csr_array, absent: np.ndarray | None = None) -> np.ndarray:
-    """Each cell's sum over the trees. At a gene that is ``absent``, it goes both ways as the training cells did."""
+    """Add up the trees' votes for each row of ``expression``, which is (cells, genes).
+
+    At a gene that is ``absent``, a cell goes both ways, as the training cells did.
+    """
     votes, expression = np.zeros(expression.shape[0]), expression.astype(np.float32)
     for start in range(0, len(votes), _CELLS_AT_ONCE):
         dense = expression[start : start + _CELLS_AT_ONCE].toarray()

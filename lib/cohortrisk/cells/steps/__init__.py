@@ -1,1 +1,1 @@
-"""The steps for single cells."""
+"""This package holds the steps for single cells."""

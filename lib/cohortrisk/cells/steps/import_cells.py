@@ -1,4 +1,4 @@
-"""The ``import cells`` step."""
+"""This module runs the ``import cells`` step."""
 
 import json
 import math
@@ -57,7 +57,7 @@ def estimate(spec: ImportCells, upstream: Upstream) -> Estimate:
 
 @dataclass(frozen=True)
 class _Block:
-    """``pieces`` names the arrays into which a file that does not lie cell by cell has been turned."""
+    """A ``_Block`` is one task's cells. ``pieces`` names the transposed arrays of a file that is not stored by cell."""
 
     number: int
     source: int
@@ -68,13 +68,13 @@ class _Block:
     staged: Path
 
 
-def _turn(shared: Any, task: tuple[int, CellFile, int], check: Callable[[], None]) -> Arrays:
+def _transpose(shared: Any, task: tuple[int, CellFile, int], check: Callable[[], None]) -> Arrays:
     """Save a file's pieces cell by cell, so that a block can be gathered from a slice of each."""
-    (source, file, group), names = task, list[str]()
-    for piece in file.pieces(group):
+    (source, file, number), names = task, list[str]()
+    for piece in file.pieces(number):
         check()
-        matrix, name = piece.tocsr(), f"piece-{source}-{group}-{len(names)}"
-        shared.save(**{f"{name}-{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")})
+        matrix, name = piece.tocsr(), f"piece-{source}-{number}-{len(names)}"
+        shared.save(**{f"{name}-{array}": getattr(matrix, array) for array in ("data", "indices", "indptr")})
         names.append(name)
     return {"names": np.array(names, str)}
 
@@ -133,7 +133,7 @@ def _scale_of(spec: ImportCells, file: CellFile, results: list[Arrays]) -> Scale
 
 
 def _logged_scale(spec: ImportCells, file: CellFile, facts: CellFacts) -> Scale:
-    """What the values show comes before the file's record, which may be of an earlier step."""
+    """Find the scale of logged values. What they show comes before the file's record, which may be out of date."""
     shown = facts.shown_scale()
     base, total = spec.base or (shown.base if shown else file.log_base), spec.logged_total or (shown and shown.total)
     if base is None and total:
@@ -169,13 +169,15 @@ def _plan_blocks(
     spec: ImportCells, executor: Executor, sources: CellSources, chosen: list[np.ndarray], staged: Path
 ) -> tuple[SharedArrays, list[_Block]]:
     shared = share_arrays(executor, is_mito=is_mitochondrial(sources.genes))
-    turns = [(n, f, g) for n, f in enumerate(sources.files) if not f.by_cell for g in range(f.piece_groups())]
-    turned = run_tasks(executor, "turning", _turn, shared, turns, holds_gil=_holds_gil(sources)) if turns else []
+    tasks = [(n, f, g) for n, f in enumerate(sources.files) if not f.by_cell for g in range(f.piece_tasks())]
+    transposed = (
+        run_tasks(executor, "turning", _transpose, shared, tasks, holds_gil=_holds_gil(sources)) if tasks else []
+    )
     blocks: list[_Block] = []
     for source, file in enumerate(sources.files):
         shared.save(**{f"chosen-{source}": chosen[source], f"columns-{source}": sources.columns[source]})
         pieces = [
-            n for turn, done in zip(turns, turned, strict=True) if turn[0] == source for n in done["names"].tolist()
+            n for task, done in zip(tasks, transposed, strict=True) if task[0] == source for n in done["names"].tolist()
         ]
         for rows in blocks_of(file, spec.chunk_cells):
             if chosen[source][rows.start : rows.stop].any():
@@ -245,7 +247,8 @@ def run(spec: ImportCells, executor: Executor) -> Record:
 
 
 def summary(spec: ImportCells, record: Record) -> str:
-    donors = f" of {record['donors']:,} donor{'s' * (record['donors'] > 1)}" if record["donors"] else ""
+    noun = "donor" if record["donors"] == 1 else "donors"
+    donors = f" of {record['donors']:,} {noun}" if record["donors"] else ""
     species = f" {record['species']}" if record["species"] else ""
     cells = f"{record['people']:,}{species} cells{donors}"
     return f"{spec.out} holds {cells} and {record['genes']:,} genes, as {record['values']}."

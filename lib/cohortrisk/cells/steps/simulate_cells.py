@@ -1,4 +1,4 @@
-"""The ``simulate cells`` step."""
+"""This module runs the ``simulate cells`` step."""
 
 from functools import partial
 

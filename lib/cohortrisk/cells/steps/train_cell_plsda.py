@@ -1,10 +1,9 @@
-"""The ``train cell-plsda`` step."""
-
-from dataclasses import replace
+"""This module runs the ``train cell-plsda`` step."""
 
 from cohortrisk.cells.models.forest import mdi
 from cohortrisk.cells.spec import TrainCellPlsda
 from cohortrisk.cells.training.fits import COMPARED_TREES, compared_trees, fit_plsda, permuted_plsda
+from cohortrisk.cells.training.preparation import prepare
 from cohortrisk.cells.training.recipe import CellTraining, estimate
 from cohortrisk.cells.training.results import OUTPUTS, Fitted, publish, summary
 from cohortrisk.core.executor import Executor
@@ -18,13 +17,13 @@ def run(spec: TrainCellPlsda, executor: Executor) -> Record:
     training = CellTraining(spec)
     if record := executor.reuse_or_begin(OUTPUTS, groups=["cells"]):
         return record
-    training.prepare(executor)
+    prepared = prepare(training, executor)
     components = range(spec.components or 1, (spec.components or spec.max_components) + 1)
-    fits = [replace(training.fit(number), components=components) for number in range(len(training.genes))]
-    results = run_tasks(executor, "fitting", fit_plsda, training.shared, fits)
+    fits = prepared.fits(components=components)
+    results = run_tasks(executor, "fitting", fit_plsda, prepared.shared, fits)
     final, other = results[-1], None
     if not spec.compare:
-        decreases = run_tasks(executor, "ranking by trees", compared_trees, training.shared, fits[-1:])[0]["decreases"]
+        decreases = run_tasks(executor, "ranking by trees", compared_trees, prepared.shared, fits[-1:])[0]["decreases"]
         other = "MDI", f"{COMPARED_TREES} trees on a sample of the cells", mdi(decreases)
     weight = (final["rotations"] @ final["line"][1:] * final["spreads"]) ** 2
     mix = "the training cells' mix of classes" if spec.balance == "none" else "an even mix of cases and controls"
@@ -38,11 +37,11 @@ def run(spec: TrainCellPlsda, executor: Executor) -> Record:
         weights={name: final[name] for name in ("means", "rotations", "line")},
         plotted=results[0]["plotted"],
         other=other,
-        test=training.permutation_test(executor, permuted_plsda, fits[0]),
+        test=prepared.permutation_test(executor, permuted_plsda, fits[0]),
         metrics={
             "components": len(final["explained"]),
             "components_in_folds": [len(results[fit]["explained"]) for fit in training.design.headline],
         },
         details={"inner_aucs": final["inner_aucs"], "explained": final["explained"]},
     )
-    return publish(training, executor, fitted)
+    return publish(prepared, executor, fitted)

@@ -1,1 +1,1 @@
-"""Training and validating classifiers of cells."""
+"""This package trains and validates classifiers of cells."""

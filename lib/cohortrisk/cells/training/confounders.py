@@ -1,8 +1,8 @@
-"""Whether sex, age, batch or study tells cases from controls, so that a classifier could be learning that instead."""
+"""This module checks whether sex, age, batch or study predicts the label, which a classifier could learn instead."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,17 @@ from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.io.table import as_categories, column_key
 
 _SUSPECTS = r"(^|_)(sex|gender|age|development_stage|batch|study|dataset|source|assay|chemistry|protocol)(_|$)"
-_NUMBERED_GROUPS = r"(^|_)(batch|study|dataset|source)(_|$)"
+_NUMBERED_CATEGORIES = r"(^|_)(batch|study|dataset|source)(_|$)"
 _PERMUTATIONS = 999
 _SMALL_P, _STRONG_AUC, _STRONG_EXCESS = 0.05, 0.8, 0.4
+
+
+class Association(TypedDict):
+    annotation: str
+    auc: float
+    by_chance: float
+    p: float
+    predicts: bool
 
 
 def suspects(names: Iterable[str]) -> list[str]:
@@ -22,22 +30,23 @@ def suspects(names: Iterable[str]) -> list[str]:
 
 
 def _strength(values: np.ndarray, is_case: np.ndarray, *, numeric: bool) -> float:
-    """The AUC of a number, in its better direction, or of each category's share of cases."""
+    """Give the AUC of a number, in its better direction, or of each category's share of cases."""
     if not numeric:
         values = (np.bincount(values, is_case) / np.maximum(np.bincount(values), 1))[values]
     auc = auc_of(values, is_case)
     return max(auc, 1 - auc)
 
 
-def association(name: str, values: pd.Series, is_case: np.ndarray, units: np.ndarray) -> dict[str, Any] | None:
-    """How well an annotation tells the classes apart among ``units``, such as donors; None if it does not vary.
+def association(name: str, values: pd.Series, is_case: np.ndarray, units: np.ndarray) -> Association | None:
+    """Measure how well an annotation tells the classes apart among ``units``, or give None if it does not vary.
 
-    Many small categories predict any label, so the AUC is set against that of permuted labels.
+    ``is_case`` and ``units``, such as donors, are (cells,). Many small categories predict any label, so the AUC is set
+    against that of permuted labels.
     """
     codes, names = as_categories(values)
     known = np.append(~names.str.lower().isin(["unknown", "not reported"]), False)[codes]
     numbers = pd.to_numeric(names, errors="coerce").to_numpy(float)[codes[known]]
-    numeric = not np.isnan(numbers).any() and not re.search(_NUMBERED_GROUPS, column_key(name))
+    numeric = not np.isnan(numbers).any() and not re.search(_NUMBERED_CATEGORIES, column_key(name))
     table = pd.DataFrame(
         {"unit": units[known], "is_case": is_case[known], "value": numbers if numeric else codes[known]}
     )

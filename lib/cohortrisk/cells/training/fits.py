@@ -1,6 +1,7 @@
-"""The tasks that fit classifiers of cells. Each reads the shared arrays that ``jobs/cells/training.py`` prepares.
+"""This module holds the tasks that fit classifiers of cells.
 
-Those are the log expression of every fit's genes, in blocks; ``genes-<fit>``, the fit's columns; and the design.
+They read the shared arrays that ``preparation.py`` saves: the log expression of every fit's genes, in blocks;
+``genes-<fit>``, which has the fit's columns; and the design.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -26,22 +27,22 @@ PERMUTED_TREES, COMPARED_TREES = 10, 200
 
 @dataclass(frozen=True)
 class Fit:
-    """``components`` are the numbers of them to choose from. ``part`` is the trees, or labellings, of one task."""
+    """A ``Fit`` chooses among these numbers of ``components``. ``batch`` numbers one task's trees or labellings."""
 
     number: int
     seed: int
     balance: str
     components: range = range(1, USUAL_COMPONENTS + 1)
-    part: range = range(0)
+    batch: range = range(0)
     min_leaf: int = 1
     is_final: bool = False
 
 
 def matrix_arrays(name: object, matrix: csr_array) -> dict[str, Any]:
-    """Packed as one array, since a fit opens every block several times and each file costs as much as its sums."""
+    """Pack a matrix as one array, since a fit opens every block several times and each file has a cost."""
     sizes = np.array([*matrix.shape, matrix.nnz, 0], np.int32)
-    parts = sizes, matrix.data.view(np.int32), matrix.indices, matrix.indptr
-    return {f"expression-{name}": np.concatenate(parts, dtype=np.int32)}
+    arrays = sizes, matrix.data.view(np.int32), matrix.indices, matrix.indptr
+    return {f"expression-{name}": np.concatenate(arrays, dtype=np.int32)}
 
 
 def shared_matrix(shared: Shared, name: object) -> csr_array:
@@ -61,12 +62,12 @@ def shared_blocks(shared: Shared, check: Check = lambda: None) -> Iterator[csr_a
 
 
 def _targets(shared: Shared, fit: Fit) -> np.ndarray:
-    """The cells that a fit scores: those held out or, for the final model, all."""
+    """Mark the cells that a fit scores: those held out or, for the final model, all."""
     return (shared["folds"] == fit.number).any(axis=1) | fit.is_final
 
 
 def fit_plsda(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
-    """The first lane is the fit itself. Each other holds out one inner fold, to choose the number of components."""
+    """Fit PLS-DA in the first lane. Each other lane holds out an inner fold, to choose the number of components."""
     roles, is_case, genes = shared["roles"][fit.number], shared["is_case"], shared[f"genes-{fit.number}"]
     trains, most = roles != UNUSED, max(fit.components[-1], PLOTTED_COMPONENTS)
     inner = [roles == fold for fold in range(roles.max() + 1) if roles.max() > 0 and len(fit.components) > 1]
@@ -91,14 +92,14 @@ def fit_plsda(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
 
 
 def _seeds(fit: Fit, trees: range, check: Check) -> Iterator[list[int]]:
-    """A tree depends on its number, not on the task that grows it."""
+    """Give each tree a seed that depends on its number, and not on the task that grows it."""
     for tree in trees:
         check()
         yield [fit.seed, fit.number, 5, tree]
 
 
 def grow_trees(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
-    """Sums over some of a fit's trees. Only the final model's trees are kept."""
+    """Grow a batch of a fit's trees, and add up their votes. Only the final model's trees are kept."""
     trains, genes = shared["roles"][fit.number] != UNUSED, shared[f"genes-{fit.number}"]
 
     def expression(cells: np.ndarray) -> Iterator[csr_array]:
@@ -106,7 +107,7 @@ def grow_trees(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
             if chosen.any():
                 yield block[chosen][:, genes]
 
-    is_case, seeds = shared["is_case"][trains], _seeds(fit, fit.part, check)
+    is_case, seeds = shared["is_case"][trains], _seeds(fit, fit.batch, check)
     weights = class_weights(is_case, fit.balance)
     forest, decreases = grow_forest(tree_cells(expression(trains)), is_case, weights, seeds, fit.min_leaf)
     votes = np.concatenate([total_votes(forest, block) for block in expression(_targets(shared, fit))])
@@ -114,24 +115,21 @@ def grow_trees(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
 
 
 def _sampled(shared: Shared, fit: Fit) -> tuple[csr_array, np.ndarray, np.ndarray]:
-    """The sample's expression of a fit's genes, which of its cells are held out, and their labels in each labelling."""
+    """Give the sample's expression of a fit's genes, its held-out cells, and its labels in each labelling."""
     cells = shared["sampled"]
     labels = (
-        shared["labellings"][fit.part][:, shared["donors"][cells]].T if fit.part else shared["is_case"][cells, None]
+        shared["labellings"][fit.batch][:, shared["donors"][cells]].T if fit.batch else shared["is_case"][cells, None]
     )
-    return (
-        shared_matrix(shared, SAMPLE)[:, shared[f"genes-{fit.number}"]],
-        shared["folds"][cells, 0] == fit.number,
-        labels,
-    )
+    matrix = shared_matrix(shared, SAMPLE)[:, shared[f"genes-{fit.number}"]]
+    return matrix, shared["folds"][cells, 0] == fit.number, labels
 
 
 def permuted_plsda(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
-    """One fold's AUC under each of some labellings."""
+    """Give one fold's AUC under each of some labellings."""
     matrix, held_out, labels = _sampled(shared, fit)
     trains, width = np.broadcast_to(~held_out[:, None], labels.shape), matrix.shape[1]
     fits = fit_pls(lambda: [matrix], width, np.arange(width), labels, trains, fit.components[-1])
-    aucs = [auc_of(fits.predictions(lane, held_out)[-1], labels[held_out, lane]) for lane in range(len(fit.part))]
+    aucs = [auc_of(fits.predictions(lane, held_out)[-1], labels[held_out, lane]) for lane in range(len(fit.batch))]
     return {"aucs": np.array(aucs)}
 
 
@@ -146,7 +144,7 @@ def permuted_trees(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarr
 
 
 def compared_trees(shared: Shared, fit: Fit, check: Check) -> dict[str, np.ndarray]:
-    """A small forest on the sample, for a ranking to set beside that of PLS."""
+    """Grow a small forest on the sample, for a ranking to set beside that of PLS."""
     matrix, _, labels = _sampled(shared, fit)
     is_case, seeds = labels[:, 0], _seeds(fit, range(COMPARED_TREES), check)
     return {"decreases": grow_forest(tree_cells([matrix]), is_case, class_weights(is_case, fit.balance), seeds)[1]}

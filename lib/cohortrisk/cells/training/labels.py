@@ -1,4 +1,4 @@
-"""The labels of cells: the store's annotations, or a table with a row for each cell or for each donor."""
+"""This module reads the labels of cells from the store, or from a table with a row for each cell or each donor."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from cohortrisk.learning.people import read_training_labels
 
 
 def read_cell_labels(spec: TrainsOnCells, group: CellsGroup) -> PeopleTable:
-    """A row for each cell. Where a table does not name the donors, the store does."""
+    """Read a row for each cell. Where a table does not name the donors, the store does."""
     donor = find_column(group.annotation_names, spec.group or group.donor or "")
     if not spec.labels or not donor:
         return read_training_labels(spec, own_group="cells")

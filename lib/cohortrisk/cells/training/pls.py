@@ -1,4 +1,4 @@
-"""Partial least squares for one response, from sums over sparse blocks of cells.
+"""This module fits partial least squares for one response, from sums over sparse blocks of cells.
 
 This is Dayal and MacGregor's (1997) kernel form of NIPALS. It deflates only X'y, so the cells are never centred or
 made dense, and each component costs one pass over them. Fits to other cells or labels, the *lanes*, share those passes.
@@ -34,11 +34,11 @@ class PlsFits:
     scores: np.ndarray
 
     def predictions(self, lane: int, cells: np.ndarray) -> np.ndarray:
-        """(components, cells): the label less its mean, as predicted from one component, from two, and so on."""
+        """Predict the label less its mean from one component, from two, and so on, as (components, cells)."""
         return np.cumsum(self.scores[:, cells, lane] * self.slopes[:, lane, None], axis=0)
 
     def vip(self, lane: int, components: int) -> np.ndarray:
-        """Variable importance in projection. The mean of its squares is 1."""
+        """Give each gene's variable importance in projection (VIP). The mean of their squares is 1."""
         explained, weights = self.explained[:components, lane], self.weights[:components, :, lane]
         return np.sqrt(weights.shape[1] * _divided(explained @ weights**2, explained.sum()))
 
@@ -101,7 +101,7 @@ def fit_pls(
 
 
 def ridge_logistic(scores: np.ndarray, is_case: np.ndarray, class_weights: tuple[float, float]) -> np.ndarray:
-    """The intercept and slopes for ``scores`` of shape (components, cells), with weights for controls and cases.
+    """Fit the intercept and slopes for ``scores`` of shape (components, cells), with weights for controls and cases.
 
     The slopes have scikit-learn's usual penalty, half their squares, without which separated classes would have no fit.
     """

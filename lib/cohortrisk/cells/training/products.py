@@ -1,4 +1,4 @@
-"""Products of a sparse matrix and a few dense columns.
+"""This module multiplies a sparse matrix by a few dense columns.
 
 scipy's loop over the columns has no fixed length, and takes over twice as long as these, which go four at a time.
 """
@@ -38,25 +38,25 @@ def _scatter(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, dense: n
 
 
 def _in_fours(dense: np.ndarray) -> np.ndarray:
-    """(groups of columns, rows, 4)."""
+    """Lay the columns out as (strips, rows, 4)."""
     padded = np.zeros((len(dense), -(-dense.shape[1] // _AT_ONCE) * _AT_ONCE))
     padded[:, : dense.shape[1]] = dense
     return np.ascontiguousarray(padded.reshape(len(dense), -1, _AT_ONCE).swapaxes(0, 1))
 
 
 def product(matrix: csr_array, dense: np.ndarray) -> np.ndarray:
-    """``matrix @ dense``."""
-    groups = _in_fours(dense)
-    out = np.empty((len(groups), matrix.shape[0], _AT_ONCE))
-    for group, result in zip(groups, out, strict=True):
-        _gather(matrix.data, matrix.indices, matrix.indptr, group.ravel(), result)
+    """Compute ``matrix @ dense``."""
+    strips = _in_fours(dense)
+    out = np.empty((len(strips), matrix.shape[0], _AT_ONCE))
+    for strip, result in zip(strips, out, strict=True):
+        _gather(matrix.data, matrix.indices, matrix.indptr, strip.ravel(), result)
     return np.hstack(list(out))[:, : dense.shape[1]]
 
 
 def transposed_product(matrix: csr_array, dense: np.ndarray, *, squared: bool = False) -> np.ndarray:
-    """``matrix.T @ dense``, or the same for the squares of the matrix's values."""
-    groups, data = _in_fours(dense), matrix.data**2 if squared else matrix.data
-    out = np.zeros((len(groups), matrix.shape[1], _AT_ONCE))
-    for group, result in zip(groups, out, strict=True):
-        _scatter(data, matrix.indices, matrix.indptr, group, result.ravel())
+    """Compute ``matrix.T @ dense``, or the same for the squares of the matrix's values."""
+    strips, data = _in_fours(dense), matrix.data**2 if squared else matrix.data
+    out = np.zeros((len(strips), matrix.shape[1], _AT_ONCE))
+    for strip, result in zip(strips, out, strict=True):
+        _scatter(data, matrix.indices, matrix.indptr, strip, result.ravel())
     return np.hstack(list(out))[:, : dense.shape[1]]

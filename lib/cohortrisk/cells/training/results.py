@@ -1,7 +1,7 @@
-"""From the fits of a recipe for cells to its model folder: metrics, gene rankings and the model's card."""
+"""This module makes a cell recipe's metrics, gene rankings and model card from its fits."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ from cohortrisk.cells import filters
 from cohortrisk.cells.genes import gene_names, match_genes
 from cohortrisk.cells.models.classifier import CUT, donor_table
 from cohortrisk.cells.spec import Condition, TrainsOnCells
-from cohortrisk.cells.training.confounders import association, suspects
+from cohortrisk.cells.training.confounders import Association, association, suspects
+from cohortrisk.cells.training.preparation import PermutationTest, PreparedCells
 from cohortrisk.cells.training.recipe import CellTraining
 from cohortrisk.cells.training.validation import mean_with_interval
 from cohortrisk.core.executor import Executor
@@ -28,7 +29,7 @@ _CITATION = "The classifiers of 'Predicting Gene Disease Associations in type 2 
 
 @dataclass
 class Fitted:
-    """``scores`` and ``importance`` have an entry for each fit. ``weight_shares`` are the final genes' of the model.
+    """``scores`` and ``importance`` have an entry for each fit. ``weight_shares`` has one for each final gene.
 
     ``other`` is the other recipe's importance of the final genes, with its name and how it was made.
     """
@@ -42,9 +43,13 @@ class Fitted:
     weights: dict[str, np.ndarray]
     plotted: np.ndarray
     other: tuple[str, str, np.ndarray] | None
-    test: dict[str, Any]
+    test: PermutationTest
     metrics: dict[str, Any]
     details: dict[str, Any] = field(default_factory=dict)
+
+
+# "from" is a keyword, so this cannot be written as a class.
+RankingOverlap = TypedDict("RankingOverlap", {"top": int, "shared": int, "by_chance": float, "other": str, "from": str})
 
 
 def _ranks(importance: np.ndarray) -> np.ndarray:
@@ -52,7 +57,7 @@ def _ranks(importance: np.ndarray) -> np.ndarray:
 
 
 def _validation(training: CellTraining, fits: range, scores: np.ndarray) -> dict[str, Any]:
-    """One way of splitting. AUCs are taken within folds, since the folds' models do not share a scale."""
+    """Measure one kind of split. AUCs are taken within folds, since the folds' models do not share a scale."""
     design, folds = training.design, []
     for fit in fits:
         held_out = design.held_out(fit)
@@ -71,14 +76,15 @@ def _validation(training: CellTraining, fits: range, scores: np.ndarray) -> dict
     )
 
 
-def _gene_table(training: CellTraining, fitted: Fitted) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The final genes from the most important down, and how the two rankings agree."""
-    final, folds = training.genes[-1], training.design.headline
+def _gene_table(prepared: PreparedCells, fitted: Fitted) -> tuple[pd.DataFrame, RankingOverlap]:
+    """List the final genes from the most important down, and how the two rankings agree."""
+    training = prepared.training
+    final, folds = prepared.genes[-1], training.design.headline
     table = training.group.genes.iloc[final].reset_index(drop=True)
     # A fold that did not choose a gene ranks it below all that it did.
     ranks = np.full((len(folds), len(training.group.genes)), np.inf)
     for fit in folds:
-        ranks[fit, training.genes[fit]] = _ranks(fitted.importance[fit])
+        ranks[fit, prepared.genes[fit]] = _ranks(fitted.importance[fit])
     ranks, own = ranks[:, final], _ranks(fitted.importance[-1])
     if training.compared:
         rows = match_genes(table, training.compared.genes)[0]
@@ -102,11 +108,11 @@ def _gene_table(training: CellTraining, fitted: Fitted) -> tuple[pd.DataFrame, d
     )
     top = min(TOP, len(table))
     shared = int(((own <= TOP) & (other <= TOP)).sum())
-    overlap = {"top": top, "shared": shared, "by_chance": top * other_top / len(table), "other": name, "from": how}
-    return table.sort_values("rank"), overlap
+    by_chance = top * other_top / len(table)
+    return table.sort_values("rank"), {"top": top, "shared": shared, "by_chance": by_chance, "other": name, "from": how}
 
 
-def _confounders(training: CellTraining) -> list[dict[str, Any]]:
+def _confounders(training: CellTraining) -> list[Association]:
     spec, group, design = training.spec, training.group, training.design
     taken = [filters.find_column(group.annotation_names, name or "") for name in (spec.label, spec.group)]
     asked = [filters.require_column(group.annotation_names, name, group.store) for name in spec.confounders]
@@ -128,6 +134,7 @@ def _card(training: CellTraining, fitted: Fitted, metrics: dict[str, Any]) -> Mo
     asked, quality = asked.model_copy(update={"where": where}), group.quality()[training.rows]
     donors = f" of {metrics['case_donors'] + metrics['control_donors']:,} donors" if spec.group else ""
     chosen = f" ({text})" if (text := filters.describe_filters(asked)) else ""
+    species = f"{group.species} " if group.species else ""
     split = (
         f"It is the mean over {metrics['folds']} folds of whole donors; split by cell, as in the paper, it is "
         f"{wording.fixed(metrics['by_cell']['auc'])}."
@@ -138,7 +145,7 @@ def _card(training: CellTraining, fitted: Fitted, metrics: dict[str, Any]) -> Mo
         kind=spec.recipe,
         title=f"{fitted.title} of {spec.label} in single cells",
         output=fitted.output,
-        trained_on=f"{len(training.rows):,} {f'{group.species} ' * bool(group.species)}cells{chosen}{donors}.",
+        trained_on=f"{len(training.rows):,} {species}cells{chosen}{donors}.",
         accuracy=split,
         limits="It may not carry over to another protocol or study. Its genes are associations, not causes.",
         citation=_CITATION,
@@ -170,7 +177,8 @@ def _notes(training: CellTraining, metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def publish(training: CellTraining, executor: Executor, fitted: Fitted) -> Record:
+def publish(prepared: PreparedCells, executor: Executor, fitted: Fitted) -> Record:
+    training = prepared.training
     spec, design = training.spec, training.design
     executor.stage("validating")
     held_out, splits = {}, {}
@@ -179,8 +187,13 @@ def publish(training: CellTraining, executor: Executor, fitted: Fitted) -> Recor
         for fit in fits:
             held_out[name][design.held_out(fit)] = fitted.scores[fit]
         splits[name] = _validation(training, fits, held_out[name])
-    (genes, overlap), headline = _gene_table(training, fitted), splits[spec.split]
-    metrics = fitted.test | {"split": spec.split, "folds": len(design.headline), "genes": len(genes), **fitted.metrics}
+    (genes, overlap), headline = _gene_table(prepared, fitted), splits[spec.split]
+    metrics = fitted.test._asdict() | {
+        "split": spec.split,
+        "folds": len(design.headline),
+        "genes": len(genes),
+        **fitted.metrics,
+    }
     metrics["beside"] = {"split by cell": splits["cell"]["auc"]} if spec.group else {}
     for name, results in splits.items():
         metrics[f"by_{name}"] = results | {"folds": [fold["auc"] for fold in results["folds"]]}
@@ -197,13 +210,13 @@ def publish(training: CellTraining, executor: Executor, fitted: Fitted) -> Recor
         names = labels.table.text(labels.table.find(spec.group or "")).iloc[labels.rows_of(training.ids, labels.path)]
         more = {"share_of_cases": design.is_case, "fold": design.folds[:, 0] + 1}
         tables["donors"] = donor_table(names, held_out["donor"], **more).astype({"fold": int})
-    plotted = {"components": fitted.plotted.round(2), "is_case": design.is_case[training.plotted]}
+    plotted = {"components": fitted.plotted.round(2), "is_case": design.is_case[prepared.plotted]}
     details = {"splits": splits, "plotted": plotted, "measure": fitted.measure, **fitted.details}
     details["genes"] = genes[:_LISTED].astype(object).where(genes.notna(), None).to_dict("records")
-    shares = {"weight_shares": fitted.weight_shares, "library_shares": training.library_shares}
+    shares = {"weight_shares": fitted.weight_shares, "library_shares": prepared.library_shares}
     trained = trained_model.Trained(
         card=_card(training, fitted, metrics),
-        weights=fitted.weights | shares | {"genes": training.genes[-1], "importance": fitted.importance[-1]},
+        weights=fitted.weights | shares | {"genes": prepared.genes[-1], "importance": fitted.importance[-1]},
         held_out=pd.DataFrame({"sample_id": training.ids, "score": held_out[spec.split]}),
         fitted_to=pd.DataFrame({"sample_id": training.ids, "score": fitted.scores[-1]}),
         metrics=metrics,
@@ -220,6 +233,5 @@ def publish(training: CellTraining, executor: Executor, fitted: Fitted) -> Recor
 def summary(spec: TrainsOnCells, record: Record) -> str:
     metrics = record["metrics"]
     test = f" Permuting donors gives p = {wording.p_value(metrics['p'])}." if metrics["p"] else ""
-    return f"{metrics['folds']} folds of {'whole donors' if spec.group else 'cells'}.{test}\n" + trained_model.summary(
-        spec, record
-    )
+    units = "whole donors" if spec.group else "cells"
+    return f"{metrics['folds']} folds of {units}.{test}\n{trained_model.summary(spec, record)}"

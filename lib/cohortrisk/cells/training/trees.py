@@ -1,4 +1,4 @@
-"""Growing Extra Trees (Geurts, Ernst and Wehenkel 2006) on sparse expression, by scikit-learn's rules.
+"""This module grows Extra Trees (Geurts, Ernst and Wehenkel 2006) on sparse expression, by scikit-learn's rules.
 
 A gene is a bit for each cell and the values that are not zero. A node is the words of such bits that hold its cells. So
 trying a gene costs an AND for each word and a read for each cell that expresses it, where a dense matrix costs a read
@@ -22,7 +22,7 @@ _REPACKED = 16, 4_096
 
 
 class TreeCells(NamedTuple):
-    """Expression as columns, and as CSR rows from which to make smaller columns.
+    """``TreeCells`` hold expression as columns, and as CSR rows from which to make smaller columns.
 
     ``bits`` and ``ranks`` are (genes, words). A word's values start in ``values`` at ``starts[gene] + rank``.
     """
@@ -65,7 +65,7 @@ def _columns(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, cells: n
 
 
 def tree_cells(blocks: Iterable[csr_array]) -> TreeCells:
-    """From blocks of cells, whose values are above zero."""
+    """Pack blocks of (cells, genes), whose stored values are above zero, for growing trees."""
     data, indices, counts, width = [], [], [], 0
     for block in blocks:
         width = block.shape[1]
@@ -109,14 +109,14 @@ def _place_node(size: int, words: np.ndarray, masks: np.ndarray, first: int) -> 
 
 @njit(cache=True, nogil=True, inline="always")
 def _purity(weights: tuple[float, float], size: int, cases: int) -> float:
-    """The weight of a node, less its weighted Gini impurity."""
+    """Give the weight of a node, less its weighted Gini impurity."""
     of_controls, of_cases = weights[0] * (size - cases), weights[1] * cases
     return (of_controls * of_controls + of_cases * of_cases) / (of_controls + of_cases)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _best_split(columns: Any, cases: np.ndarray, node: Any, rules: Any, room: Any, random: Any) -> Any:
-    """Of random cuts in random genes, the best: its purity, gene or -1, cut, and the cells and cases above it."""
+    """Try random cuts in random genes. Give the best's purity, gene or -1, cut, and the cells and cases above it."""
     (bits, ranks, starts, values), (words, masks, size, size_cases) = columns, node
     (weights, min_leaf), (order, hits, seen, seen_case) = rules, room
     best, varied, tries = (-1.0, -1, np.float32(0), 0, 0), False, int(math.sqrt(len(order)))
@@ -225,7 +225,7 @@ def grow_forest(
     seeds: Iterable[Sequence[int]],
     min_leaf: int = 1,
 ) -> tuple[Forest, np.ndarray]:
-    """A tree for each seed, and each gene's total decrease in weighted impurity."""
+    """Grow a tree for each seed, and give each gene's total decrease in weighted impurity too."""
     grown = [_grow(cells, is_case.copy(), (class_weights, min_leaf), np.random.default_rng(seed)) for seed in seeds]
     trees = [Forest(gene, value, skip, above, np.zeros(1, np.int64)) for gene, value, skip, above, _ in grown]
     return joined(trees), np.sum([tree[4] for tree in grown], axis=0)

@@ -1,4 +1,4 @@
-"""How classifiers of cells are validated: the folds, the headline AUC, and the permutation of donors."""
+"""This module designs the validation of cell classifiers: the folds, the headline AUC, and permuted donors."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _SAMPLED_CELLS, _FEWEST_OF_A_DONOR = 2_000, 10
 
 
 def _rarer_class(is_case: np.ndarray, donors: np.ndarray | None) -> int:
-    """How many folds can each have both classes."""
+    """Say how many folds can each have both classes."""
     if donors is None:
         return int(min(is_case.sum(), (~is_case).sum()))
     with_cases, with_controls = (np.bincount(donors, marked) > 0 for marked in (is_case, ~is_case))
@@ -75,7 +75,7 @@ def _roles(
 
 
 def _sample(units: np.ndarray, seed: int) -> np.ndarray:
-    """At most an equal number of cells from each unit, as many as fit in the sample."""
+    """Sample up to the same number of cells from each unit, as many as fit in the sample."""
     sizes = np.bincount(units)
     limits = np.arange(_FEWEST_OF_A_DONOR, _SAMPLED_CELLS + 1)
     most = max((limit for limit in limits if np.minimum(sizes, limit).sum() <= _SAMPLED_CELLS), default=limits[0])
@@ -87,7 +87,7 @@ def _sample(units: np.ndarray, seed: int) -> np.ndarray:
 
 
 def design_validation(spec: TrainsOnCells, is_case: np.ndarray, donors: np.ndarray | None) -> Design:
-    """There are fewer folds than asked for if a class has too few donors."""
+    """Design the folds from arrays of shape (cells,). There are fewer than asked for if a class has few donors."""
     ranges, folds, roles = {}, [], list[np.ndarray]()
     splits = {"cell": None} if donors is None else {"donor": donors, "cell": None}
     for name, units in splits.items():
@@ -105,13 +105,13 @@ def design_validation(spec: TrainsOnCells, is_case: np.ndarray, donors: np.ndarr
 
 
 def class_weights(is_case: np.ndarray, balance: str) -> tuple[float, float]:
-    """For controls and for cases."""
+    """Give the weight of a control and that of a case."""
     share = float(is_case.mean())
     return (1.0, 1.0) if balance == "none" else (0.5 / (1 - share), 0.5 / share)
 
 
 def mean_with_interval(aucs: np.ndarray) -> dict[str, float]:
-    """The mean of the folds' AUCs, with Nadeau and Bengio's (2003) interval, which allows for shared training cells."""
+    """Average the folds' AUCs, with Nadeau and Bengio's (2003) interval, which allows for shared training cells."""
     found = over_splits(aucs, 1 / len(aucs))
     # Folds that agree exactly, as when all are perfect, say nothing of the spread.
     low, high = np.clip([found["low"], found["high"]] if found["sd"] else [math.nan] * 2, 0, 1).tolist()
@@ -119,7 +119,7 @@ def mean_with_interval(aucs: np.ndarray) -> dict[str, float]:
 
 
 def permuted_labels(design: Design, permutations: int, seed: int) -> np.ndarray | None:
-    """(labellings, donors), the true one first; None if there are no donors or one has both labels.
+    """Give (labellings, donors), with the true one first, or None if there are no donors or one has both labels.
 
     Donors swap labels within their fold, so the folds stay as the splitter could have made them. If there are few
     such labellings, these are all of them.
@@ -143,5 +143,5 @@ def permuted_labels(design: Design, permutations: int, seed: int) -> np.ndarray 
 
 
 def p_value(statistics: np.ndarray) -> float:
-    """The share of the labellings, the true first one included, that do at least as well as it."""
+    """Give the share of the labellings, the true first one included, that do at least as well as it."""
     return float((statistics >= statistics[0] - 1e-12).mean())
