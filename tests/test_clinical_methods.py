@@ -22,7 +22,7 @@ from cohortrisk.clinical.training.calibration_line import Target, calibration_li
 from cohortrisk.clinical.training.imbalance import Examples, balance
 from cohortrisk.clinical.training.networks import Effort, Network, Settings, fit_network, load_state
 from cohortrisk.clinical.training.preparation import fit_preparation
-from cohortrisk.clinical.training.subsets import TEST, TRAINING, UNUSED, VALIDATION, deal_parts
+from cohortrisk.clinical.training.subsets import TEST, TRAINING, UNUSED, VALIDATION, assign_sets
 from cohortrisk.learning import loop
 from cohortrisk.learning.split_comparison import metrics_of, over_splits
 from helpers import close
@@ -122,13 +122,19 @@ def test_parts_keep_families_whole_and_seen_people_in_training(seed, train_size)
     random = np.random.default_rng(seed)
     is_case, groups = random.random(1500) < 0.2, random.integers(0, 900, 1500)
     labelled, paired, seen = is_case | (random.random(1500) < 0.7), *(random.random((2, 1500)) < [[0.7], [0.05]])
-    parts = deal_parts(
-        is_case=is_case, labelled=labelled, paired=paired, seen=seen, groups=groups, train_size=train_size, seed=[seed]
+    sets = assign_sets(
+        is_case=is_case,
+        labelled=labelled,
+        paired=paired,
+        seen=seen,
+        families=groups,
+        train_size=train_size,
+        seed=[seed],
     )
-    assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
-    assert set(parts[seen]) <= {TRAINING, UNUSED}
-    assert set(groups[parts == TEST]) <= set(groups[paired])
-    counts = np.bincount(parts[labelled & paired])
+    assert len(set(zip(groups, sets, strict=True))) == len(set(groups))
+    assert set(sets[seen]) <= {TRAINING, UNUSED}
+    assert set(groups[sets == TEST]) <= set(groups[paired])
+    counts = np.bincount(sets[labelled & paired])
     assert 0.13 < counts[TEST] / counts.sum() < 0.25
     assert abs(counts[TRAINING] + counts[VALIDATION] - (train_size or 0.82 * counts.sum())) < 50
 

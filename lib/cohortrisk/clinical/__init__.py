@@ -1,1 +1,1 @@
-"""Everything about clinical values, from their tables to their models."""
+"""This package holds everything about clinical values, from their tables to their models."""

@@ -1,8 +1,7 @@
-"""From clinical values to a network's inputs, by figures that were learned from training rows and then frozen."""
+"""This module turns clinical values into a network's inputs, by figures that were frozen in training."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,20 +15,20 @@ def _logged(features: Sequence[str]) -> np.ndarray:
 
 
 def on_model_scale(values: np.ndarray, features: Sequence[str]) -> np.ndarray:
-    """A copy of (people, features), with triglycerides as their logarithm."""
+    """Copy (people, features) values, with triglycerides as their logarithm. NaN stays NaN."""
     scaled, logged = np.array(values, np.float64), _logged(features)
     scaled[:, logged] = np.log(scaled[:, logged])
     return scaled
 
 
 def in_own_units(scaled: np.ndarray, features: Sequence[str]) -> np.ndarray:
-    """One value for each feature, back from the model's scale."""
+    """Bring one value for each feature back from the model's scale."""
     return np.exp(scaled, out=scaled.copy(), where=_logged(features))
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """Each feature's mean, least and greatest value among the training rows, on the model's scale."""
+    """A ``Preparation`` holds each feature's mean, least and greatest training value, on the model's scale."""
 
     features: Sequence[str]
     fill: np.ndarray
@@ -40,25 +39,28 @@ class Preparation:
     def of(features: Sequence[str], weights: Mapping[str, np.ndarray]) -> "Preparation":
         return Preparation(features, *(weights[f"preparation.{name}"] for name in _ARRAYS))
 
-    def weights(self) -> dict[str, Any]:
+    def weights(self) -> dict[str, np.ndarray]:
         return {f"preparation.{name}": getattr(self, name) for name in _ARRAYS}
 
     @property
     def input_features(self) -> list[str]:
-        """The feature behind each input. Sex is one-hot, so it comes again at the end."""
-        return [*self.features, *[SEX.name] * (SEX.name in self.features)]
+        """Name the feature behind each input. Sex is one-hot, so it comes again at the end."""
+        return [*self.features, SEX.name] if SEX.name in self.features else list(self.features)
 
     @property
     def coded_inputs(self) -> list[int]:
         return [number for number, name in enumerate(self.input_features) if isinstance(FEATURES.get(name), Coded)]
 
     def beyond_range(self, values: np.ndarray) -> np.ndarray:
-        """Who has a value outside those of the training rows."""
+        """Mark the rows of (people, features) that have a value outside the training range. NaN is not outside."""
         scaled = on_model_scale(values, self.features)
         return np.asarray(((scaled < self.low) | (scaled > self.high)).any(axis=1))
 
     def inputs(self, values: np.ndarray) -> np.ndarray:
-        """From 0 to 1. A network knows nothing beyond its training range, so values there are held at its edge."""
+        """Scale (people, features) values to (people, inputs) from 0 to 1. NaN is filled in with the mean.
+
+        A network knows nothing beyond its training range, so values there are held at its edge.
+        """
         scaled = on_model_scale(values, self.features)
         filled = np.clip(np.where(np.isnan(scaled), self.fill, scaled), self.low, self.high)
         inputs = (filled - self.low) / np.where(self.high > self.low, self.high - self.low, 1)
@@ -68,7 +70,7 @@ class Preparation:
 
 
 def snp_inputs(copies: np.ndarray, mean_copies: np.ndarray) -> np.ndarray:
-    """Centred, so that a missing call is 0. So is any call of a variant that training lacked, whose mean is NaN."""
+    """Centre (people, variants) copies. A missing call is NaN and becomes 0, as does a call whose mean is NaN."""
     centred = copies - mean_copies
     centred[np.isnan(centred)] = 0
     return centred

@@ -1,16 +1,16 @@
-"""Events and censoring: the paper's cases and controls, Kaplan-Meier's risk and censoring weights."""
+"""This module turns events and follow-up times into cases and controls, Kaplan-Meier's risk and censoring weights."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-_FEWEST_RISK_GROUPS, _RISK_GROUPS = 3, 10
+_FEWEST_STRATA, _MOST_STRATA = 3, 10
 
 
 @dataclass(frozen=True)
 class FollowUp:
-    """Whether each person was ever diagnosed, and the years to that or to their last visit."""
+    """A ``FollowUp`` says whether each person was ever diagnosed, and the years to that or to their last visit."""
 
     event: np.ndarray
     years: np.ndarray
@@ -25,13 +25,13 @@ class FollowUp:
         return ~self.event & (self.years >= free_for)
 
     def _life_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each distinct time, with the numbers at risk, diagnosed and censored then."""
+        """Give each distinct time, with the numbers at risk, diagnosed and censored then."""
         times, which, leaving = np.unique(self.years, return_inverse=True, return_counts=True)
         events = np.bincount(which, self.event, len(times))
         return times, np.cumsum(leaving[::-1])[::-1], events, leaving - events
 
     def kaplan_meier(self, horizon: float) -> tuple[float, float]:
-        """The risk by ``horizon`` and Greenwood's standard error; NaN if nobody's state is known by then."""
+        """Give the risk by ``horizon`` and Greenwood's standard error, or NaN if nobody's state is known by then."""
         times, at_risk, events, censored = self._life_table()
         if not len(times) or (times[-1] < horizon and censored[-1]):
             return np.nan, np.nan
@@ -40,7 +40,7 @@ class FollowUp:
         return 1 - free, free * float(np.sqrt(np.sum(events / at_risk / np.maximum(at_risk - events, 1))))
 
     def censoring_weights(self, horizon: float) -> np.ndarray:
-        """One over the chance of having stayed under observation; 0 for those lost before ``horizon``.
+        """Weigh each person by one over their chance of staying in the study, or by 0 if lost before ``horizon``.
 
         At a tie the event comes first, so the weighted share of cases is exactly Kaplan-Meier's risk.
         """
@@ -51,17 +51,28 @@ class FollowUp:
         return np.divide(1, chance, out=np.zeros(len(known)), where=known)
 
 
-def risk_calibration(risks: np.ndarray, follow_up: FollowUp, horizon: float) -> dict[str, Any]:
-    """Mean risk against Kaplan-Meier's: for everyone, and in groups with equal shares of the predicted cases."""
+class RiskCalibration(TypedDict):
+    people: int
+    cases: int
+    mean_risk: float
+    kaplan_meier: float
+    standard_error: float
+    groups: NotRequired[list["RiskCalibration"]]
 
-    def compared(people: np.ndarray) -> dict[str, Any]:
+
+def risk_calibration(risks: np.ndarray, follow_up: FollowUp, horizon: float) -> RiskCalibration:
+    """Set the mean risk against Kaplan-Meier's, for everyone and in strata with equal shares of predicted cases."""
+
+    def compared(people: np.ndarray) -> RiskCalibration:
         observed, error = follow_up[people].kaplan_meier(horizon)
-        counts = {"people": len(people), "cases": int(follow_up[people].cases(horizon).sum())}
-        return counts | {"mean_risk": float(risks[people].mean()), "kaplan_meier": observed, "standard_error": error}
+        cases, mean = int(follow_up[people].cases(horizon).sum()), float(risks[people].mean())
+        return RiskCalibration(
+            people=len(people), cases=cases, mean_risk=mean, kaplan_meier=observed, standard_error=error
+        )
 
     order = np.argsort(risks, kind="stable")
     mass = np.cumsum(risks[order])
-    # Where cases are few, ten groups would each show only noise, and one would show no slope.
-    groups = int(np.clip(follow_up.cases(horizon).sum() // 15, _FEWEST_RISK_GROUPS, _RISK_GROUPS))
-    cuts = np.searchsorted(mass, mass[-1] * np.arange(1, groups) / groups)
-    return compared(order) | {"groups": [compared(people) for people in np.split(order, cuts) if len(people)]}
+    # Where cases are few, ten strata would each show only noise, and one would show no slope.
+    strata = int(np.clip(follow_up.cases(horizon).sum() // 15, _FEWEST_STRATA, _MOST_STRATA))
+    cuts = np.searchsorted(mass, mass[-1] * np.arange(1, strata) / strata)
+    return {**compared(order), "groups": [compared(people) for people in np.split(order, cuts) if len(people)]}

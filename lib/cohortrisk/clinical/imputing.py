@@ -1,4 +1,4 @@
-"""``impute`` for clinical data: an ordinary Zarr dataset of filled values, with a mask for each variable."""
+"""This module runs ``impute`` for clinical data, and writes filled values and their masks as a Zarr dataset."""
 
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from cohortrisk.io.zarr_output import ZarrOutput
 
 
 def _array_name(feature: str) -> str:
-    """A filled sex is a share, so its name says which way it counts."""
+    """Name a feature's array. A filled sex is a share, so its name says which way it counts."""
     return "sex_male" if feature == SEX.name else feature.replace("/", "_")
 
 

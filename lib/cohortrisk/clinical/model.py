@@ -1,4 +1,4 @@
-"""A network on clinical variables, such as ``t2d-clinical``."""
+"""This module scores with a network on clinical variables, such as ``t2d-clinical``."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -12,7 +12,7 @@ from cohortrisk.clinical import networks, rules
 from cohortrisk.clinical.features import Preparation
 from cohortrisk.clinical.variables import AGE
 from cohortrisk.core.errors import listed
-from cohortrisk.core.model import People, ScoreOptions
+from cohortrisk.core.model import Columns, People, ScoreOptions
 from cohortrisk.core.model_folder import ModelFolder
 from cohortrisk.core.outcomes import DECIMALS, SCORED, TOO_MUCH_MISSING, ModelRefusedError, lacks_too_much
 from cohortrisk.evaluation.logistic import expit, logit
@@ -25,7 +25,7 @@ ADULT_AGE = 18
 
 
 def _names_of(marks: np.ndarray, names: list[str]) -> pd.Series:
-    """For each row, the names of its marked columns, with commas between."""
+    """Join the names of each row's marked columns with commas."""
     some = np.flatnonzero(marks.any(axis=1))
     patterns, which = np.unique(marks[some], axis=0, return_inverse=True)
     codes = np.zeros(len(marks), np.int64)
@@ -40,8 +40,11 @@ def _flags(marks: dict[str, np.ndarray]) -> pd.Categorical:
 
 
 class ClinicalNetwork(FolderModel):
-    """Its weights are the frozen ``preparation``, the ``network``, the ``calibration`` line, and each feature's share
-    of the model's weight as ``importance``."""
+    """A ``ClinicalNetwork`` gives a risk from clinical values.
+
+    Its weights are the frozen ``preparation``, the ``network``, the ``calibration`` line, and each feature's share of
+    the model's weight as ``importance``.
+    """
 
     group = "clinical"
     reasons: Mapping[str, str] = {
@@ -81,11 +84,14 @@ class ClinicalNetwork(FolderModel):
         return pd.DataFrame({"input": self.features, "weight_share": shares, "outcome": outcome, "used": used})
 
     def risks(self, values: np.ndarray, copies: np.ndarray | None, min_coverage: float) -> tuple[np.ndarray, dict]:
-        """For everyone, whether or not they are to get a result; and any flags of this kind of model."""
+        """Give everyone's risk, even if they are to get no result, and any flags of this kind of model.
+
+        ``values`` is (people, features) and ``copies`` is (people, variants). NaN marks what is missing.
+        """
         log_odds = networks.log_odds(self.network, self.preparation.inputs(values))
         return probability(self.weights["calibration"], log_odds), {}
 
-    def score(self, people: People, options: ScoreOptions) -> dict[str, Any]:
+    def score(self, people: People, options: ScoreOptions) -> Columns:
         lookup = cache(lambda name: people.group.matrix([name], people.rows)[:, 0])
         values = np.array([lookup(name) for name in self.features]).T
         risks, more_flags = self.risks(values, people.copies, options.min_coverage)

@@ -1,4 +1,4 @@
-"""The networks' forward pass, in float64 and without torch. Weights carry the names that training gives them."""
+"""This module runs the networks in float64, without torch. The weights keep the names that training gives them."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -35,7 +35,7 @@ def _numbered(weights: Weights, prefix: str) -> Iterator[dict[str, np.ndarray]]:
 
 
 def _dense_layers(weights: Weights, prefix: str) -> list[Layer]:
-    """Matrices of shape (in, out) and biases, with any batch normalisation folded in."""
+    """Give matrices of shape (in, out) and biases, with any batch normalisation folded in."""
     layers = []
     for layer in _numbered(weights, prefix):
         matrix, bias = layer["dense.weight"].T, layer["dense.bias"]
@@ -76,7 +76,10 @@ def _snp_branch(weights: Weights) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def log_odds(weights: Weights, inputs: np.ndarray, snps: np.ndarray | None = None) -> np.ndarray:
-    """Of a clinical network or, with ``snps`` of shape (people, variants), of a fusion network."""
+    """Run a clinical network or, with ``snps``, a fusion network, and give each person's log-odds.
+
+    ``inputs`` is (people, inputs) and ``snps`` is (people, variants). Neither has NaN.
+    """
     clinical, genetic, head = _clinical_branch(weights), _snp_branch(weights), _dense_layers(weights, "head")
     result = np.empty(len(inputs))
     step = _PEOPLE_AT_ONCE if snps is None else max(_CALLS_AT_ONCE // snps.shape[1], 16)

@@ -1,4 +1,4 @@
-"""The people of a clinical group who were free of diabetes at baseline, and what became of them."""
+"""This module finds the people of a clinical group who were free of diabetes at baseline, and what became of them."""
 
 from collections.abc import Collection
 from functools import cache
@@ -46,7 +46,7 @@ def _years(spec: Spec, labels: PeopleTable) -> np.ndarray:
 
 
 class ClinicalPeople:
-    """Those left in, in the order of their ids, with their ``rows`` in the group.
+    """``ClinicalPeople`` are those who are left in, in the order of their ids, with their ``rows`` in the group.
 
     With follow-up, some are not ``labelled``: later cases, and people lost early. They still count for absolute risk.
     """
@@ -70,7 +70,7 @@ class ClinicalPeople:
             reasons["with no follow-up time"] = np.isnan(years)
         reasons |= (rules.outliers(lookup) if without_outliers else {}) | (unusable or {})
         people = TrainingPeople(spec, ids, group.store, labels, reasons)
-        self.ids, self.rows, self.groups, self.left_out = people.ids, people.rows, people.groups, people.left_out
+        self.ids, self.rows, self.families, self.left_out = people.ids, people.rows, people.groups, people.left_out
         self.is_case, self.labelled, self._joined = people.is_case, np.ones(len(self.rows), bool), people.joined
         self.follow_up: FollowUp | None = None
         self.unlabelled: dict[str, np.ndarray] = {}
@@ -98,12 +98,12 @@ class ClinicalPeople:
                 )
 
     def counts_left_out(self) -> dict[str, int]:
-        """Each person is counted once, under the first reason that applies."""
+        """Count each person who is left out once, under the first reason that applies."""
         unlabelled = {reason: int(people.sum()) for reason, people in self.unlabelled.items() if people.any()}
         return self.left_out | unlabelled
 
     def as_labels(self, label: str, copied: Collection[str | None]) -> pd.DataFrame:
-        """``label`` is 1, 0 or empty. ``copied`` are further columns of the labels that were given."""
+        """Make a table of labels, where ``label`` is 1, 0 or empty. ``copied`` names further columns to keep."""
         table = self._joined.labels.table
         columns = {"sample_id": self.ids, label: pd.array(np.where(self.labelled, self.is_case, None), "Int8")}
         for name in filter(None, copied):

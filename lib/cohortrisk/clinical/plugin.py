@@ -1,4 +1,4 @@
-"""What clinical values add to the registry."""
+"""This module registers the steps, the models and the store group of clinical values."""
 
 from pathlib import Path
 

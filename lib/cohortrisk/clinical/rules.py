@@ -1,4 +1,4 @@
-"""Who is diabetic already, and who is an outlier. A missing value breaks no rule."""
+"""This module says who is diabetic already, and who is an outlier. A missing value breaks no rule."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,10 @@ def diabetic_at_last_visit(values: Lookup) -> np.ndarray:
 
 
 def outliers(values: Lookup) -> dict[str, np.ndarray]:
-    """The people whom each of the paper's rules leaves out."""
+    """Mark the people whom each outlier rule leaves out.
+
+    The rules are those of "Transfer learning prediction of type 2 diabetes with unpaired clinical and genetic data".
+    """
     white_cells = values("wbc_per_ul")
     return {
         "with systolic pressure above 200 mmHg": values("sbp") > 200,

@@ -1,4 +1,4 @@
-"""Made-up clinical values for type 2 diabetes: the 18 variables, and the hazard that follows from them.
+"""This module makes up the 18 clinical variables, and a hazard of type 2 diabetes that follows from them.
 
 The figures are chosen to look like a middle-aged screening cohort; they are fitted to nobody.
 """
@@ -54,7 +54,7 @@ _EFFECTS = {
 
 
 def draw_clinical(people: int, random: np.random.Generator) -> tuple[dict[str, Any], np.ndarray]:
-    """The columns, and their part of the log hazard."""
+    """Draw the columns, and give what they add to each person's log hazard."""
     size, sugar = random.standard_normal((2, people))
     male, columns, standard = random.random(people) < 0.45, {}, {}
 

@@ -1,4 +1,4 @@
-"""The steps for clinical tables and the type 2 diabetes networks."""
+"""This module specifies the steps for clinical tables and the type 2 diabetes networks."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -104,19 +104,19 @@ class TrainsOnClinical(DefinesOutcome, UsesTorch, Train):
     credit: str | None = Field(None, description="For the model card: whose data this is.")
 
     def baselines(self) -> tuple[list[str], list[str]]:
-        """Those that are always fitted, and those that may be asked for."""
-        return [NO_TRANSFER, NOT_TUNED] * bool(self.from_model) + [LOGISTIC], [XGBOOST]
+        """List the baselines that are always fitted, and those that may be asked for."""
+        return [NO_TRANSFER, NOT_TUNED, LOGISTIC] if self.from_model else [LOGISTIC], [XGBOOST]
 
     def compared(self) -> list[str]:
-        """Every method that is fitted beside the recipe's own."""
+        """List every method that is fitted beside the recipe's own."""
         always, optional = self.baselines()
-        groups = {"baselines": optional, "imbalance": list(IMBALANCE), "all": [*optional, *IMBALANCE]}
-        known = {name: [name] for name in (*always, *optional, *IMBALANCE)} | groups
+        shorthands = {"baselines": optional, "imbalance": list(IMBALANCE), "all": [*optional, *IMBALANCE]}
+        known = {name: [name] for name in (*always, *optional, *IMBALANCE)} | shorthands
         asked = comma_separated(self.compare)
         if unknown := [name for name in asked if name not in known]:
             raise ValueError(f"cannot compare with {unknown[0]!r} here; name one of {', '.join(known)}")
         chosen = {method for name in asked for method in known[name]} - {self.imbalance}
-        return [*always, *(method for method in groups["all"] if method in chosen)]
+        return [*always, *(method for method in shorthands["all"] if method in chosen)]
 
     @model_validator(mode="after")
     def _knows_its_methods(self) -> Self:

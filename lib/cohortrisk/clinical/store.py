@@ -1,4 +1,4 @@
-"""The ``clinical`` group: one array for each column, with a value for each person."""
+"""This module keeps the ``clinical`` group of a store, which has one array for each column."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -53,7 +53,7 @@ class ClinicalGroup(StoreGroup):
         self.others = [name for name in self._arrays if name not in VARIABLES]
 
     def find(self, name: str) -> str | None:
-        """The stored name of a column, however it is spelled."""
+        """Give the stored name of a column, however it is spelled."""
         if name in self._arrays:
             return name
         return next((stored for stored in self._arrays if column_key(stored) == column_key(name)), None)
@@ -66,11 +66,11 @@ class ClinicalGroup(StoreGroup):
         return found is not None and self.is_numeric(found) and self.manifest["missing"].get(found) != self.people
 
     def values(self, name: str, rows: range | None = None) -> np.ndarray:
-        """A column as it is stored: text, or float64 with NaN where missing."""
+        """Read a column as it is stored: text, or float64 with NaN where missing."""
         return np.asarray(self.column(self._arrays[name], rows))
 
     def matrix(self, names: Sequence[str], rows: range | None = None) -> np.ndarray:
-        """Numbers of shape (people, names); NaN throughout for a column that the group lacks."""
+        """Read numbers as (people, names), with NaN for a missing value or a column that the group lacks."""
         matrix = np.full((len(names), self.people if rows is None else len(rows)), np.nan)
         for column, name in zip(matrix, names, strict=True):
             if self.has_values(name):

@@ -1,4 +1,4 @@
-"""The canonical clinical variables: their units, codes and limits, declared once."""
+"""This module declares the canonical clinical variables, with their units, codes and limits."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ _OTHER_SPELLINGS |= {"cells/ul": "/ul", "cells/mm3": "/mm3", "1000cells/ul": "10
 
 
 def unit_key(unit: str) -> str:
-    """One spelling for ``µmol/L`` and ``umol / l``, or ``x10^9/L`` and ``10*9/L``."""
+    """Give one spelling for ``µmol/L`` and ``umol / l``, or ``x10^9/L`` and ``10*9/L``."""
     spelled = unit.lower().translate(str.maketrans("\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}²³⁹", "uu239"))
     key = re.sub(r"^[x\N{MULTIPLICATION SIGN}](?=10)|[\s^*\[\]]", "", spelled)
     return _OTHER_SPELLINGS.get(key, key)
@@ -48,7 +48,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Coded:
-    """Stored as the number of the level, from 0. ``words`` are other spellings that can mean only one level."""
+    """A ``Coded`` variable is stored as its level's number, from 0. ``words`` are other spellings of the levels."""
 
     name: str
     title: str

@@ -1,1 +1,1 @@
-"""Clinical values and genotypes in one model. Only this kind of data imports others."""
+"""This package joins clinical values and genotypes in one model. Only this kind of data imports others."""

@@ -1,4 +1,7 @@
-"""A network that fuses clinical variables and SNPs. It holds its clinical network too, for people without genotypes."""
+"""This module scores with a network that fuses clinical variables and SNPs.
+
+The model holds its clinical network too, for people without genotypes.
+"""
 
 from typing import Any, ClassVar
 
@@ -14,6 +17,7 @@ from cohortrisk.genotypes.models.panel import Panel
 
 
 def has_enough_calls(copies: np.ndarray, weights: np.ndarray, min_coverage: float) -> np.ndarray:
+    """Mark who has enough of the weight. ``copies`` is (people, variants), with NaN for a missing call."""
     return ~lacks_too_much(np.isnan(copies) @ (weights / weights.sum()), min_coverage)
 
 

@@ -1,4 +1,4 @@
-"""What the fusion of clinical values and genotypes adds to the registry."""
+"""This module registers the steps and the model that fuse clinical values and genotypes."""
 
 from cohortrisk.clinical.spec import SimulateClinical
 from cohortrisk.core.registry import Plugin

@@ -1,4 +1,4 @@
-"""Made-up cohorts with clinical values and SNPs, whose effects are the same for every seed."""
+"""This module makes up cohorts with clinical values and SNPs, whose effects are the same for every seed."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from cohortrisk.simulation.study import Simulation, simulated_ids
 
 
 def _draw_genotypes(spec: SimulateClinical, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The calls of those who are genotyped, as (SNPs, people), and everyone's standardised score."""
+    """Draw the calls of those who are genotyped, as (SNPs, people), and everyone's standardised score."""
     frequencies, effects = np.random.default_rng(FIXED_SEED).random((spec.snps, 2)).T
     # A few large effects among many small ones, of either sign.
     frequencies, effects = 0.1 + 0.8 * frequencies, np.sign(effects - 0.5) * -np.log(np.abs(2 * effects - 1))

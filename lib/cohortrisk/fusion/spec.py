@@ -1,4 +1,4 @@
-"""The specification of ``train fusion-net``."""
+"""This module holds the specification of ``train fusion-net``."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""Reading clinical tables."""
+"""This package reads clinical tables."""

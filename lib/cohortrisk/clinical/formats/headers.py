@@ -1,6 +1,8 @@
-"""What a clinical table's headers seem to name: a variable, a person, a visit, or another column's unit."""
+"""This module tells what a clinical table's headers seem to name: a variable, a person, a visit, or another column's
+unit."""
 
 import re
+from functools import lru_cache
 from itertools import chain
 
 from cohortrisk.clinical.variables import FEATURES, FOLLOW_UP, KNOWN_DIABETES, VARIABLES, Measure
@@ -52,15 +54,20 @@ def words_of(header: str) -> str:
     return " ".join(re.findall(r"[a-z0-9]+", header.lower()))
 
 
+@lru_cache(maxsize=1 << 16)
+def _readings(header: str) -> set[str]:
+    """Give a header's words in two ways, since a capital starts a word in ``SystolicBP`` but not in ``HbA1c``."""
+    return {words_of(header), words_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))}
+
+
 def _says(header: str, pattern: str) -> bool:
-    """In ``SystolicBP`` a capital starts a word, but in ``HbA1c`` it does not, so both readings are tried."""
-    return any(re.search(pattern, words_of(text)) for text in (header, re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)))
+    return any(re.search(pattern, words) for words in _readings(header))
 
 
 def resembles(header: str, name: str) -> bool:
-    if name != FOLLOW_UP.name and _says(header, _NOT_AT_BASELINE):
+    if not _says(header, HEADERS[name]) or (name != FOLLOW_UP.name and _says(header, _NOT_AT_BASELINE)):
         return False
-    return _says(header, HEADERS[name]) and not (name in FEATURES and _says(header, _ANOTHER_MEASURE))
+    return not (name in FEATURES and _says(header, _ANOTHER_MEASURE))
 
 
 def names_people(header: str) -> bool:
@@ -68,7 +75,7 @@ def names_people(header: str) -> bool:
 
 
 def is_id(header: str) -> bool:
-    """It may also be that of a visit, a site or a family."""
+    """Say whether a header names an id, which may also be that of a visit, a site or a family."""
     return column_key(header) in SAMPLE_ID_COLUMNS or names_people(header) or _says(header, _ANY_ID)
 
 
@@ -93,7 +100,7 @@ def says_at_baseline(header: str) -> bool:
 
 
 def fasting_column(table: Table, spoken_for: set[str | None]) -> str | None:
-    """The column that says whether each row was fasting: by yes and no, by a word such as random, or in hours."""
+    """Find the column that says whether each row was fasting: by yes and no, by a word such as random, or in hours."""
     free = [header for header in table.frame.columns if header not in spoken_for]
     states = (header for header in free if _says(header, _FASTING_STATE))
     kinds = (
@@ -105,7 +112,7 @@ def fasting_column(table: Table, spoken_for: set[str | None]) -> str | None:
 
 
 def gives_unit_of(header: str, name: str, measure: str) -> bool:
-    """Whether ``header`` names the unit of the variable ``name``, whose own header is ``measure``."""
+    """Say whether ``header`` names the unit of the variable ``name``, whose own header is ``measure``."""
     is_measure = isinstance(VARIABLES[name], Measure)
     return (
         is_measure
@@ -119,7 +126,7 @@ def _holds_units_of(table: Table, header: str, variable: Measure) -> bool:
 
 
 def _holds_only_units_of(table: Table, header: str, measure: str, variable: Measure) -> bool:
-    """A column that has only M is a sex, and not metres."""
+    """Say whether a column has nothing but this variable's units. One that has only M is a sex, and not metres."""
     spelled = table.text(table.require(header))[~table.text(measure).str.lower().isin(NO_VALUE)]
     values = [value for value in spelled.unique()[:100] if value.lower() not in NO_VALUE]
     is_telling = len(variable.units) > 1 and any(value.lower() != "m" for value in values)
@@ -127,7 +134,7 @@ def _holds_only_units_of(table: Table, header: str, measure: str, variable: Meas
 
 
 def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | None]) -> dict[str, str]:
-    """For those of the ``measures``, each with its header, that have one: the column that gives each row's unit.
+    """Find the column that gives each row's unit, for each of ``measures`` that has one.
 
     A column that holds such units and does not say of what is refused, unless only one measure can have them.
     """
@@ -171,12 +178,12 @@ def unit_columns(table: Table, measures: dict[str, str], spoken_for: set[str | N
 
 
 def _subject(header: str) -> str:
-    """What a column of units is named after."""
+    """Give what a column of units is named after."""
     return re.sub(r"units?$|\bunits?\b|\buom\b|\bof\b| ", "", words_of(header))
 
 
 def _subjects(header: str) -> tuple[str, str]:
-    """How a column of units may refer to this one: by its whole name, or by that less its unit."""
+    """Give the names by which a column of units may refer to this one: its whole name, and that without its unit."""
     whole = words_of(header).replace(" ", "")
     return whole, re.sub(r"(mgdl|mmoll|pct|perul|ul|cm|years)$", "", whole)
 

@@ -1,4 +1,4 @@
-"""The mapping file of ``import clinical``: which column is which variable, in what unit or codes."""
+"""This module defines the mapping file, which says which column is which variable, in what unit or codes."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,7 @@ UNDECIDED = "?"
 
 
 def _as_text(value: Any) -> Any:
-    """YAML reads 1 as a number, and yes and no as truth values."""
+    """Turn back into text what YAML has read as a number or a truth value."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     return str(value) if isinstance(value, int | float) else value
@@ -39,7 +39,7 @@ def _check_measure(variable: Measure, given: Column) -> None:
     if given.unit is None and (len(variable.units) == 1 or given.unit_column):
         return
     if not variable.unit_named(given.unit or ""):
-        stated = f", not {given.unit!r}" * (given.unit not in (None, UNDECIDED))
+        stated = "" if given.unit in (None, UNDECIDED) else f", not {given.unit!r}"
         raise ValueError(f"give its unit: one of {', '.join(variable.units)}{stated}")
 
 
@@ -48,7 +48,7 @@ def _check_coded(variable: Coded, given: Column) -> None:
         raise ValueError(f"{variable.name} has codes, and no unit. Remove it")
     for code, level in given.codes.items():
         if variable.level_named(level) is None:
-            stated = f", not {level!r}" * (level != UNDECIDED)
+            stated = "" if level == UNDECIDED else f", not {level!r}"
             raise ValueError(f"say what {code!r} means: {' or '.join(variable.levels)}{stated}")
 
 

@@ -1,4 +1,4 @@
-"""Drafting a mapping from a table's headers. What the headers and values do not settle is left for the user."""
+"""This module drafts a mapping from a table's headers and values. What they do not settle is left to the user."""
 
 import json
 from collections.abc import Sequence
@@ -40,14 +40,14 @@ def _quoted(text: str) -> str:
 
 
 def _unit_in_header(variable: Measure, header: str) -> str | None:
-    """The longest spelling wins, so that 1000/uL is not read as /uL."""
+    """Find the unit that a header names. The longest spelling wins, so that 1000/uL is not read as /uL."""
     spelled = f" {words_of(unit_key(header.replace(' ', '_')).replace('%', '_pct_').replace('_per_', '_'))} "
     named = [unit for unit in variable.units if f" {words_of(unit_key(unit).replace('%', 'pct'))} " in spelled]
     return max(named, key=len, default=None)
 
 
 def _measure_entry(table: Table, variable: Measure, header: str) -> tuple[str, str] | None:
-    """What follows the column in its entry, and a comment; None if the column cannot be this measurement."""
+    """Give the rest of a column's entry and a comment, or None if the column cannot be this measurement."""
     try:
         values = table.numbers(header)
     except InputError:
@@ -55,23 +55,24 @@ def _measure_entry(table: Table, variable: Measure, header: str) -> tuple[str, s
     values = values[values > 0]
     if values.size and (column := unit_columns(table, {variable.name: header}, {header}).get(variable.name)):
         # A column that is only called "unit" may belong to a neighbour, which the user must say.
-        is_named = resembles(column, variable.name) or words_of(header) in words_of(column)
-        return (
-            f", unit_column: {_quoted(column if is_named else UNDECIDED)}",
-            "" if is_named else f"{column}, or give a unit",
-        )
+        if resembles(column, variable.name) or words_of(header) in words_of(column):
+            return f", unit_column: {_quoted(column)}", ""
+        return f", unit_column: {_quoted(UNDECIDED)}", f"{column}, or give a unit"
     if not values.size or (values == 1).all() or not (fitting := units_that_fit(variable, float(np.median(values)))):
         return None
     stated = _unit_in_header(variable, header)
     if stated and variable.units[stated] in [variable.units[unit] for unit in fitting]:
         return f", unit: {_quoted(stated)}", ""
     if len(fitting) == 1:
-        return f", unit: {_quoted(fitting[0])}", "the only unit that fits the values" * (len(variable.units) > 1)
+        return f", unit: {_quoted(fitting[0])}", "the only unit that fits the values" if len(variable.units) > 1 else ""
     return f", unit: {_quoted(UNDECIDED)}", " or ".join(fitting)
 
 
 def _coded_entry(table: Table, variable: Coded, header: str) -> tuple[str, str] | None:
-    """Numbers are never decoded from the header, which can be wrong."""
+    """Give the codes of a column's entry and a comment.
+
+    Numbers are never decoded from the header, which can be wrong.
+    """
     values = sorted({canonical_value(value) for value in table.text(header).unique()[: 10 * _MOST_CODES]})
     values = [value for value in values if value not in NO_VALUE or variable.level_named(value) is not None]
     if not 0 < len(values) <= _MOST_CODES:
@@ -80,11 +81,11 @@ def _coded_entry(table: Table, variable: Coded, header: str) -> tuple[str, str] 
     levels = [variable.level_named(value) if plain_numbers or not value.isdigit() else None for value in values]
     meanings = [UNDECIDED if level is None else variable.levels[level] for level in levels]
     codes = ", ".join(f"{_quoted(value)}: {_quoted(meaning)}" for value, meaning in zip(values, meanings, strict=True))
-    return f", codes: {{{codes}}}", ", ".join(variable.levels) * (None in levels)
+    return f", codes: {{{codes}}}", ", ".join(variable.levels) if None in levels else ""
 
 
 def _question(name: str, header: str) -> tuple[str, str]:
-    """What an entry assumes and its header does not say: a field to settle, and a comment."""
+    """Give a field to settle and a comment, where an entry assumes something that its header does not say."""
     if name == GLUCOSE.name and not says_fasting(header):
         return f", fasting: {_quoted(UNDECIDED)}", "yes if it was measured fasting, or else delete this line"
     if name == KNOWN_DIABETES.name:
@@ -93,7 +94,7 @@ def _question(name: str, header: str) -> tuple[str, str]:
 
 
 def _people_lines(columns: dict[str, Table]) -> list[str]:
-    """How rows become people. A column that is not plainly a person's id is only proposed."""
+    """Draft how rows become people. A column that is not plainly a person's id is only proposed."""
     by_key, undecided = {column_key(header): header for header in columns}, _quoted(UNDECIDED)
     standard = [by_key[key] for key in SAMPLE_ID_COLUMNS if key in by_key]
     # A column that is only called "id" may number the rows.
@@ -113,7 +114,7 @@ def _people_lines(columns: dict[str, Table]) -> list[str]:
 
 @dataclass(frozen=True)
 class Draft:
-    """``reason`` says why the tables cannot be imported without a mapping, and is empty if they can."""
+    """A ``Draft`` is a mapping's text, and the ``reason`` why one is needed, which is empty if none is."""
 
     text: str
     reason: str
@@ -148,9 +149,8 @@ def draft_mapping(paths: Sequence[Path]) -> Draft:
             field, question = _question(name, header)
             details, comment = details + field, "; ".join(filter(None, [question, comment]))
         comment += "".join(f"; or the column {_quoted(other)}" for other in list(entries)[1:])
-        lines.append(
-            f"  {name}: {{column: {_quoted(header)}{details}}}" + f"  # {comment.lstrip('; ')}" * bool(comment)
-        )
+        remark = f"  # {comment.lstrip('; ')}" if comment else ""
+        lines.append(f"  {name}: {{column: {_quoted(header)}{details}}}{remark}")
     if not any(column_key(header) in SAMPLE_ID_COLUMNS for header in columns):
         unmapped.insert(0, "it has no column sample_id")
     lines = [*_people_lines(columns), *(["variables:", *lines] if lines else [])]

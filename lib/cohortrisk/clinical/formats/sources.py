@@ -1,4 +1,4 @@
-"""Clinical tables of any length, joined by id.
+"""This module joins clinical tables of any length by id.
 
 Each is converted batch by batch into a Parquet part, and the parts are then read a few columns at a time. So memory
 holds the ids, one batch or a few columns, and never the table.
@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -31,7 +32,7 @@ from cohortrisk.io.text_columns import as_text
 
 _PLACE = " place in the file"
 _SIMULATED = "simulated"
-_CELLS_AT_ONCE = 1 << 23
+_CELLS_AT_ONCE, _CELLS_PARSED_AT_ONCE = 1 << 23, 1 << 18
 # Anything else, such as 007 or 1e3, may be a name, and stays text.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d+)?"
 # In a column of doses or symptoms, "none" is an answer.
@@ -44,29 +45,44 @@ def _with_cancel(table: ClinicalTable, cancel: CancelMarker) -> tuple[ClinicalTa
 
 
 def _convert(handle: IO[bytes], task: tuple[ClinicalTable, CancelMarker]) -> None:
-    table, cancel = task
-    batches = (pa.Table.from_pandas(frame.reset_index(names=_PLACE), nthreads=1) for frame in table.batches())
+    (table, cancel), blanked = task, Counter[str]()
+    batches = (pa.Table.from_pandas(frame.reset_index(names=_PLACE), nthreads=1) for frame in table.batches(blanked))
     first = next(batches)
     with pyarrow.parquet.ParquetWriter(handle, first.schema, use_dictionary=False, write_statistics=False) as writer:
         writer.write_table(first)
         for batch in batches:
             cancel.check()
             writer.write_table(batch.cast(first.schema))
-        writer.add_key_value_metadata({"blanked": json.dumps(table.blanked)})
+        writer.add_key_value_metadata({"blanked": json.dumps(blanked)})
 
 
-def _numbers_if_plain(text: pd.Series) -> pd.Series:
-    """Arrow is called directly, since pandas would cost a wide table a millisecond for each column."""
-    cells = pa.chunked_array(pa.array(text))
-    for some in (cells[:1000], cells[1000:]):
-        if len(some) and not pc.all(pc.match_substring_regex(some, _PLAIN_OR_BLANK)).as_py():
-            return text
+def _plain_columns(columns: dict[str, pa.Array], rows: slice) -> dict[str, pa.Array]:
+    """Keep the columns that have only plain numbers and blanks in these rows."""
+    if not columns:
+        return {}
+    cells = pa.concat_arrays([column[rows] for column in columns.values()])
+    is_plain = np.asarray(pc.match_substring_regex(cells, _PLAIN_OR_BLANK), bool).reshape(len(columns), -1)
+    return {name: columns[name] for name, marks in zip(columns, is_plain, strict=True) if marks.all()}
+
+
+def _as_numbers(texts: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    """Parse those of the columns that hold plain numbers. Arrow takes them together, as each call is slow."""
+    columns = {name: pa.chunked_array(pa.array(text)).combine_chunks() for name, text in texts.items()}
+    # The first rows show nearly every column of text for what it is.
+    columns = _plain_columns(_plain_columns(columns, slice(1000)), slice(1000, None))
+    if not columns:
+        return {}
+    cells = pa.concat_arrays(list(columns.values()))
     is_blank = pc.is_in(pc.ascii_lower(cells), value_set=pa.array(_BLANKS))
-    return pd.Series(pc.if_else(is_blank, None, cells).cast(pa.float64()).to_numpy())
+    numbers = np.asarray(pc.if_else(is_blank, None, cells).cast(pa.float64())).reshape(len(columns), -1)
+    return dict(zip(columns, map(pd.Series, numbers), strict=True))
 
 
 class _Converted:
-    """One source's part. ``names`` gives its columns by their ``column_key``."""
+    """A ``_Converted`` is the part that one source was converted into.
+
+    ``names`` gives its columns by their ``column_key``.
+    """
 
     def __init__(self, source: Path, part: Path) -> None:
         self.source, self._part = source, part
@@ -89,7 +105,10 @@ class _Converted:
 
 
 class JoinedTables:
-    """Everyone in any of the tables, in the order first met. Tables may add people, columns or both."""
+    """``JoinedTables`` hold everyone in any of the tables, in the order first met.
+
+    Tables may add people, columns or both.
+    """
 
     def __init__(self, tables: Sequence[ClinicalTable], executor: Executor) -> None:
         if len(tables) > 1:
@@ -112,7 +131,7 @@ class JoinedTables:
         ]
 
     def _check_spelling(self, in_one_table: np.ndarray) -> None:
-        """A table that brings only variables of its own is meant to meet the people of the others."""
+        """Refuse a table that brings only variables of its own, if its ids seem to be spelled another way."""
         tables_with = Counter(key for source in self._sources for key in source.names)
         for source, people in zip(self._sources[1:], self._people[1:], strict=True):
             if any(tables_with[key] > 1 for key in source.names.keys() & VARIABLES.keys()):
@@ -128,7 +147,13 @@ class JoinedTables:
                 )
 
     def columns(self) -> Iterator[tuple[str, pd.Series]]:
-        """Each under the name that its first table gives it, with a value for everyone."""
+        """Give each column, with a value for everyone, under the name that it has in its first table."""
+        joined = self._joined_columns()
+        while some := dict(islice(joined, max(_CELLS_PARSED_AT_ONCE // len(self.ids), 1))):
+            texts = {name: values.fillna("") for name, values in some.items() if column_key(name) not in VARIABLES}
+            yield from (some | texts | _as_numbers(texts)).items()
+
+    def _joined_columns(self) -> Iterator[tuple[str, pd.Series]]:
         keys = list(dict.fromkeys(key for source in self._sources for key in source.names))
         width = max(_CELLS_AT_ONCE // sum(map(len, self._people)), 1)
         for start in range(0, len(keys), width):
@@ -139,11 +164,10 @@ class JoinedTables:
                     n: frames[n][source.names[key]] for n, source in enumerate(self._sources) if key in source.names
                 }
                 first = next(iter(given.values()))
-                merged = self._merged(given) if len(self._sources) > 1 else first
-                yield str(first.name), merged if key in VARIABLES else _numbers_if_plain(merged.fillna(""))
+                yield str(first.name), self._merged(given) if len(self._sources) > 1 else first
 
     def _merged(self, given: dict[int, pd.Series]) -> pd.Series:
-        """One column, from its values in each numbered source. Two tables may repeat a value, but not differ."""
+        """Make one column, from its values in each numbered source. Two tables may repeat a value, but not differ."""
         values = pd.concat(given.values(), ignore_index=True)
         people = np.concatenate([self._people[number] for number in given])
         known = np.flatnonzero(values.notna() & (values != ""))

@@ -1,4 +1,4 @@
-"""A clinical table as canonical variables: units converted, codes resolved, and what cannot be right refused."""
+"""This module reads a clinical table as canonical variables. It converts units and codes, and refuses faults."""
 
 import re
 from collections import Counter
@@ -48,7 +48,7 @@ def in_stored_unit(variable: Measure, values: Any, unit: str) -> Any:
 
 
 def units_that_fit(variable: Measure, median: float) -> list[str]:
-    """Those in which a table could have this median, one for each factor."""
+    """List the units in which a table could have this median, one for each factor."""
     low, high = variable.usual
     fitting = [unit for unit in variable.units if low <= in_stored_unit(variable, median, unit) <= high]
     return list({variable.units[unit]: unit for unit in reversed(fitting)}.values())
@@ -59,13 +59,13 @@ def _within(values: np.ndarray, ends: Range | None) -> np.ndarray:
 
 
 def _code(value: str) -> str:
-    """YAML does not keep yes apart from true."""
+    """Bring a code to one spelling, since YAML does not keep yes apart from true."""
     return _TRUTH.get(key := canonical_value(value), key)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a mapping makes of one file's header. ``others`` gives the header of each kept column, by its name."""
+    """A ``Layout`` is what a mapping makes of one file's header. ``others`` has each kept column's header."""
 
     id_column: str | None
     variables: dict[str, Column]
@@ -122,14 +122,37 @@ def named_columns(mapping: ClinicalMapping) -> list[str]:
     ]
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClinicalTable:
-    """``blanked`` counts, once ``batches`` has been read, the values made missing, by what was wrong with them."""
+    """A ``ClinicalTable`` is a file and the rules by which it is read."""
 
     path: Path
     mapping: ClinicalMapping
     blank_implausible: bool = False
-    blanked: Counter[str] = field(default_factory=Counter)
+
+    def raw_batches(self) -> Iterator[Table]:
+        named = [*filter(None, [self.mapping.sample_id]), *named_columns(self.mapping)]
+        return table_batches(self.path, expect=[*named, *SAMPLE_ID_COLUMNS, *VARIABLES])
+
+    def first_rows(self) -> Table:
+        return next(self.raw_batches())
+
+    def batches(self, blanked: Counter[str]) -> Iterator[pd.DataFrame]:
+        """Give ``sample_id``, the variables as float64 and the other columns as text, indexed by place in the file.
+
+        The values that are made missing are counted in ``blanked``, by what was wrong with them.
+        """
+        return _Conversion(self.path, self.mapping, self.blank_implausible, blanked).convert(self.raw_batches())
+
+
+@dataclass
+class _Conversion:
+    """A ``_Conversion`` is one pass over a table. It counts the faults that are refused only if there are many."""
+
+    path: Path
+    mapping: ClinicalMapping
+    blank_implausible: bool
+    blanked: Counter[str]
     _values: Counter[str] = field(default_factory=Counter)
     _strays: Counter[str] = field(default_factory=Counter)
     _rare: Counter[str] = field(default_factory=Counter)
@@ -137,15 +160,8 @@ class ClinicalTable:
     _inverted: int = 0
     _first_inverted: str = ""
 
-    def _tables(self) -> Iterator[Table]:
-        named = [*filter(None, [self.mapping.sample_id]), *named_columns(self.mapping)]
-        return table_batches(self.path, expect=[*named, *SAMPLE_ID_COLUMNS, *VARIABLES])
-
-    def first_rows(self) -> Table:
-        return next(self._tables())
-
     def _at_baseline(self, table: Table) -> Table:
-        """A table that lacks the column of visits has one row for each person."""
+        """Keep the baseline rows. A table that lacks the column of visits has one row for each person."""
         for name, wanted in self.mapping.baseline_rows.items():
             if column := table.find(name):
                 codes, values = pd.factorize(table.text(column))
@@ -153,10 +169,9 @@ class ClinicalTable:
                 table = replace(table, frame=table.frame[is_baseline[codes]])
         return table
 
-    def batches(self) -> Iterator[pd.DataFrame]:
-        """``sample_id``, the variables as float64 and the other columns as text, indexed by the place in the file."""
+    def convert(self, batches: Iterator[Table]) -> Iterator[pd.DataFrame]:
         layout, rows, done = None, 0, 0
-        for table in self._tables():
+        for table in batches:
             layout = layout or Layout.of(table, self.mapping)
             rows, table = rows + len(table.frame), self._at_baseline(table)
             columns: dict[str, Any] = {SAMPLE_ID.name: self._ids(table, layout, done)}
@@ -206,7 +221,7 @@ class ClinicalTable:
         return Table(table.path, frame, delimiter=table.delimiter).numbers(given.column)
 
     def _units(self, table: Table, variable: Measure, given: Column, has_value: np.ndarray) -> dict[str, np.ndarray]:
-        """The rows that are in each unit."""
+        """Mark the rows that are in each unit."""
         stated = variable.unit_named(given.unit or "")
         if not given.unit_column:
             return {stated or variable.unit: has_value}
@@ -238,7 +253,7 @@ class ClinicalTable:
         return values
 
     def _converted(self, table: Table, variable: Measure, column: str, unit: str, raw: np.ndarray) -> np.ndarray:
-        """Values that are all in one unit, in the stored one."""
+        """Convert values that are all in one unit to the stored unit."""
         # A code such as -9 may be most of a column, and says nothing of its unit.
         if (positive := raw[raw > 0]).size and not self._values[column]:
             self._check_unit(variable, column, unit, float(np.median(positive)))
@@ -281,7 +296,7 @@ class ClinicalTable:
             )
 
     def _blank_inverted_pressures(self, table: Table, layout: Layout, columns: dict[str, Any]) -> None:
-        """Where diastolic is above systolic, nothing says which of the two is wrong, so neither is kept."""
+        """Blank both pressures where diastolic is above systolic, since nothing says which is wrong."""
         systolic, diastolic = (layout.variables[name].column for name in ("sbp", "dbp"))
         self._pairs += int((~np.isnan(columns["dbp"] + columns["sbp"])).sum())
         inverted = columns["dbp"] > columns["sbp"]
@@ -349,7 +364,7 @@ class ClinicalTable:
 
 
 def refuse_columns_apart(tables: Sequence[ClinicalTable]) -> None:
-    """Each table is converted by itself, so a column of units or of fasting cannot speak for another table's values."""
+    """Refuse a column of units or of fasting that describes another table, since each is converted by itself."""
     layouts = [Layout.of(table.first_rows(), table.mapping) for table in tables]
     for (table, layout), (other, theirs) in permutations(zip(tables, layouts, strict=True), 2):
         for name in theirs.variables.keys() - layout.variables.keys():

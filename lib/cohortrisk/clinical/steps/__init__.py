@@ -1,1 +1,1 @@
-"""The steps for clinical values."""
+"""This package holds the steps for clinical values."""

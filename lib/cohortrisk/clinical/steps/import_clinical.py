@@ -1,4 +1,4 @@
-"""The ``import clinical`` step."""
+"""This module runs the ``import clinical`` step."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -31,7 +31,7 @@ SIMULATED_TABLE = "clinical.tsv"
 
 
 def _paths(names: Iterable[str]) -> list[Path]:
-    """A folder that ``simulate`` wrote stands for its table."""
+    """Locate the tables. A folder that ``simulate`` wrote stands for its table."""
     paths = dict.fromkeys(map(files.locate, names))
     return [path / SIMULATED_TABLE if path.is_dir() and (path / SIMULATED_TABLE).is_file() else path for path in paths]
 
@@ -51,7 +51,7 @@ def _without_a_mapping(paths: list[Path], draft_at: Path | None) -> ClinicalMapp
 
 
 def _tables(spec: ImportClinical, paths: list[Path], draft_at: Path | None) -> list[ClinicalTable]:
-    """With their headers checked against the mapping."""
+    """Open the tables, and check their headers against the mapping."""
     if stores := list(filter(is_store, paths)):
         raise InputError(f"{stores[0]}: a store is imported by itself, with no mapping. Name only it, or only tables.")
     if spec.mapping:

@@ -1,4 +1,4 @@
-"""The ``outcomes`` step: labels that ``evaluate`` can use, and a check of absolute risk that allows for censoring."""
+"""This module runs the ``outcomes`` step, which makes labels and checks absolute risk under censoring."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The ``train clinical-net`` step."""
+"""This module runs the ``train clinical-net`` step."""
 
 from cohortrisk.clinical.spec import TrainClinicalNet
 from cohortrisk.clinical.training.recipe import ClinicalTraining, estimate_training
@@ -13,7 +13,6 @@ estimate, summary = estimate_training, trained_model.summary
 
 def run(spec: TrainClinicalNet, executor: Executor) -> Record:
     training = ClinicalTraining(spec)
-    training.choose_people()
     if record := executor.reuse_or_begin(OUTPUTS, groups=["clinical"]):
         return record
     return publish_results(training, executor, training.fit(executor))

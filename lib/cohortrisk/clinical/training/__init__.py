@@ -1,1 +1,1 @@
-"""Training the clinical and the fusion network."""
+"""This package trains the clinical network and the fusion network."""

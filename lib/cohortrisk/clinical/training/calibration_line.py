@@ -1,4 +1,4 @@
-"""The line that makes a method's log-odds a probability for people like those it was trained on."""
+"""This module fits the line that turns a method's log-odds into a probability for people like those it learned from."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _SLOPE_SD, _FLATTEST = 0.5, 0.01
 
 @dataclass(frozen=True)
 class Target:
-    """Being a case by the horizon; with ``follow_up``, for everyone who was free of diabetes at baseline."""
+    """A ``Target`` says who is a case by the horizon. With ``follow_up``, it allows for people who were lost."""
 
     is_case: np.ndarray
     follow_up: FollowUp | None
@@ -26,7 +26,7 @@ class Target:
         )
 
     def share(self, people: np.ndarray) -> float:
-        """Of cases among these people; with follow-up, Kaplan-Meier's risk."""
+        """Give the share of cases among these rows. With follow-up, that is Kaplan-Meier's risk."""
         return float(np.average(self.is_case[people], weights=self.weights(people)))
 
 
@@ -43,13 +43,13 @@ def _slope(log_odds: np.ndarray, is_case: np.ndarray, weights: np.ndarray) -> fl
 
 
 def intercept_for(share: float, log_odds: np.ndarray) -> float:
-    """What must be added to these for their mean probability to be ``share``."""
+    """Find what must be added to ``log_odds`` for their mean probability to be ``share``."""
     reach = 50 + np.abs(log_odds).max()
     return optimize.brentq(lambda start: expit(start + log_odds).mean() - share, -reach, reach)
 
 
 def calibration_line(log_odds: np.ndarray, target: Target, people: np.ndarray, unfitted: np.ndarray) -> np.ndarray:
-    """An intercept and a slope. ``log_odds`` and ``unfitted`` are for ``people``.
+    """Fit an intercept and a slope. ``log_odds`` and ``unfitted`` have a value for each row in ``people``.
 
     The slope comes from those whom the method was not fitted to, since the others would flatter it. The intercept makes
     the mean over all of them equal the share of cases.

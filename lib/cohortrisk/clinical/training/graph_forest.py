@@ -1,4 +1,4 @@
-"""MGCN-CalRF (Palmal et al. 2024): a graph network embeds the SNPs, and a calibrated forest takes it from there."""
+"""This module fits MGCN-CalRF (Palmal et al. 2024), a calibrated forest on a graph network's embedding of the SNPs."""
 
 from itertools import pairwise
 
@@ -19,7 +19,7 @@ _PEOPLE_AT_ONCE = 4096
 
 
 def _buckets(vectors: np.ndarray, people: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
-    """Halved again and again along a random direction, which seldom parts two vectors that nearly agree."""
+    """Halve people again and again along a random direction, which seldom separates vectors that nearly agree."""
     if len(people) <= _BUCKET:
         return [people]
     along = vectors[people] @ random.standard_normal(vectors.shape[1], np.float32)
@@ -29,7 +29,7 @@ def _buckets(vectors: np.ndarray, people: np.ndarray, random: np.random.Generato
 
 
 def _strongest(pairs: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """Which of the pairs, of shape (2, pairs), are among their first person's strongest. Repeats count once."""
+    """List those of the (2, pairs) that are among their first person's strongest. Repeats count once."""
     order = np.unique(pairs[0] * (pairs.max(initial=0) + 1) + pairs[1], return_index=True)[1]
     order = order[np.lexsort((-strength[order], pairs[0, order]))]
     first = pairs[0, order]
@@ -37,9 +37,10 @@ def _strongest(pairs: np.ndarray, strength: np.ndarray) -> np.ndarray:
 
 
 def link_people(copies: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Pairs, as (2, links), whose SNP vectors correlate at 0.9 or more: up to ten for each person.
+    """Link each person to at most ten whose SNPs correlate with theirs at 0.9 or more, as (2, links).
 
-    People are compared only within buckets, so that neither time nor memory grows with their square.
+    ``copies`` is (people, variants), with no NaN. People are compared only within buckets, so that neither time nor
+    memory grows with their square.
     """
     vectors = (copies - copies.mean(axis=1, keepdims=True)).astype(np.float32)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
@@ -60,13 +61,13 @@ def link_people(copies: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def averaging_matrix(links: np.ndarray, training: np.ndarray, people: int) -> sparse.csr_array:
-    """Each row averages a person with their links among the training rows, so nothing is learned from anyone else."""
+    """Make the matrix that averages each person with their links among the training rows, and with nobody else."""
     first, second = np.hstack([links[:, np.isin(links[1], training)], np.tile(np.arange(people), (2, 1))])
     return sparse.csr_array((1 / np.bincount(first)[first], (first, second)), (people, people), np.float32)
 
 
 class GraphNetwork(nn.Module):
-    """Its input is people's row numbers. It works on just those within three links of them."""
+    """A ``GraphNetwork`` takes people's row numbers, and works on just those within three links of them."""
 
     snps: torch.Tensor
 
@@ -99,7 +100,7 @@ class GraphNetwork(nn.Module):
 def graph_forest(
     balanced: Balanced, links: np.ndarray, settings: Settings, effort: Effort, random: np.random.Generator
 ) -> np.ndarray:
-    """Each row's probability. The forest is calibrated on the validation part."""
+    """Give each row's probability. The forest is calibrated on the validation set."""
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.frozen import FrozenEstimator
@@ -120,6 +121,5 @@ def graph_forest(
     calibrated = CalibratedClassifierCV(
         FrozenEstimator(forest), method="sigmoid", cv=[(everyone, everyone)], ensemble=True
     )
-    return calibrated.fit(inputs[examples.validation], examples.is_case[examples.validation]).predict_proba(inputs)[
-        :, 1
-    ]
+    calibrated.fit(inputs[examples.validation], examples.is_case[examples.validation])
+    return calibrated.predict_proba(inputs)[:, 1]

@@ -1,4 +1,4 @@
-"""The paper's five ways with rare cases."""
+"""This module holds the five methods that make rare cases count in training."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ _NEIGHBOURS = 5
 
 @dataclass(frozen=True)
 class Examples:
-    """What a method learns from: prepared ``clinical`` inputs and centred ``snps``, each with a row for each person.
+    """``Examples`` are what a method learns from: ``clinical`` inputs and centred ``snps``, with a row for each person.
 
     ``training`` and ``validation`` are rows. ``coded`` are the clinical columns that hold categories.
     """
@@ -45,7 +45,7 @@ class Balanced:
 
     @property
     def odds(self) -> float:
-        """Of a case against a control, as the loss sees them."""
+        """Give the odds of a case against a control, as the loss sees them."""
         return self.case_weight / (self.examples.controls_per_case if self.chances is None else 1)
 
 
@@ -69,16 +69,16 @@ def _with_made_up_cases(examples: Examples, random: np.random.Generator) -> Exam
     )
 
 
-def balance(examples: Examples, way: str, random: np.random.Generator) -> Balanced:
-    """Only the training rows are drawn from or added to."""
-    if way == "smote-nc":
+def balance(examples: Examples, imbalance_method: str, random: np.random.Generator) -> Balanced:
+    """Apply an imbalance method. Only the training rows are drawn from or added to."""
+    if imbalance_method == "smote-nc":
         return Balanced(_with_made_up_cases(examples, random))
     is_case = examples.is_case[examples.training]
-    # The paper's Equation 1.
+    # Each person is drawn in inverse proportion to the size of their class.
     chances = (len(is_case) / np.bincount(is_case))[is_case.astype(int)]
     return {
         "plain": Balanced(examples),
         "weighted-loss": Balanced(examples, examples.controls_per_case),
         "weighted-sampler": Balanced(examples, chances=chances),
         "both": Balanced(examples, WEIGHT_WITH_SAMPLER, chances),
-    }[way]
+    }[imbalance_method]

@@ -1,4 +1,4 @@
-"""Each method of the comparison, fitted to one split's examples."""
+"""This module fits each method of the comparison to one split's examples."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Methods:
-    """Each has a grid of settings, whose first is used unless ``tune`` asks for the one of best validation AUC."""
+    """Each method has a grid of settings. It uses the first or, with ``tune``, the one of best validation AUC."""
 
     examples: Examples
     effort: Effort
@@ -42,9 +42,9 @@ class Methods:
 
         return max(map(fit, grid), key=validation_auc) if self.tune else fit(grid[0])
 
-    def network(self, way: str, start: Weights | None) -> Fit:
-        """The fusion network if the examples have SNPs, else the clinical one."""
-        examples, balanced = self.examples, balance(self.examples, way, self.random)
+    def network(self, imbalance_method: str, start: Weights | None) -> Fit:
+        """Fit the fusion network if the examples have SNPs, else the clinical one."""
+        examples, balanced = self.examples, balance(self.examples, imbalance_method, self.random)
 
         def fit(settings: Settings) -> Fit:
             weights, snps = fit_network(balanced, start, settings, self.effort, self.random), examples.snps
@@ -59,14 +59,13 @@ class Methods:
             fit, [replace(usual, learning_rate=rate, dropout=dropout) for rate in rates for dropout in (0.5, 0.2)]
         )
 
-    def plain_network(self, way: str) -> Fit:
-        """The clinical network's layers, on clinical inputs and SNPs side by side."""
-        return replace(self, examples=replace(self.examples, clinical=self.examples.together, snps=None)).network(
-            way, None
-        )
+    def plain_network(self, imbalance_method: str) -> Fit:
+        """Fit the clinical network's layers, on clinical inputs and SNPs side by side."""
+        side_by_side = replace(self.examples, clinical=self.examples.together, snps=None)
+        return replace(self, examples=side_by_side).network(imbalance_method, None)
 
     def logistic(self) -> Fit:
-        """Ordinary, with a light ridge. It calls a case whoever is above the training part's share of cases."""
+        """Fit a logistic regression with a light ridge. It calls a case whoever is above the training set's share."""
         from sklearn.linear_model import LogisticRegression
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
@@ -106,10 +105,10 @@ class Methods:
 
         return self._best(fit, [{"max_depth": depth, "eta": rate} for depth in (3, 2, 5) for rate in (0.1, 0.3)])
 
-    def graph_forest(self, way: str, links: np.ndarray) -> Fit:
+    def graph_forest(self, imbalance_method: str, links: np.ndarray) -> Fit:
         from cohortrisk.clinical.training.graph_forest import graph_forest
 
-        balanced = balance(self.examples, way, self.random)
+        balanced = balance(self.examples, imbalance_method, self.random)
 
         def fit(settings: Settings) -> Fit:
             return Fit(log_odds_of(graph_forest(balanced, links, settings, self.effort, self.random)).__getitem__)

@@ -1,4 +1,4 @@
-"""The clinical and the fusion network in torch, and fitting them. ``clinical/networks.py`` scores what they learn."""
+"""This module builds and fits the clinical and the fusion network in torch. ``clinical/networks.py`` scores them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def dense(inputs: int, outputs: int, random: np.random.Generator) -> nn.Linear:
 
 
 def output_layer(inputs: int, odds: float, random: np.random.Generator) -> nn.Linear:
-    """It starts near the answer that knows only how common cases are."""
+    """Make a last layer that starts near the answer that knows only how common cases are."""
     layer = dense(inputs, 1, random)
     layer.weight.data /= 10
     layer.bias.data += float(np.log(odds))
@@ -82,7 +82,7 @@ class _ClinicalBranch(nn.Module):
 
 
 class _SnpBranch(nn.Module):
-    """Flattened, not pooled, so that it knows which SNP is which.
+    """This branch flattens its convolutions and does not pool them, so that it knows which SNP is which.
 
     The convolutions are one row high and channels-last, which is the layout that is quick on a processor.
     """
@@ -107,7 +107,7 @@ class _SnpBranch(nn.Module):
 
 
 class Network(nn.Module):
-    """The clinical network or, if the examples have SNPs, the fusion network, whose head narrows in three steps."""
+    """A ``Network`` is the clinical network or, with SNPs, the fusion network, whose head narrows in three steps."""
 
     def __init__(self, balanced: Balanced, settings: Settings, random: np.random.Generator) -> None:
         super().__init__()
@@ -138,41 +138,32 @@ def fit_module(
     effort: Effort,
     random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """Its state at the epoch of lowest validation loss, in which the classes weigh as they do in training."""
+    """Fit a module, and give its state at the lowest validation loss, in which the classes weigh as in training."""
     examples = balanced.examples
     training, validation = (examples.is_case[rows] for rows in (examples.training, examples.validation))
     validation_weight = balanced.odds * (~validation).sum() / validation.sum()
     batch = int(np.clip(len(training) // _FEWEST_BATCHES, *_BATCH_LIMITS))
     # Batches of one size, since a last one of a few people would upset the batch normalisation.
     batch = -(-len(training) // -(-len(training) // batch))
-    return loop.fit(
-        module,
-        inputs,
-        examples.is_case,
-        loop.Rows(
-            [examples.training],
-            [np.where(training, balanced.case_weight, 1)],
-            None if balanced.chances is None else [balanced.chances],
-        ),
-        loop.Rows([examples.validation], [np.where(validation, validation_weight, 1)]),
-        loop.Schedule(
-            settings.optimiser,
-            settings.learning_rate,
-            batch,
-            effort.epochs,
-            settings.patience,
-            settings.weight_decay,
-            effort.device,
-        ),
-        random,
-        effort.check,
-    ).states[0]
+    chances = None if balanced.chances is None else [balanced.chances]
+    learned = loop.Rows([examples.training], [np.where(training, balanced.case_weight, 1)], chances)
+    watched = loop.Rows([examples.validation], [np.where(validation, validation_weight, 1)])
+    schedule = loop.Schedule(
+        settings.optimiser,
+        settings.learning_rate,
+        batch,
+        effort.epochs,
+        settings.patience,
+        settings.weight_decay,
+        effort.device,
+    )
+    return loop.fit(module, inputs, examples.is_case, learned, watched, schedule, random, effort.check).states[0]
 
 
 def fit_network(
     balanced: Balanced, start: Weights | None, settings: Settings, effort: Effort, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """``start`` is a clinical network: a clinical one takes all of it, and a fusion network its branch."""
+    """Fit a network. A clinical one starts from all of ``start``, and a fusion network from its clinical branch."""
     examples, network = balanced.examples, Network(balanced, settings, random)
     if start and examples.snps is None:
         load_state(network, start)

@@ -1,4 +1,4 @@
-"""Fitting the imputer and the scaler with dask-ml, a block of people at a time."""
+"""This module fits the imputer and the scaler with dask-ml, a block of people at a time."""
 
 import threading
 import warnings
@@ -24,7 +24,10 @@ def _block(read: Callable[[int], np.ndarray], features: Sequence[str], block_id:
 
 
 def fit_preparation(features: Sequence[str], read: Callable[[int], np.ndarray], sizes: Sequence[int]) -> Preparation:
-    """``read`` gives each numbered block of the training rows as (people, features). One is in memory at a time."""
+    """Learn each feature's mean and range, with one block of the training rows in memory at a time.
+
+    ``read`` gives a numbered block as (people, features), with NaN for a missing value.
+    """
     values = da.map_blocks(
         partial(_block, read, features), chunks=(tuple(sizes), (len(features),)), meta=np.empty((0, 0)), name="values"
     )

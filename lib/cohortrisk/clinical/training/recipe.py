@@ -1,7 +1,8 @@
-"""What ``train clinical-net`` and ``train fusion-net`` do: choose features and people, run the splits, and publish."""
+"""This module chooses the features and the people of ``clinical-net`` and ``fusion-net``, and runs the splits."""
 
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,14 @@ from cohortrisk.clinical.networks import named_under
 from cohortrisk.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
 from cohortrisk.clinical.spec import XGBOOST, TrainsOnClinical
 from cohortrisk.clinical.store import ClinicalGroup
-from cohortrisk.clinical.training.split_task import SplitTask, parts_of
+from cohortrisk.clinical.training.split_task import SplitTask, sets_of
 from cohortrisk.clinical.variables import FEATURES, FOLLOW_UP, VARIABLES
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_folder import TRAINED_ON
 from cohortrisk.core.model_loading import load_model
-from cohortrisk.core.shared_arrays import SharedArrays, run_tasks, share_arrays
+from cohortrisk.core.parts import Arrays
+from cohortrisk.core.shared_arrays import run_tasks, share_arrays
 from cohortrisk.core.step import BASE_MEMORY, TRAINING_MEMORY, Estimate, Upstream
 from cohortrisk.io.store.finding import find_group, planned_people
 from cohortrisk.io.table import column_key, read_table
@@ -51,7 +53,8 @@ def estimate_training(spec: TrainsOnClinical, upstream: Upstream, variants: int 
         _load_start(name)
     inputs = people * (len(FEATURES) + variants)
     return Estimate(
-        f"{1 + len(spec.compared())} methods on {spec.splits} splits" + f" of up to {people:,} people" * bool(people),
+        f"{1 + len(spec.compared())} methods on {spec.splits} splits"
+        + (f" of up to {people:,} people" if people else ""),
         tasks=spec.splits,
         scratch=10 * inputs,
         worker_memory=TRAINING_MEMORY + _BYTES_PER_INPUT * inputs,
@@ -59,8 +62,18 @@ def estimate_training(spec: TrainsOnClinical, upstream: Upstream, variants: int 
     )
 
 
+class FittedSplits(NamedTuple):
+    """``results`` holds what ``fit_split`` gave for each split, and ``sets`` each person's set in the first split."""
+
+    results: list[Arrays]
+    sets: np.ndarray
+
+
 class ClinicalTraining:
-    """Call ``choose_people``, then ``fit``. ``start`` is the model of ``--from``."""
+    """A ``ClinicalTraining`` holds the ``people`` to train on, and their ``values`` as (people, features).
+
+    ``start`` is the model of ``--from``. ``earlier`` lists the people that it was fitted to, and ``seen`` marks them.
+    """
 
     def __init__(self, spec: TrainsOnClinical) -> None:
         _require_extras(spec)
@@ -83,6 +96,13 @@ class ClinicalTraining:
                 f"{spec.label} is taken as it stands. If it marks a diagnosis at any time, "
                 f"pass --follow-up {FOLLOW_UP.name}."
             )
+        values = self.group.matrix(self.features)
+        sparse = {"lacking most of the features": np.isnan(values).mean(axis=1) > _MOST_MISSING}
+        self.people = ClinicalPeople(
+            spec, self.group, self.labels, without_outliers=not spec.keep_outliers, unusable=sparse
+        )
+        self.values = values[self.people.rows]
+        self.earlier, self.seen = self._earlier_people()
 
     def _asked_features(self) -> list[str]:
         asked = [
@@ -123,48 +143,40 @@ class ClinicalTraining:
     def simulated(self) -> bool:
         return self.group.simulated or self.labels.simulated or bool(self.start and self.start.folder.card.simulated)
 
-    def choose_people(self) -> None:
-        """Sets ``people``, their ``values``, and which were ``seen`` by the model to start from."""
-        values = self.group.matrix(self.features)
-        sparse = {"lacking most of the features": np.isnan(values).mean(axis=1) > _MOST_MISSING}
-        self.people = ClinicalPeople(
-            self.spec, self.group, self.labels, without_outliers=not self.spec.keep_outliers, unusable=sparse
-        )
-        self.values, self.seen = values[self.people.rows], np.zeros(len(self.people.rows), bool)
-        self.earlier = pd.DataFrame()
-        if self.start and (path := self.start.folder.path / TRAINED_ON).is_file():
-            self.earlier = read_table(path, expect=()).frame
-            self.seen = was_trained_on(path, self.people.ids, self.start.risks(self.values, None, 0)[0])
-            if self.seen.any():
+    def _earlier_people(self) -> tuple[pd.DataFrame, np.ndarray]:
+        start = self.start
+        if start and (path := start.folder.path / TRAINED_ON).is_file():
+            seen = was_trained_on(path, self.people.ids, start.risks(self.values, None, 0)[0])
+            if seen.any():
                 self.notes.append(
-                    f"{self.seen.sum():,} of these people were in {self.start.id}'s training, so they are never "
+                    f"{seen.sum():,} of these people were in {start.id}'s training, so they are never "
                     "validated or tested on."
                 )
-        elif self.start:
-            self.notes.append(
-                f"{self.start.id} does not list its people. The test is fair only if none of them is here."
-            )
+            return read_table(path, expect=()).frame, seen
+        if start:
+            self.notes.append(f"{start.id} does not list its people. The test is fair only if none of them is here.")
+        return pd.DataFrame(), np.zeros(len(self.values), bool)
 
-    def fit(self, executor: Executor, **genotypes: np.ndarray | None) -> list[dict[str, np.ndarray]]:
-        """Each split's result. Sets ``parts``, those of the first split."""
+    def fit(self, executor: Executor, **genotypes: np.ndarray | None) -> FittedSplits:
+        """Fit every split. For fusion, ``genotypes`` are the further arrays that ``split.py`` names."""
         people, follow_up = self.people, vars(self.people.follow_up) if self.people.follow_up else {}
-        data: SharedArrays = share_arrays(
+        data = share_arrays(
             executor,
             values=self.values,
             is_case=people.is_case,
             labelled=people.labelled,
-            groups=people.groups,
+            families=people.families,
             seen=self.seen,
             **follow_up,
             **genotypes,
             **named_under("start", self.start.weights if self.start else {}),
         )
-        self.parts = parts_of(data, self.spec, 0)
+        sets = sets_of(data, self.spec, 0)
         tasks = [SplitTask(self.spec, self.features, number) for number in range(self.spec.splits)]
-        return run_tasks(executor, "fitting splits", run_split, data, tasks, holds_gil=True)
+        return FittedSplits(run_tasks(executor, "fitting splits", run_split, data, tasks, holds_gil=True), sets)
 
 
-def run_split(data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> dict[str, np.ndarray]:
+def run_split(data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> Arrays:
     from cohortrisk.clinical.training.split import fit_split
 
     return fit_split(data, task, check)

@@ -1,4 +1,4 @@
-"""From the splits' results to the model folder of ``clinical-net`` or ``fusion-net``."""
+"""This module makes the model folder of ``clinical-net`` or ``fusion-net`` from the results of the splits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from cohortrisk.clinical.characteristics import characteristics
 from cohortrisk.clinical.follow_up import risk_calibration
 from cohortrisk.clinical.model import ADULT_AGE, ClinicalNetwork
 from cohortrisk.clinical.networks import under
-from cohortrisk.clinical.training.recipe import ClinicalTraining
-from cohortrisk.clinical.training.subsets import PART_NAMES, TEST, VALIDATION
+from cohortrisk.clinical.training.recipe import ClinicalTraining, FittedSplits
+from cohortrisk.clinical.training.subsets import SET_NAMES, TEST, VALIDATION
 from cohortrisk.clinical.variables import AGE
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_card import ModelCard
@@ -22,7 +22,7 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.labelled_scores import notes_on
 from cohortrisk.io.labels import PeopleTable
 from cohortrisk.io.text_columns import is_among
-from cohortrisk.learning.split_comparison import MEASURES, metrics_of, over_splits, paired_tests
+from cohortrisk.learning.split_comparison import MEASURES, PairedTest, metrics_of, over_splits, paired_tests
 from cohortrisk.learning.trained_model import Trained, publish_model
 from cohortrisk.report import wording
 from cohortrisk.report.disclosure import Disclosure
@@ -32,12 +32,11 @@ _LIMITS = (
     "It holds for people like those it was trained on, measured in the same way; check its calibration before using "
     "it elsewhere. It gives no result for anyone already in the diabetic range."
 )
-Results = list[dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Genotypes:
-    """Which of the people are ``paired``, their ``copies``, and what the model's card says of its panel."""
+    """``Genotypes`` say who is ``paired``, and hold their ``copies`` and what the model's card says of its panel."""
 
     paired: np.ndarray
     copies: np.ndarray
@@ -48,10 +47,11 @@ class Genotypes:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def _card(training: ClinicalTraining, genotypes: Genotypes | None, prevalence: float) -> ModelCard:
+def _card(
+    training: ClinicalTraining, genotypes: Genotypes | None, learning: np.ndarray, prevalence: float
+) -> ModelCard:
     spec, people, start = training.spec, training.people, training.start
     simulated = training.simulated or bool(genotypes and genotypes.simulated)
-    learning = training.parts <= VALIDATION
     disclosure = Disclosure(1 if training.group.simulated else spec.min_count)
     cases, controls = (
         disclosure.show(disclosure.rounded((learning & marked).sum()))
@@ -96,21 +96,21 @@ def _card(training: ClinicalTraining, genotypes: Genotypes | None, prevalence: f
 
 
 def _risks(training: ClinicalTraining, genotypes: Genotypes | None, folder: ModelFolder) -> np.ndarray:
-    """Everyone's, by the saved model as ``score`` runs it."""
+    """Give everyone's risk by the saved model, as ``score`` runs it."""
     if genotypes is None:
         return ClinicalNetwork(folder).risks(training.values, None, 0)[0].round(DECIMALS)
     return genotypes.risks(folder, training.values).round(DECIMALS)
 
 
 def _split_table(methods: list[str], measures: np.ndarray) -> pd.DataFrame:
-    levels = [range(1, len(measures) + 1), methods, PART_NAMES[VALIDATION:]]
+    levels = [range(1, len(measures) + 1), methods, SET_NAMES[VALIDATION:]]
     index = pd.MultiIndex.from_product(levels, names=["split", "method", "part"])
     rows = measures.reshape(len(index), -1)
     counts = {name: rows[:, number].astype(int) for number, name in enumerate(MEASURES) if name != "auc"}
     return pd.DataFrame(metrics_of(rows) | counts, index).reset_index()
 
 
-def _metrics(methods: list[str], tested: np.ndarray, share: float, tests: list[Record]) -> Record:
+def _metrics(methods: list[str], tested: np.ndarray, share: float, tests: list[PairedTest]) -> Record:
     metrics = metrics_of(tested)
     means = {
         method: {name: v[:, number].mean() for name, v in metrics.items()} for number, method in enumerate(methods)
@@ -128,7 +128,7 @@ def _metrics(methods: list[str], tested: np.ndarray, share: float, tests: list[R
 
 
 def _accuracy_in_words(metrics: Record) -> str:
-    """What follows the headline AUC on the card."""
+    """Write what follows the headline AUC on the card."""
     sentences = []
     if (splits := metrics["splits"]) > 1:
         own = wording.fixed(metrics["auc_of_saved_model"])
@@ -140,25 +140,26 @@ def _accuracy_in_words(metrics: Record) -> str:
 
 
 def publish_results(
-    training: ClinicalTraining, executor: Executor, results: Results, genotypes: Genotypes | None = None
+    training: ClinicalTraining, executor: Executor, splits: FittedSplits, genotypes: Genotypes | None = None
 ) -> Record:
-    spec, people, first = training.spec, training.people, results[0]
-    card, weights = _card(training, genotypes, float(first["prevalence"])), under(first, "model")
+    spec, people, first = training.spec, training.people, splits.results[0]
+    learning = splits.sets <= VALIDATION
+    card, weights = _card(training, genotypes, learning, float(first["prevalence"])), under(first, "model")
     risks = _risks(training, genotypes, ModelFolder(executor.folder, card, weights))
     paired = genotypes.paired if genotypes else np.ones(len(risks), bool)
-    core, tested = paired & people.labelled, paired & (training.parts == TEST)
+    core, tested = paired & people.labelled, paired & (splits.sets == TEST)
     scores = pd.DataFrame({"sample_id": people.ids, "score": risks})
     # Those whom the first model learned from are in this one too, wherever they are scored.
     elsewhere = (
         [training.earlier[~is_among(training.earlier["sample_id"], people.ids)]] if len(training.earlier) else []
     )
-    fitted_to = pd.concat([scores[(training.parts <= VALIDATION) | training.seen], *elsewhere])
+    fitted_to = pd.concat([scores[learning | training.seen], *elsewhere])
 
-    methods, measures = [spec.recipe, *spec.compared()], np.array([result["measures"] for result in results])
+    methods, measures = [spec.recipe, *spec.compared()], np.array([result["measures"] for result in splits.results])
     shares = measures[:, 0, :, -2:].sum(axis=-1).mean(axis=0) / (core & ~training.seen).sum()
     tests = {
-        part: paired_tests(methods, measures[:, :, number], shares[number])
-        for number, part in enumerate(PART_NAMES[VALIDATION:])
+        subset: paired_tests(methods, measures[:, :, number], shares[number])
+        for number, subset in enumerate(SET_NAMES[VALIDATION:])
     }
     metrics = _metrics(methods, measures[:, :, -1], shares[-1], tests["test"])
     metrics |= {
@@ -185,7 +186,7 @@ def publish_results(
         evaluation={"positive": [], "negative": [], "probability_at": float(first["prevalence"])},
         tables={
             "splits": _split_table(methods, measures),
-            "comparisons": pd.DataFrame([{"part": part} | test for part in tests for test in tests[part]]),
+            "comparisons": pd.DataFrame([{"part": subset, **test} for subset in tests for test in tests[subset]]),
         },
         real_people=not training.group.simulated or bool(genotypes and not genotypes.simulated),
         notes=notes_on(people.counts_left_out()) + training.notes,

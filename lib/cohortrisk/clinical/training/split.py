@@ -1,6 +1,6 @@
-"""One split of ``clinical-net`` or ``fusion-net``: every method fitted and measured on the same people.
+"""This module fits and measures every method on one split of ``clinical-net`` or ``fusion-net``.
 
-The shared arrays have a row for each person: ``values``, ``is_case``, ``labelled``, ``seen``, and maybe ``groups``,
+The shared arrays have a row for each person: ``values``, ``is_case``, ``labelled``, ``seen``, and maybe ``families``,
 ``event`` and ``years``. For fusion there are also ``paired``, and ``copies`` and ``links`` among the paired. The
 weights of the model to start from are under ``start``.
 """
@@ -21,18 +21,18 @@ from cohortrisk.clinical.training.imbalance import Examples
 from cohortrisk.clinical.training.methods import Fit, Methods
 from cohortrisk.clinical.training.networks import Effort
 from cohortrisk.clinical.training.preparation import fit_preparation
-from cohortrisk.clinical.training.split_task import SplitTask, parts_of
+from cohortrisk.clinical.training.split_task import SplitTask, sets_of
 from cohortrisk.clinical.training.subsets import TEST, TRAINING, VALIDATION
+from cohortrisk.core.parts import Arrays
 from cohortrisk.evaluation.discrimination import auc_of
 from cohortrisk.evaluation.probability import probability
 
-Arrays = dict[str, np.ndarray]
 _ROWS_IN_A_BLOCK, _ROWS_FOR_IMPORTANCE = 1 << 16, 10_000
 
 
 @dataclass(frozen=True)
 class _Result:
-    """A fit, and the people behind the rows of its examples."""
+    """A ``_Result`` holds a fit, and the people behind the rows of its examples."""
 
     fit: Fit
     people: np.ndarray
@@ -46,7 +46,7 @@ class _Split:
         self.data, self.task, self.spec = data, task, task.spec
         self.effort = Effort(self.spec.epochs, self.spec.device, check)
         self.values, self.is_case, self.labelled = data["values"], data["is_case"], data["labelled"]
-        self.parts, self.everyone = parts_of(data, self.spec, task.number), np.arange(len(self.values))
+        self.sets, self.everyone = sets_of(data, self.spec, task.number), np.arange(len(self.values))
         self.fused = "paired" in data
         self.paired = np.flatnonzero(data["paired"]) if self.fused else self.everyone
         self.start = under({name: data[name] for name in data if name.startswith("start.")}, "start")
@@ -54,9 +54,9 @@ class _Split:
         follow_up = FollowUp(data["event"], data["years"]) if "event" in data else None
         self.target = Target(self.is_case, follow_up, self.spec.onset_within)
 
-    def among(self, people: np.ndarray, part: int) -> np.ndarray:
-        """The places in ``people`` of this part's cases and controls."""
-        return np.flatnonzero((self.parts[people] == part) & self.labelled[people])
+    def among(self, people: np.ndarray, subset: int) -> np.ndarray:
+        """Give the places in ``people`` of one set's cases and controls."""
+        return np.flatnonzero((self.sets[people] == subset) & self.labelled[people])
 
     def _prepared(self, people: np.ndarray) -> Preparation:
         rows = people[self.among(people, TRAINING)]
@@ -64,7 +64,7 @@ class _Split:
         return fit_preparation(self.task.features, lambda n: self.values[blocks[n]], list(map(len, blocks)))
 
     def _random(self, purpose: str) -> np.random.Generator:
-        """Of its own for each method, whose result then does not depend on what it is compared with."""
+        """Give each method its own generator, so that its result does not depend on what it is compared with."""
         return np.random.default_rng([self.spec.seed, self.task.number, zlib.crc32(purpose.encode())])
 
     def _examples(self, people: np.ndarray, preparation: Preparation, snps: np.ndarray | None) -> Examples:
@@ -83,15 +83,16 @@ class _Split:
 
     @cached_property
     def _snps(self) -> np.ndarray:
-        """A filled-in fraction could betray the label, so those who are learned from get whole drawn genotypes."""
+        """Draw whole genotypes for missing calls outside the test set, since a filled-in fraction could betray a
+        label."""
         copies = np.array(self.data["copies"], np.float64)
-        people, variants = np.nonzero(np.isnan(copies) & (self.parts[self.paired] != TEST)[:, None])
+        people, variants = np.nonzero(np.isnan(copies) & (self.sets[self.paired] != TEST)[:, None])
         copies[people, variants] = self._random("calls").binomial(2, np.nan_to_num(self.mean_copies / 2)[variants])
         return snp_inputs(copies, self.mean_copies)
 
     @cached_property
     def transferred(self) -> Examples:
-        """With the preparation that the pre-trained network has frozen."""
+        """Give the examples with the preparation that the pre-trained network has frozen."""
         return self._examples(self.paired, self.preparation, self._snps if self.fused else None)
 
     @cached_property
@@ -102,7 +103,7 @@ class _Split:
 
     @cached_property
     def clinical(self) -> _Result:
-        """For fusion, the network pre-trained on all with clinical data who are outside this split's test part."""
+        """Pre-train the network for fusion, on everyone with clinical data who is outside this split's test set."""
         methods = self._methods(names.CLINICAL_ONLY, self._examples(self.everyone, self.preparation, None))
         return _Result(methods.network(self.spec.imbalance, under(self.start, "network")), self.everyone)
 
@@ -115,43 +116,44 @@ class _Split:
         if name in names.IMBALANCE:
             start = self.clinical.fit.weights if self.fused else under(self.start, "network")
             return _Result(self._methods(name, self.transferred).network(name, start), self.paired)
-        methods, way = self._methods(name, self.afresh), self.spec.imbalance
+        methods, imbalance_method = self._methods(name, self.afresh), self.spec.imbalance
         fits: dict[str, Callable[[], Fit]] = {
             names.LOGISTIC: methods.logistic,
             names.XGBOOST: methods.xgboost,
-            names.NO_TRANSFER: lambda: methods.network(way, None),
-            names.PLAIN_NETWORK: lambda: methods.plain_network(way),
-            names.GRAPH_FOREST: lambda: methods.graph_forest(way, self.data["links"]),
+            names.NO_TRANSFER: lambda: methods.network(imbalance_method, None),
+            names.PLAIN_NETWORK: lambda: methods.plain_network(imbalance_method),
+            names.GRAPH_FOREST: lambda: methods.graph_forest(imbalance_method, self.data["links"]),
         }
         return _Result(fits[name](), self.paired)
 
-    def measured(self, result: _Result, part: int) -> list[float]:
-        """The AUC, the true and the false positives at a probability of one half, and the cases and controls."""
-        people = self.paired[self.among(self.paired, part)]
+    def measured(self, result: _Result, subset: int) -> list[float]:
+        """Give the AUC, the true and the false positives at a probability of one half, and the cases and controls."""
+        people = self.paired[self.among(self.paired, subset)]
         scores, is_case = result.log_odds(people), self.is_case[people]
         counts = (is_case & (scores > 0), ~is_case & (scores > 0), is_case, ~is_case)
         return [auc_of(scores, is_case), *(int(marked.sum()) for marked in counts)]
 
     def learning(self, people: np.ndarray) -> np.ndarray:
-        return people[self.parts[people] <= VALIDATION]
+        return people[self.sets[people] <= VALIDATION]
 
     def line(self, result: _Result) -> np.ndarray:
         people = self.learning(result.people)
-        line = calibration_line(result.log_odds(people), self.target, people, self.parts[people] == VALIDATION)
+        line = calibration_line(result.log_odds(people), self.target, people, self.sets[people] == VALIDATION)
         return line - [self._enrichment, 0] if self.fused and result is not self.clinical else line
 
     @cached_property
     def _enrichment(self) -> float:
-        """The log-odds by which the paired have more cases than their clinical values explain, as when cases were
-        genotyped first. Without it taken off, having genotypes would raise a person's risk."""
+        """Give the log-odds by which the paired have more cases than their clinical values explain.
+
+        That happens when cases were genotyped first. Unless it is taken off, having genotypes raises a person's risk.
+        """
         people, (intercept, slope) = self.learning(self.paired), self.line(self.clinical)
         return intercept_for(self.target.share(people), intercept + slope * self.clinical.log_odds(people))
 
     def importance(self, result: _Result) -> np.ndarray:
-        """Each feature's share of the mean squared change in log-odds when it is filled in as if missing."""
-        values = self.values[
-            self._random("importance").permutation(self.learning(self.everyone))[:_ROWS_FOR_IMPORTANCE]
-        ]
+        """Give each feature's share of the mean squared change in log-odds when it is filled in as if missing."""
+        shuffled = self._random("importance").permutation(self.learning(self.everyone))
+        values = self.values[shuffled[:_ROWS_FOR_IMPORTANCE]]
         whole, *without = (
             log_odds(result.fit.weights, self.preparation.inputs(np.where(blanked, np.nan, values)))
             for blanked in (False, *np.eye(values.shape[1], dtype=bool))
@@ -170,14 +172,17 @@ class _Split:
 
 
 def fit_split(data: Mapping[str, np.ndarray], task: SplitTask, check: Callable[[], None]) -> Arrays:
-    """``measures`` is (methods, validation and test, measures). The first split also gives the ``model``, the share
-    of cases that it is calibrated to, and each standing baseline's probabilities for the paired test part."""
+    """Fit one split, and give its ``measures`` as (methods, validation and test, measures).
+
+    The first split also gives the ``model``, the share of cases that it is calibrated to, and each standing baseline's
+    probabilities for the paired people of the test set.
+    """
     split, spec = _Split(data, task, check), task.spec
     results = {name: split.fit(name) for name in (spec.imbalance, *spec.compared())}
-    measures = [[split.measured(result, part) for part in (VALIDATION, TEST)] for result in results.values()]
+    measures = [[split.measured(result, subset) for subset in (VALIDATION, TEST)] for result in results.values()]
     arrays = {"measures": np.array(measures)}
     if task.number == 0:
-        tested = split.paired[split.parts[split.paired] == TEST]
+        tested = split.paired[split.sets[split.paired] == TEST]
         arrays |= named_under("model", split.model(results[spec.imbalance]))
         arrays["prevalence"] = np.array(split.target.share(split.learning(split.everyone)))
         for name in spec.baselines()[0]:

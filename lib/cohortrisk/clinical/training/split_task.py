@@ -1,4 +1,4 @@
-"""The task of one split. The driver makes these without importing torch or dask-ml, which only the fits need."""
+"""This module defines the task of one split. The driver makes these without importing torch or dask-ml."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cohortrisk.clinical.spec import TrainsOnClinical
-from cohortrisk.clinical.training.subsets import deal_parts
+from cohortrisk.clinical.training.subsets import assign_sets
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,13 @@ class SplitTask:
     number: int
 
 
-def parts_of(data: Mapping[str, np.ndarray], spec: TrainsOnClinical, number: int) -> np.ndarray:
-    return deal_parts(
+def sets_of(data: Mapping[str, np.ndarray], spec: TrainsOnClinical, number: int) -> np.ndarray:
+    return assign_sets(
         is_case=data["is_case"],
         labelled=data["labelled"],
         paired=data.get("paired", np.ones(len(data["labelled"]), bool)),
         seen=data["seen"],
-        groups=data.get("groups"),
+        families=data.get("families"),
         train_size=spec.train_size,
         seed=[spec.seed, number],
     )

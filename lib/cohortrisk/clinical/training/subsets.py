@@ -1,4 +1,4 @@
-"""Who is in which part of a 6:2:2 split, when only some people are labelled, genotyped or new to the first model."""
+"""This module splits people 6:2:2, when only some are labelled, genotyped or new to the first model."""
 
 import numpy as np
 
@@ -7,55 +7,55 @@ from cohortrisk.learning.folds import Seed, families_of, split
 
 TRAINING, VALIDATION, TEST, UNUSED = range(4)
 SHARES = np.array([0.6, 0.2, 0.2])
-PART_NAMES = ("training", "validation", "test")
+SET_NAMES = ("training", "validation", "test")
 
 
-def deal_parts(
+def assign_sets(
     *,
     is_case: np.ndarray,
     labelled: np.ndarray,
     paired: np.ndarray,
     seen: np.ndarray,
-    groups: np.ndarray | None,
+    families: np.ndarray | None,
     train_size: int | None,
     seed: list[int],
 ) -> np.ndarray:
-    """Each person's part. A family is never divided.
+    """Give each person's set. Every array is (people,), and a family is never divided.
 
     The labelled people who are ``paired`` (have all that the recipe needs) are split by class. The rest are dealt out
     at random, for pre-training and calibration, and the unpaired are never tested unless a relative is. Those ``seen``
     by the model that training starts from are only trained on.
     """
-    family = np.arange(len(is_case)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    family = np.arange(len(is_case)) if families is None else np.unique(families, return_inverse=True)[1]
     core, random = np.flatnonzero(labelled & paired), np.random.default_rng([*seed, 1])
     of_family = random.choice(len(SHARES), family.max() + 1, p=SHARES)
     has_paired = np.bincount(family, paired) > 0
     of_family[(of_family == TEST) & ~has_paired] = TRAINING
-    of_family[family[core]] = _split(is_case, groups, core, SHARES, seed)
+    of_family[family[core]] = _split(is_case, families, core, SHARES, seed)
     of_family[family[seen]] = TRAINING
     learning = core[of_family[family[core]] != TEST]
     if train_size and train_size < len(learning):
         kept = train_size / len(learning)
-        # The unlabelled are thinned alike, so that those left are still a fair sample.
+        # The unlabelled are subsampled alike, so that those left are still a fair sample.
         of_family[(of_family != TEST) & has_paired & (random.random(len(of_family)) > kept)] = UNUSED
-        thinned = _split(is_case, groups, learning, [0.75 * kept, 0.25 * kept, 1 - kept], [*seed, 2])
-        of_family[family[learning]] = np.array([TRAINING, VALIDATION, UNUSED])[thinned]
+        subsample = _split(is_case, families, learning, [0.75 * kept, 0.25 * kept, 1 - kept], [*seed, 2])
+        of_family[family[learning]] = np.array([TRAINING, VALIDATION, UNUSED])[subsample]
         of_family[family[seen & (of_family[family] == VALIDATION)]] = TRAINING
-    parts = of_family[family]
-    for part, name in enumerate(PART_NAMES):
-        if len(np.unique(is_case[core][parts[core] == part])) < 2:
+    sets = of_family[family]
+    for number, name in enumerate(SET_NAMES):
+        if len(np.unique(is_case[core][sets[core] == number])) < 2:
             raise InputError(
                 f"The --from model was trained on {seen.sum():,} of these people, which leaves the {name} part without "
                 "cases or without controls. Pre-train without them (--remove), or leave out --from."
             )
-    return parts
+    return sets
 
 
 def _split(
-    is_case: np.ndarray, groups: np.ndarray | None, people: np.ndarray, shares: list | np.ndarray, seed: Seed
+    is_case: np.ndarray, families: np.ndarray | None, people: np.ndarray, shares: list | np.ndarray, seed: Seed
 ) -> np.ndarray:
     try:
-        return split(is_case[people], families_of(groups, people), list(shares), seed)
+        return split(is_case[people], families_of(families, people), list(shares), seed)
     except InputError:
         cases = int(is_case[people].sum())
         raise InputError(

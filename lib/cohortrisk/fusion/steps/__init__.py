@@ -1,1 +1,1 @@
-"""The steps that pair clinical values with genotypes."""
+"""This package holds the steps that pair clinical values with genotypes."""

@@ -1,4 +1,4 @@
-"""The ``simulate clinical`` step."""
+"""This module runs the ``simulate clinical`` step."""
 
 from functools import partial
 

@@ -78,7 +78,6 @@ def _links(spec: TrainFusionNet, copies: np.ndarray, executor: Executor) -> np.n
 def run(spec: TrainFusionNet, executor: Executor) -> Record:
     watch_model_tables(spec, executor)
     training, inputs = ClinicalTraining(spec), PanelInputs(spec)
-    training.choose_people()
     if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", "clinical"]):
         return record
     source = inputs.read(executor)
