@@ -1,5 +1,4 @@
-"""This module tells what a clinical table's headers seem to name: a variable, a person, a visit, or another column's
-unit."""
+"""This module tells what a header seems to name: a variable, a person, a visit, or another column's unit."""
 
 import re
 from functools import lru_cache

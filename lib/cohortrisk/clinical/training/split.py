@@ -83,8 +83,7 @@ class _Split:
 
     @cached_property
     def _snps(self) -> np.ndarray:
-        """Draw whole genotypes for missing calls outside the test set, since a filled-in fraction could betray a
-        label."""
+        """Draw missing calls outside the test set, since a filled-in fraction could betray the label."""
         copies = np.array(self.data["copies"], np.float64)
         people, variants = np.nonzero(np.isnan(copies) & (self.sets[self.paired] != TEST)[:, None])
         copies[people, variants] = self._random("calls").binomial(2, np.nan_to_num(self.mean_copies / 2)[variants])

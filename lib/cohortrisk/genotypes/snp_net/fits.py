@@ -71,8 +71,7 @@ def choose_offsets(results: Sequence[Arrays]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stack:
-    """A ``Stack`` holds settings to cross-validate together or, with ``epochs``, one to refit on the whole training
-    set."""
+    """A ``Stack`` holds settings to cross-validate together or, with ``epochs``, one setting to refit."""
 
     spec: TrainSnpNet
     settings: list[Setting]
