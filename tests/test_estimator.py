@@ -219,6 +219,7 @@ REFUSED = {
     "'rs8' as input 1, but that is given as input 8": lambda: named(VARIANTS["rsID"][::-1]),
     "'chr3:22000' as input 1": lambda: named(f"chr{row[1]}:{row[2]}" for row in VARIANTS.to_numpy()[::-1]),
     "the allele that was counted": lambda: named(VARIANTS["rsID"] + "_" + VARIANTS["other_allele"]),
+    "'rs11' where rs1 is given": lambda: named(VARIANTS["rsID"] + "1"),
     "may not run code": lambda: make_pipeline(FunctionTransformer(lambda x: x), LinearRegression()).fit(FILLED, CASES),
     "another score alone": lambda: DummyClassifier(strategy="stratified", random_state=0).fit(FILLED, CASES),
     "fails on a tensor": lambda: nn.Linear(7, 1),

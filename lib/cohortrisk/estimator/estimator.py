@@ -87,7 +87,7 @@ class Estimator:
         is_module = "torch" in sys.modules and isinstance(fitted, sys.modules["torch"].nn.Module)
         made_with: LibraryName = "torch" if is_module else "scikit-learn"
         frozen = library(made_with).freeze(name, fitted, len(labels), len(columns))
-        check_feature_names(name, frozen.feature_names or (), query, labels, columns)
+        check_feature_names(name, frozen.feature_names or (), query, [*labels, *columns])
         settings = Settings(library=made_with, variables=columns, fill_values=fills, takes_missing=frozen.takes_missing)
         card = ModelCard(
             kind="estimator",

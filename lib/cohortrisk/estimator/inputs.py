@@ -23,6 +23,7 @@ _COLUMNS = {
     *(*layouts.FREQUENCY, "ref", "alt", "hm_rsid", "hm_chr", "hm_pos", "hm_inferotherallele"),
 }
 _POSITION_IN_A_NAME = re.compile(r"(?i)(?:chr)?(\d\d?|X|Y|MT?)[:_-](\d+)(?![^:_-])")
+_RSID = re.compile(r"rs\d+")
 _ALLELE_IN_A_NAME = re.compile(r"(.+)_([ACGT]+)(?:\(/\w+\))?")
 
 
@@ -53,34 +54,50 @@ def variants_file(name: str, variants: pd.DataFrame, build: str | None) -> tuple
     return content, query
 
 
-def check_feature_names(
-    name: str, features: Sequence[str], query: Query | None, labels: Sequence[object], variables: Sequence[str]
-) -> None:
-    """Raise if the name of one of the estimator's features shows that it is another input than the one in its place.
-
-    ``labels`` are the index of the frame of variants. A name that says nothing about any input is accepted.
-    """
+def _places(query: Query | None, names: Sequence[object]) -> dict[object, set[int]]:
+    """For each name, id and site of an input, give the places of the inputs that have it."""
     places: dict[object, set[int]] = defaultdict(set)
-    for names in ([*labels, *variables], query.ids if query else ()):
-        for place, known_as in enumerate(names):
-            if isinstance(known_as, str) and known_as:
-                places[column_key(known_as)].add(place)
+    for texts in (names, query.ids if query else ()):
+        for place, text in enumerate(texts):
+            if isinstance(text, str) and text:
+                places[column_key(text)].add(place)
     for placement in query.placements if query else ():
         for place, site in enumerate(placement.sites.tolist()):
             places[site].add(place)
+    return places
+
+
+def _check_variant(name: str, feature: str, id_: str, effect_allele: str) -> None:
+    """Raise if a feature's name states another rsID, or another counted allele, than the variant in its place has."""
+    # plink's exports name each column after the variant and the allele that it counts.
+    counted = _ALLELE_IN_A_NAME.fullmatch(feature)
+    stem = counted[1] if counted else feature
+    if _RSID.fullmatch(stem) and _RSID.fullmatch(id_) and stem != id_:
+        raise InputError(f"{name}: was fitted to {feature!r} where {id_} is given. Give the variants it was fitted to.")
+    if counted and feature != id_ and (stem == id_ or _RSID.fullmatch(stem)) and counted[2] != effect_allele.upper():
+        raise InputError(
+            f"{name}: was fitted to {feature!r}, which counts {counted[2]}, but the effect allele of that variant "
+            f"is given as {effect_allele}. Give the allele that was counted."
+        )
+
+
+def check_feature_names(name: str, features: Sequence[str], query: Query | None, names: Sequence[object]) -> None:
+    """Raise if the name of one of the estimator's features shows that it is another input than the one in its place.
+
+    ``names`` are the index of the frame of variants, and then the variables. A name that says nothing is accepted.
+    """
+    places = _places(query, names)
     for place, feature in enumerate(features):
-        counted, position = _ALLELE_IN_A_NAME.fullmatch(feature), _POSITION_IN_A_NAME.match(feature)
-        found = places[column_key(feature)] or places[counted and column_key(counted[1])]
-        found = found or places[position and chromosome_code(position[1]) << 32 | int(position[2])]
-        if found and place not in found:
+        keys: list[object] = [column_key(feature)]
+        if counted := _ALLELE_IN_A_NAME.fullmatch(feature):
+            keys.append(column_key(counted[1]))
+        if position := _POSITION_IN_A_NAME.match(feature):
+            keys.append(chromosome_code(position[1]) << 32 | int(position[2]))
+        found = next((places[key] for key in keys if key in places), {place})
+        if place not in found:
             raise InputError(
                 f"{name}: was fitted with {feature!r} as input {place + 1}, but that is given as input "
                 f"{min(found) + 1}. Its inputs must be the variants in their order, and then the variables in theirs."
             )
-        # plink's exports name each column after the variant and the allele that it counts.
-        names_allele = counted and not places[column_key(feature)] and place in places[column_key(counted[1])]
-        if query and counted and names_allele and place < len(query) and counted[2] != query.effect[place].upper():
-            raise InputError(
-                f"{name}: was fitted to {feature!r}, which counts {counted[2]}, but the effect allele of that variant "
-                f"is given as {query.effect[place]}. Give the allele that was counted."
-            )
+        if query and place < len(query):
+            _check_variant(name, feature, query.ids[place], query.effect[place])
