@@ -15,7 +15,7 @@ import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -26,9 +26,8 @@ from torch import nn
 from xgboost import XGBClassifier
 
 import cohortrisk
-from cohortrisk import InputError, ModelFolder
+from cohortrisk import Estimator, InputError, ModelFolder
 from cohortrisk.estimator import skops_file
-from cohortrisk.estimator.estimator import Estimator
 from helpers import Cohort, close
 
 COHORT = Cohort.random(people=80, variants=8, missing=0)
@@ -71,8 +70,7 @@ def score(tmp_path):
 
     def run(fitted, variants=VARIANTS, cohort=COHORT, **options):
         genotypes = cohort.swapped(np.arange(len(cohort.variants)) % 2 == 0).bed(tmp_path / "g.bed")
-        model = Estimator("mine", fitted, variants=variants).save(tmp_path / "mine")
-        return cohortrisk.score(genotypes, model, **options)
+        return cohortrisk.score(genotypes, Estimator("mine", fitted, variants=variants), **options)
 
     return run
 
@@ -81,8 +79,7 @@ def test_a_forest_and_a_module_give_their_own_predictions_on_two_workers(cluster
     trees, module = forest(), network().double()
     models = [Estimator(name, each, variants=VARIANTS) for name, each in {"forest": trees, "net": module}.items()]
     genotypes = COHORT.swapped(np.arange(8) % 2 == 0).take(np.arange(8)[::-1]).vcf(tmp_path / "g.vcf")
-    folders = [model.save(tmp_path / model.id) for model in models]
-    scores = cohortrisk.score(genotypes, folders, cluster=cluster, out=tmp_path / "out")
+    scores = cohortrisk.score(genotypes, models, cluster=cluster, out=tmp_path / "out")
     close(scores["forest"], trees.predict_proba(FILLED)[:, 1])
     close(scores["net"], in_float64(module))
     close(scores["net_missing_weight"], np.isnan(GAPPY).mean(axis=1))
@@ -190,17 +187,27 @@ def test_variants_and_variables_are_joined_by_id(tmp_path):
     cohortrisk.import_clinical(tmp_path / "clinical.csv", tmp_path / "store")
     stated = {"variables": ["age", "bmi"], "fill_values": {"bmi": 25}}
     models = [
-        Estimator("both", both, variants=VARIANTS, **stated).save(tmp_path / "both"),
-        Estimator("alone", alone, **stated).save(tmp_path / "alone"),
+        Estimator("both", both, variants=VARIANTS, **stated),
+        Estimator("alone", alone, **stated),
     ]
     scores = cohortrisk.score(tmp_path / "store", models, min_coverage=0.5).set_index("sample_id").loc[COHORT.samples]
     inputs = np.hstack([FILLED, clinical.fillna({"bmi": 25})])
     close(scores["alone"], inputs[:, 8:] @ alone.coef_ + alone.intercept_)
     close(scores["both"][1:], inputs[1:] @ both.coef_ + both.intercept_)
     assert scores["both_outcome"][["p0", "p3", "p4"]].tolist() == ["too_much_missing", "no_fill_value", "scored"]
-    lacking = Estimator("lacking", both, variants=VARIANTS, variables=["age", "sbp"]).save(tmp_path / "lacking")
+    lacking = Estimator("lacking", both, variants=VARIANTS, variables=["age", "sbp"])
     with pytest.raises(InputError, match="has no numbers for 'sbp'"):
         cohortrisk.score(tmp_path / "store", lacking, min_coverage=0.5)
+
+
+def test_a_reference_knows_an_estimator_again(tmp_path):
+    genotypes, trees = COHORT.bed(tmp_path / "g.bed"), RandomForestRegressor(3, random_state=0).fit(FILLED, 9 * CASES)
+    cohortrisk.build_reference(
+        genotypes, Estimator("mine", trees, variants=VARIANTS), out=tmp_path / "ref", components=0
+    )
+    scores = cohortrisk.score(genotypes, Estimator("mine", trees, variants=VARIANTS), reference=tmp_path / "ref")
+    own = trees.predict(FILLED)
+    close(scores["mine_z"], (own - own.mean()) / own.std(), 1e-6)
 
 
 def named(columns):

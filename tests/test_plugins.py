@@ -1,16 +1,18 @@
 """A package of its own adds a kind of model, and faults in plugins are named."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import ROOT, cli, close
+from helpers import COMMAND, ROOT, cli, close
 
 TOY = ROOT / "tests/toy_plugin"
 
@@ -68,3 +70,22 @@ def test_a_broken_plugin_is_named(with_toy, score, tmp_path, code, message):
     broken = shutil.copytree(with_toy["PYTHONPATH"], tmp_path / "broken")
     (broken / "cohortrisk_toy.py").write_text(f"from cohortrisk import Plugin\n{code}\n")
     assert message in " ".join(cli(*score, env=os.environ | {"PYTHONPATH": str(broken)}, code=1).stderr.split())
+
+
+def test_the_guide_to_adding_a_model(with_toy, tmp_path):
+    guide = (ROOT / "docs/guides/add-a-model.md").read_text()
+    assert all((TOY / name).read_text() in guide for name in ("pyproject.toml", "cohortrisk_toy.py"))
+    environment = with_toy | {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", guide, re.DOTALL):
+        program = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+        done = subprocess.run([*program, code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    forest, weighted, largest = (
+        pd.read_parquet(tmp_path / f"{name}-scores/scores.parquet") for name in ("forest", "weighted", "largest")
+    )
+    cases = pd.read_csv(tmp_path / "theirs/labels.tsv", sep="\t")["case"]
+    assert forest["forest"].corr(cases) > 0.4
+    both = weighted.dropna()
+    assert len(both) > 450
+    close(both["weighted"], both["weighted_first"] + both["weighted_second"])
+    assert largest["largest"].max() == 0.6
