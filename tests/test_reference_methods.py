@@ -14,8 +14,8 @@ from cohortrisk.evaluation.assumed_accuracy import LikelihoodRatios
 from cohortrisk.genotypes.calls.blocks import to_fixed_point
 from cohortrisk.reference.components import Components, projection_shrinkage
 from cohortrisk.reference.distributions import Adjustment, Distribution
-from cohortrisk.reference.standardised import WINDOW_BASES, Thinner, pack_by_variant, standardised
-from cohortrisk.reference.summaries import fit_ancestry, large_groups
+from cohortrisk.reference.standardised import WINDOW_BASES, ld_prune, pack_by_variant, standardised
+from cohortrisk.reference.summaries import fit_ancestry, large_populations
 from cohortrisk.reference_build import components as reference_components
 from cohortrisk.reference_build import sketch
 from cohortrisk.reference_build.relatives import relatives_in
@@ -44,9 +44,9 @@ def test_thinning_equals_a_slow_twin():
     for row in range(300):
         if all(r2[row, other] <= 0.1 for other in kept if positions[row] - positions[other] <= WINDOW_BASES):
             kept.append(row)
-    thinner, genotypes = Thinner(200, 0.1), standard(copies).astype(np.float32)
-    found = [thinner.keeps(genotypes[rows], positions[rows]) for rows in np.array_split(np.arange(300), 7)]
-    assert np.flatnonzero(np.concatenate(found)).tolist() == kept and 100 < len(kept) < 250
+    genotypes = standard(copies).astype(np.float32)
+    found = ld_prune([(genotypes[rows], positions[rows]) for rows in np.array_split(np.arange(300), 7)], 200, 0.1)
+    assert np.flatnonzero(found).tolist() == kept and 100 < len(kept) < 250
 
 
 def test_the_sketch_gives_the_exact_leading_components():
@@ -95,7 +95,7 @@ def test_shrinkage_is_what_new_people_show_and_left_out_places_are_a_real_jackkn
 def test_groups_are_those_of_quadratic_discriminant_analysis():
     random, groups = np.random.default_rng(0), np.repeat([0, 1, 2], [400, 200, 100])
     places = random.normal(size=(700, 3)) * np.array([1, 2, 0.5])[groups, None] + 1.5 * np.eye(3)[groups]
-    ancestry = fit_ancestry(places, np.ones(700), large_groups(groups, list("abc"), np.ones(700, bool)), 3)
+    ancestry = fit_ancestry(places, np.ones(700), large_populations(groups, list("abc"), np.ones(700, bool)), 3)
     placed, _ = ancestry.place(places, np.ones(700), np.zeros(700))
     peer = QuadraticDiscriminantAnalysis(priors=np.ones(3) / 3).fit(places, groups).predict(places)
     assert (placed == peer).mean() > 0.99 and (placed == groups).mean() < 0.9
@@ -121,7 +121,7 @@ def test_summaries_hold_nobodys_own_score():
     assert np.abs(knots[:, None] - values).min() > 1e-7 and len(knots) <= 50
     assert np.sort(values)[2] < knots[0] and knots[-1] < np.sort(values)[-3]
     # The whole less the groups would otherwise describe the three who are left over.
-    members = large_groups(np.repeat([0, 1, 2, -1], [40, 35, 2, 1]), list("abc"), np.ones(78, bool))
+    members = large_populations(np.repeat([0, 1, 2, -1], [40, 35, 2, 1]), list("abc"), np.ones(78, bool))
     assert {name: people.sum() for name, people in members.items()} == {"a": 40, "b": 35, "all": 75}
 
 

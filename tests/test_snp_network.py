@@ -129,7 +129,7 @@ def test_scoring_equals_a_slow_twin_of_the_formula(small, panel, tmp_path):
 
 def test_markdown_fences_are_not_variants_of_a_listed_panel(tmp_path):
     (tmp_path / "panel.txt").write_text("```text\nrs1\nrs2\n```\n")
-    panel, _ = load_panel(str(tmp_path / "panel.txt"), ModelOptions())
+    panel, _, _ = load_panel(str(tmp_path / "panel.txt"), ModelOptions())
     assert list(panel.query.ids) == ["rs1", "rs2"]
 
 

@@ -1,1 +1,1 @@
-"""What spans all kinds of data in a store: describing it, imputing and purging."""
+"""This package does what spans all kinds of data in a store: it describes, imputes and purges."""

@@ -1,4 +1,4 @@
-"""The ``impute`` step: an ordinary Zarr dataset of filled dosages or clinical values, for other programs to read."""
+"""This module runs the ``impute`` step, which writes filled dosages or clinical values as an ordinary Zarr dataset."""
 
 from cohortrisk.clinical.imputing import clinical_model, impute_clinical
 from cohortrisk.cohort.spec import Impute

@@ -1,4 +1,4 @@
-"""What the steps over a whole store add to the registry."""
+"""This module adds the steps over a whole store to the registry."""
 
 from cohortrisk.cohort.spec import Impute, Purge
 from cohortrisk.core.registry import Plugin

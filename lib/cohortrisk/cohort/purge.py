@@ -1,4 +1,4 @@
-"""The ``purge`` step.
+"""This module runs the ``purge`` step.
 
 It records the withdrawals first, and then deletes everyone on that record. So whichever purge runs next finishes one
 that was cut short, and each group is readable throughout, in its old state or its new one.
@@ -6,6 +6,7 @@ that was cut short, and each group is readable throughout, in its old state or i
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,13 @@ from cohortrisk.io.table import is_text
 from cohortrisk.io.text_columns import as_text, is_among
 
 OUTPUTS = ()
+
+
+class _Purged(TypedDict):
+    """These are the numbers of people who were deleted from one group, and who are left in it."""
+
+    people_left_out: int
+    people: int
 
 
 def estimate(spec: Purge, upstream: Upstream) -> Estimate:
@@ -83,7 +91,7 @@ def _read_list(
 
 
 def _name_without(batch: GenotypeStore, kept: np.ndarray) -> str:
-    """The name starts as the old one does, so that the job that imported the batch still finds it done."""
+    """Name a purged batch. The name starts as the old one does, so that the job that imported it finds it done."""
     old = batch.manifest.fingerprint
     return f"{writer.import_of(old)}.{files.fingerprint(old, batch.fingerprint(), np.flatnonzero(~kept).tolist())}"
 
@@ -98,10 +106,10 @@ def _plan_batch(executor: Executor, batch: GenotypeStore, draft: Manifest, kept:
     return BatchParts.plan(executor, draft, Layout(batch.options, [[member]]), records)
 
 
-def _purge_genotypes(executor: Executor, kept: dict[GenotypeStore, np.ndarray], withdrawals: Withdrawals) -> Record:
+def _purge_genotypes(executor: Executor, kept: dict[GenotypeStore, np.ndarray], withdrawals: Withdrawals) -> _Purged:
     """Rewrite the batches that hold someone who has withdrawn, and no others."""
     ids = {batch: _ids_of(batch) for batch in kept}
-    facts = {
+    facts: _Purged = {
         "people_left_out": _together([ids[batch][~stay] for batch, stay in kept.items()]).nunique(),
         "people": _together([ids[batch][stay] for batch, stay in kept.items()]).nunique(),
     }
@@ -131,7 +139,7 @@ def _purge_genotypes(executor: Executor, kept: dict[GenotypeStore, np.ndarray], 
     return facts
 
 
-def _purge_group(executor: Executor, group: StoreGroup, withdrawals: Withdrawals) -> Record:
+def _purge_group(executor: Executor, group: StoreGroup, withdrawals: Withdrawals) -> _Purged:
     executor.stage(f"purging {group.name}")
     kept = ~withdrawals.among(group.sample_ids(), group.donors())
     manifest = group.manifest | {"sources": withdrawals.hidden(group.manifest["sources"])}

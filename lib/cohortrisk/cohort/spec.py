@@ -1,4 +1,4 @@
-"""The specifications of the ``impute`` and ``purge`` steps."""
+"""This module has the specifications of the ``impute`` and ``purge`` steps."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""What a store holds, and whether it is whole."""
+"""This module says what a store holds, and checks that it is whole."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from cohortrisk.io.store.withdrawals import Withdrawals
 
 
 def describe_store(path: Path) -> dict[str, Any]:
-    """The facts of the genotypes, and then those of each other group under its name."""
+    """Give the facts of the genotypes, and then those of each other group under its name."""
     others = {name: open_group(path, name).describe() for name in groups_in(path) if name != GENOTYPES}
     withdrawals, purges = Withdrawals.of(path), dict[str, Any]()
     if withdrawals.digests:

@@ -1,4 +1,4 @@
-"""``impute`` for genotypes: an ordinary Zarr dataset of filled dosages, with a mask."""
+"""This module fills missing genotypes, and writes them with a mask as an ordinary Zarr dataset."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What genotypes add to the registry."""
+"""This module adds genotypes to the registry."""
 
 from pathlib import Path
 

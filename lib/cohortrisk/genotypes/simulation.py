@@ -1,4 +1,4 @@
-"""Made-up cohorts on the GRS2 panel, with a disease whose log-odds rise in step with the score."""
+"""This module makes up cohorts on the GRS2 panel, with a disease whose log-odds rise in step with the score."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +36,7 @@ class DiseaseModel:
 
     @staticmethod
     def with_auc(scores: np.ndarray, mass: np.ndarray, risk: float, auc: float) -> "DiseaseModel":
-        """The logistic model that gives this mean risk, and this AUC for the score itself."""
+        """Find the logistic model that gives this mean risk, and this AUC for the score itself."""
 
         def at(slope: float) -> DiseaseModel:
             intercept = optimize.brentq(lambda start: mass @ expit(start + slope * scores) - risk, -5e3, 5e3)
@@ -51,7 +51,7 @@ class DiseaseModel:
 
 
 def _draw_people(model: HaplotypeScore, random: np.random.Generator, people: int) -> tuple[np.ndarray, np.ndarray]:
-    """Copies of each effect allele, of shape (variants, people), and the scores."""
+    """Draw the copies of each effect allele, as (variants, people), and give the scores too."""
     copies = np.empty((len(model.variants), people), np.uint8)
     first, second = random.choice(len(model.haplotypes), (2, people), p=model.haplotype_frequencies)
     scores = model.pair_values[first, second]
@@ -67,7 +67,7 @@ def _draw_people(model: HaplotypeScore, random: np.random.Generator, people: int
 
 @dataclass(frozen=True)
 class _BeyondTheScore:
-    """Effects that GRS2 does not have. They lie on the same SNPs for every seed, so that cohorts share one disease."""
+    """GRS2 lacks these effects. They lie on the same SNPs for every seed, so that cohorts share one disease."""
 
     model: HaplotypeScore
     spec: SimulateGenotypes
@@ -93,7 +93,8 @@ class _BeyondTheScore:
 
 def _add_labels(labels: pd.DataFrame, spec: SimulateGenotypes, random: np.random.Generator) -> None:
     is_case, scores = labels["case"] == 1, labels["true_score"]
-    # As in the SNP network's external cohort, four cases in five have GADA, and more of those with high scores.
+    # As in the external cohort of 'Enhancing Type 1 Diabetes Polygenic Risk Prediction Through Neural Networks and
+    # Entropy-Derived Insights', four cases in five have GADA, and more of those with high scores.
     gada = random.random(len(labels)) < expit(1.5 + 0.4 * (scores - scores[is_case].mean()))
     labels["gada"] = gada.astype("Int8").where(is_case)
     if spec.type_2:

@@ -1,4 +1,4 @@
-"""Principal components: their loadings, how far projections shrink, and projection as terms for the scorer."""
+"""This module holds a reference's principal components, and projects people onto them with the scorer."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,10 +27,10 @@ def component_columns(count: int) -> list[str]:
 
 
 def projection_shrinkage(eigenvalues: np.ndarray, total: float, variants: int, people: int) -> tuple[np.ndarray, int]:
-    """How much of each component a new person's projection keeps, and how many leading components are clear of noise.
+    """Give the share of each component that a newcomer's projection keeps, and count those clear of noise.
 
-    This is the factor of Lee, Zou and Wright (2010, doi:10.1214/10-AOS821). ``eigenvalues`` and ``total`` are sums
-    of squares. Along a component of mere noise, new people have the variance of noise.
+    This is the factor of Lee, Zou and Wright (2010, doi:10.1214/10-AOS821). ``eigenvalues`` and ``total`` are sums of
+    squares. Along a component of mere noise, new people have the variance of noise.
     """
     freedom, count = people - 1, len(eigenvalues)
     noise = max(total - eigenvalues.sum(), 1e-9 * total) / ((freedom - count) * (variants - count))
@@ -43,7 +43,7 @@ def projection_shrinkage(eigenvalues: np.ndarray, total: float, variants: int, p
 
 @dataclass(frozen=True)
 class Components:
-    """``loadings`` are (variants, components), for those ``rows`` of the reference's table of frequencies.
+    """``Components`` have ``loadings`` of shape (variants, components), for ``rows`` of the reference's frequencies.
 
     Genotypes are standardised at ``frequency``. The first ``used`` components decide groups and adjust scores.
     ``variances`` are those of each component among newcomers.
@@ -61,15 +61,15 @@ class Components:
         return component_columns(len(self.shrinkage))
 
     def present(self, matches: Matches) -> float:
-        """The share of the variants that a cohort has."""
+        """Give the share of the variants that a cohort has."""
         return float(matches.used[self.rows].mean())
 
     def hides_reference_calls(self, matches: Matches) -> bool:
-        """Whether variants are left out because the cohort is REF there, which would bias a projection."""
+        """Say whether variants are left out because the cohort is REF there, which would bias a projection."""
         return (matches.outcome[self.rows] == Outcome.UNKNOWN_REFERENCE_ALLELE).mean() > _MOST_UNKNOWN_REFERENCE
 
     def bind(self, matches: Matches) -> "Projection":
-        """``matches`` are those of the reference's variants in a cohort."""
+        """Make the projection of a cohort, from the ``matches`` of the reference's variants in it."""
         variants, count = self.loadings.shape
         found = matches.used[self.rows]
         chosen = np.flatnonzero(found)[np.argsort(matches.row[self.rows][found], kind="stable")]
@@ -87,7 +87,7 @@ class Components:
         return Projection(terms.ravel(), _FIRST_COMPONENT_CHANNEL + count + self.used, self, 1 - found.mean(), absent)
 
     def made_by(self, places: np.ndarray, missing: np.ndarray) -> np.ndarray:
-        """Who helped to make the components, as far as their ``places`` on all of them show it.
+        """Mark who helped to make the components, as far as their ``places`` of shape (people, components) show it.
 
         A component of noise follows its own people, who lie several times as far out on it as any newcomer.
         """
@@ -97,7 +97,7 @@ class Components:
         return (squares * (1 - kept**2) / 2 + np.log(kept)).sum(axis=1) > np.log(_ODDS_OF_A_MAKER)
 
     def as_if_left_out(self, places: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What the people who made the components would have had as newcomers, from their own projections.
+        """Give the places and residuals that the makers of the components would have had as newcomers.
 
         A person pulls each component towards themselves, in proportion to what the components leave unexplained.
         """
@@ -121,7 +121,10 @@ class Projection:
     absent_of_used: np.ndarray
 
     def finish(self, sums: np.ndarray) -> dict[str, Any]:
-        """Output columns for a block of people. A component's variance is the share of all variance that it has."""
+        """Turn sums of shape (channels, people) into output columns, which are NaN for someone with too few calls.
+
+        A component's variance is the share of all variance that it has.
+        """
         (variants, count), used = self.components.loadings.shape, self.components.used
         missing = self.absent + sums[LACKING_CHANNEL]
         present = np.tile(1 - missing, (1 + count, 1))

@@ -1,4 +1,4 @@
-"""A score's distribution in a reference, by group and along the components, without anybody's own score."""
+"""This module describes a score's distribution in a reference, without keeping anybody's own score."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _MOST_STEPS, _TOLERANCE = 200, 1e-10
 
 
 def _knot_starts(people: int) -> list[int]:
-    """Evenly spaced on the normal scale, so that the tails have as much detail as their numbers allow."""
+    """Space the knots evenly on the normal scale, so that the tails have as much detail as their numbers allow."""
     starts = [0]
     for start in np.rint(people * share_below(_KNOT_EDGES)).astype(int).tolist():
         if starts[-1] + PEOPLE_IN_A_KNOT <= start <= people - PEOPLE_IN_A_KNOT:
@@ -54,7 +54,7 @@ class Distribution:
         return (values - self.mean) / self.sd
 
     def centiles(self, values: np.ndarray) -> np.ndarray:
-        """Beyond the outermost knots, the tail is a normal one with the distribution's SD."""
+        """Give each value's centile, or NaN for NaN. Beyond the outermost knots the tail is normal, with this SD."""
         beyond = (values - np.clip(values, self.scores[0], self.scores[-1])) / self.sd
         return np.clip(100 * share_below(np.interp(values, self.scores, self.deviates) + beyond), *CENTILE_RANGE)
 
@@ -64,7 +64,7 @@ def _with_intercept(places: np.ndarray) -> np.ndarray:
 
 
 def _fit_mean_and_variance(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Maximum likelihood for a normal whose mean and log variance are linear, by Fisher scoring."""
+    """Fit a normal distribution whose mean and log variance are linear, by Fisher scoring."""
     solver, log_variance = np.linalg.pinv(design), np.zeros(design.shape[1])
     log_variance[0] = np.log(values.var())
     for _ in range(_MOST_STEPS):
@@ -81,7 +81,7 @@ def _fit_mean_and_variance(design: np.ndarray, values: np.ndarray) -> tuple[np.n
 
 @dataclass(frozen=True)
 class Adjustment:
-    """pgsc_calc's two regressions on the components, each with its intercept first.
+    """An ``Adjustment`` has pgsc_calc's two regressions on the components, each with its intercept first.
 
     ``mean`` and ``sd`` are by least squares (Khera et al. 2019). ``joint_mean`` and ``log_variance`` are fitted
     together (Khan et al. 2022).

@@ -1,4 +1,4 @@
-"""The reference folder: frozen allele frequencies and, if it was built, components and score distributions."""
+"""This module reads and writes a reference: frozen allele frequencies, and any components and distributions."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -55,7 +55,7 @@ class Reference(ReferenceFrequencies):
         return ReferenceFrequencies(self.card | {"checksums": checksums}, self.table).save(folder)
 
     def distributions(self) -> pd.DataFrame:
-        """A row for each model and group, with the mean and SD of its scores, or of their log-odds."""
+        """Give a row for each model and population, with the mean and SD of its scores or of their log-odds."""
         return pd.DataFrame(
             {"model": model, "group": name, "people": each.people, "mean": each.mean, "sd": each.sd}
             | {"log_odds": norms.log_odds}

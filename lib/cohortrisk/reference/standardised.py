@@ -1,4 +1,6 @@
-"""Hard calls held by variant, four people to a byte: standardising them, and thinning them by LD."""
+"""This module standardises hard calls that are held by variant, four people to a byte, and prunes them by LD."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from numba import njit
@@ -6,19 +8,23 @@ from numba import njit
 from cohortrisk.genotypes.calls.packing import MISSING_CALL, MISSING_DOSAGE
 
 WINDOW_BASES = 1_000_000
-# Thinned human variants come to under this many in a window, and the bound keeps the cost linear.
+# Pruned human variants come to under this many in a window, and the bound keeps the cost linear.
 WINDOW_VARIANTS = 128
 
 
 def standard_values(frequency: np.ndarray) -> np.ndarray:
-    """(copies - 2p) / sqrt(2p(1-p)) at 0, 1 and 2 copies, of shape (variants, 3)."""
+    """Give (copies - 2p) / sqrt(2p(1-p)) at 0, 1 and 2 copies, as (variants, 3)."""
     frequency = np.asarray(frequency, np.float64)[:, None]
     return (np.arange(3) - 2 * frequency) / np.sqrt(2 * frequency * (1 - frequency))
 
 
 @njit(cache=True, nogil=True)
 def pack_by_variant(dosage: np.ndarray, denominator: int) -> tuple[np.ndarray, np.ndarray]:
-    """Fixed-point dosages of shape (variants, people) as the nearest calls, and their copies and people called."""
+    """Pack fixed-point dosages of shape (variants, people) as the nearest calls, and count them.
+
+    The counts have the shape (variants, 2), and are the copies and the people called. ``MISSING_DOSAGE`` marks a
+    missing call.
+    """
     variants, people = dosage.shape
     packed, counts = np.zeros((variants, (people + 3) // 4), np.uint8), np.zeros((variants, 2))
     codes = np.full(4 * packed.shape[1], MISSING_CALL, np.uint8)
@@ -39,7 +45,7 @@ def pack_by_variant(dosage: np.ndarray, denominator: int) -> tuple[np.ndarray, n
 
 @njit(cache=True, nogil=True)
 def _decode(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Two people at a time, through a table of the sixteen pairs of values."""
+    """Decode two people at a time, through a table of the sixteen pairs of values."""
     out, pairs = np.empty((len(packed), 2 * packed.shape[1]), np.uint64), np.empty((16, 2), np.float32)
     words = pairs.reshape(-1).view(np.uint64)
     for row in range(len(packed)):
@@ -52,28 +58,27 @@ def _decode(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def standardised(packed: np.ndarray, frequency: np.ndarray, people: int) -> np.ndarray:
-    """Float32 of shape (variants, people), 0 where a call is missing."""
+    """Give standardised genotypes as float32 of shape (variants, people). A missing call is 0."""
     return _decode(packed, np.pad(standard_values(frequency), ((0, 0), (0, 1))))[:, :people]
 
 
-class Thinner:
-    """Takes one chromosome's variants in order, and keeps each that is not in LD with one kept shortly before."""
+def ld_prune(blocks: Iterable[tuple[np.ndarray, np.ndarray]], people: int, max_r2: float) -> np.ndarray:
+    """Mark each variant of one chromosome that varies, and is not in LD with one that was marked shortly before.
 
-    def __init__(self, people: int, max_r2: float) -> None:
-        self._recent = np.zeros((WINDOW_VARIANTS, people), np.float32)
-        self._positions, self._kept, self._max_r2 = np.zeros(WINDOW_VARIANTS, np.int64), 0, max_r2
-
-    def keeps(self, genotypes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """``genotypes`` are standardised. A variant at which everyone has the same call is not kept."""
+    Each block has standardised genotypes of shape (variants, people), and their positions, which must rise.
+    """
+    recent, recent_positions = np.zeros((WINDOW_VARIANTS, people), np.float32), np.zeros(WINDOW_VARIANTS, np.int64)
+    kept, count = [], 0
+    for genotypes, positions in blocks:
         lengths = np.sqrt(np.einsum("ij,ij->i", genotypes, genotypes))
         unit = genotypes / np.maximum(lengths, np.float32(1e-6))[:, None]
-        kept = _thin(unit, lengths > 0, positions, self._recent, self._positions, self._kept, self._max_r2)
-        self._kept += int(kept.sum())
-        return kept
+        kept.append(_prune_block(unit, lengths > 0, positions, recent, recent_positions, count, max_r2))
+        count += int(kept[-1].sum())
+    return np.concatenate(kept)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _thin(
+def _prune_block(
     unit: np.ndarray,
     varies: np.ndarray,
     positions: np.ndarray,

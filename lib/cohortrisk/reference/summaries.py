@@ -1,4 +1,4 @@
-"""What a built reference knows of its people: their groups, and each model's scores among them."""
+"""This module fits what a built reference knows of its people: their populations, and each model's scores."""
 
 import base64
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortrisk.evaluation.calibration import log_odds_of
 from cohortrisk.reference.distributions import PEOPLE_IN_A_KNOT, SMALLEST_GROUP, Adjustment, Distribution
-from cohortrisk.reference.groups import EVERYONE, Ancestry, Cloud
+from cohortrisk.reference.populations import EVERYONE, Ancestry, Cloud
 
 # Two pairs of components are drawn in reports, used or not.
 DRAWN_COMPONENTS = 4
@@ -23,7 +23,7 @@ def from_bits(text: str, count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ScoredOn:
-    """A model, and which of it the reference's people were scored on, as bits: its rows, and its query's."""
+    """``ScoredOn`` names a model, and marks as bits the rows of it and of its query that the reference used."""
 
     fingerprint: str
     variant_set: str
@@ -34,7 +34,7 @@ class ScoredOn:
 
 @dataclass(frozen=True)
 class Norms:
-    """One model's scores. With ``log_odds`` they are probabilities, and are compared on that scale."""
+    """``Norms`` describe one model's scores. With ``log_odds`` they are probabilities, compared on that scale."""
 
     scored_on: ScoredOn
     log_odds: bool
@@ -52,15 +52,16 @@ class Summaries:
     ancestry: Ancestry | None = None
 
 
-def large_groups(groups: np.ndarray, names: list[str], known: np.ndarray) -> dict[str, np.ndarray]:
-    """The ``known`` people of each group that is large enough to describe, and under ``EVERYONE`` of the whole.
+def large_populations(codes: np.ndarray, names: list[str], known: np.ndarray) -> dict[str, np.ndarray]:
+    """Mark the ``known`` people of each population that is large enough to describe, and of the whole.
 
-    The whole less its groups would describe whoever is left over, so a handful of those are left out of it.
+    The whole is under ``EVERYONE``. The whole less its populations would describe whoever is left over, so a handful of
+    those are left out of it.
     """
-    members = {name: known & (groups == number) for number, name in enumerate(names)}
+    members = {name: known & (codes == number) for number, name in enumerate(names)}
     members = {name: people for name, people in members.items() if people.sum() >= SMALLEST_GROUP}
-    grouped = np.logical_or.reduce([np.zeros(len(known), bool), *members.values()])
-    return members | {EVERYONE: known if (known & ~grouped).sum() >= PEOPLE_IN_A_KNOT else grouped}
+    described = np.logical_or.reduce([np.zeros(len(known), bool), *members.values()])
+    return members | {EVERYONE: known if (known & ~described).sum() >= PEOPLE_IN_A_KNOT else described}
 
 
 def fit_ancestry(places: np.ndarray, residuals: np.ndarray, members: dict[str, np.ndarray], used: int) -> Ancestry:
@@ -73,7 +74,7 @@ def fit_ancestry(places: np.ndarray, residuals: np.ndarray, members: dict[str, n
 def filled_by_ancestry(
     scores: np.ndarray, filled: np.ndarray, members: dict[str, np.ndarray], places: np.ndarray | None
 ) -> np.ndarray:
-    """A reference's own scores, with the ``filled`` share of each moved from the pooled mean to its ancestry's."""
+    """Move the ``filled`` share of each of a reference's own scores from the pooled mean to its ancestry's mean."""
     everyone, gaps = members[EVERYONE], np.zeros(len(scores))
     if not filled[everyone].any():
         return scores
@@ -83,7 +84,7 @@ def filled_by_ancestry(
     if places is not None and places.shape[1]:
         people = everyone & ~np.isnan(places).any(axis=1)
         design = np.column_stack([np.ones(people.sum()), places[people]])
-        # A person shows only the part of their ancestry's gap that was called.
+        # A person shows only the share of their ancestry's gap that was called.
         gaps[people] = design @ np.linalg.lstsq(design * (1 - filled[people, None]), centred[people])[0]
     return scores + filled * gaps
 
@@ -91,11 +92,14 @@ def filled_by_ancestry(
 def fit_norms(
     scored_on: ScoredOn, scores: np.ndarray, members: dict[str, np.ndarray], places: np.ndarray | None, log_odds: bool
 ) -> Norms:
-    """``places`` has the used components, NaN for anyone not projected. A group of equal scores is left out."""
+    """Fit the distributions of a model's scores. A population whose scores are all equal is left out.
+
+    ``places`` has the shape (people, used components), and is NaN for anyone who was not projected.
+    """
     values = log_odds_of(scores) if log_odds else scores
-    groups = {name: Distribution.fit(values[people]) for name, people in members.items() if np.ptp(values[people])}
+    each = {name: Distribution.fit(values[people]) for name, people in members.items() if np.ptp(values[people])}
     if places is None or (people := members[EVERYONE] & ~np.isnan(places).any(axis=1)).sum() < SMALLEST_GROUP:
-        return Norms(scored_on, log_odds, groups)
+        return Norms(scored_on, log_odds, each)
     adjustment = Adjustment.fit(values[people], places[people])
     adjusted = Distribution.fit(adjustment.in_mean_and_variance(values[people], places[people]))
-    return Norms(scored_on, log_odds, groups, adjustment, adjusted)
+    return Norms(scored_on, log_odds, each, adjustment, adjusted)

@@ -1,1 +1,1 @@
-"""Building a reference population, which scores its people first."""
+"""This package builds a reference, which it does by scoring the reference's own people."""

@@ -1,4 +1,4 @@
-"""The one pass over a reference cohort that counts alleles, and keeps common variants' calls for the components."""
+"""This module reads a reference's cohort once, to count alleles and to keep the calls of common variants."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -48,7 +48,7 @@ def _read_piece(min_frequency: float, piece: Piece) -> Arrays:
 
 @dataclass(frozen=True)
 class CommonCalls:
-    """Packed calls of ``people``, in files that begin at the common variants numbered ``starts``."""
+    """These are packed calls of so many ``people``. Their files begin at the common variants numbered ``starts``."""
 
     folder: Path
     starts: tuple[int, ...]
@@ -67,7 +67,7 @@ class CommonCalls:
 
 @dataclass(frozen=True)
 class Counted:
-    """``counts`` of ALT copies and people called for each of a cohort's rows, 0 for those not read.
+    """``counts`` has the copies of ALT and the people called for each row of a cohort, and 0 for rows not read.
 
     ``common`` are the rows whose ``calls`` were kept, with the ``frequencies`` among those people.
     """
@@ -86,7 +86,7 @@ def count_alleles(
     min_frequency: float,
     executor: Executor,
 ) -> Counted:
-    """``wanted`` marks rows to count, and ``candidate`` those whose calls of ``people`` to keep if they are common."""
+    """Count the rows that ``wanted`` marks, and keep these ``people``'s calls at each common ``candidate`` row."""
     folder, rows = executor.work / "counting", np.flatnonzero(wanted | candidate)
     records = records_for(genotypes.records, rows)
     plan = plan_reading(folder, genotypes.layout, records, passes=PASSES_TO_REPACK, tasks=genotypes.spec.tasks)

@@ -1,9 +1,10 @@
-"""Finding a reference's principal components: choosing variants and people, thinning, and the passes, as parts."""
+"""This module finds a reference's principal components: it chooses people, prunes variants, and runs the passes."""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from cohortrisk.core.parts import Arrays, Part, load_arrays
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.variants import chromosome_of, position_of
 from cohortrisk.reference.components import FEWEST_VARIANTS, Components, projection_shrinkage
-from cohortrisk.reference.standardised import Thinner, standardised
+from cohortrisk.reference.standardised import ld_prune, standardised
 from cohortrisk.reference_build import sketch
 from cohortrisk.reference_build.calls import CommonCalls, Counted
 from cohortrisk.reference_build.spec import BuildReference
@@ -28,12 +29,24 @@ _LAST_AUTOSOME = 22
 # An A/T or C/G SNP could be read from the wrong strand in a later cohort.
 _PLAIN_SNPS = ["AC", "AG", "CA", "CT", "GA", "GT", "TC", "TG"]
 _VARIANTS_AT_ONCE, _VARIANTS_IN_A_TASK = 128, 8_192
-# pgsc_calc's number. Telling more groups apart takes more.
+# pgsc_calc's number. Telling more populations apart takes more.
 _USUAL_USED = 4
 
 
+class ComponentFacts(TypedDict, total=False):
+    """This is the entry ``components`` of ``reference.json``. Where there are none, it has only ``variants``."""
+
+    count: int
+    used: int
+    clear_of_noise: int
+    variants: int
+    people: int
+    variance_share: list[float]
+    shrinkage: list[float]
+
+
 def candidate_rows(index: VariantIndex, min_quality: float) -> np.ndarray:
-    """Autosomal SNPs with two alleles, outside the MHC, that are alone at their position."""
+    """Mark the autosomal SNPs with two alleles that lie outside the MHC, and are alone at their position."""
     table, chromosome, position = index.table, chromosome_of(index.sites), position_of(index.sites)
     plain = ((table["ref"].str.len() == 1) & (table["ref"] + table["alt"]).str.upper().isin(_PLAIN_SNPS)).to_numpy()
     in_mhc = (chromosome == _MHC[0]) & (position >= _MHC[1]) & (position <= _MHC[2])
@@ -42,10 +55,10 @@ def candidate_rows(index: VariantIndex, min_quality: float) -> np.ndarray:
     return plain & alone & ~in_mhc & ~poor & (chromosome >= 1) & (chromosome <= _LAST_AUTOSOME)
 
 
-def fitting_people(groups: np.ndarray, seed: int) -> np.ndarray:
-    """Everyone or, in a large cohort, a sample that takes as many from each group as it can."""
-    shuffled = np.random.default_rng(seed).permutation(len(groups))
-    turn = pd.Series(shuffled).groupby(groups[shuffled]).cumcount().to_numpy()
+def fitting_people(populations: np.ndarray, seed: int) -> np.ndarray:
+    """Choose everyone or, in a large cohort, a sample that takes as many from each population as it can."""
+    shuffled = np.random.default_rng(seed).permutation(len(populations))
+    turn = pd.Series(shuffled).groupby(populations[shuffled]).cumcount().to_numpy()
     return np.sort(shuffled[np.argsort(turn, kind="stable")[:MOST_PEOPLE]])
 
 
@@ -58,10 +71,10 @@ def _genotypes(
         yield standardised(calls.read(some["number"]), some["frequency"], calls.people), some
 
 
-def _thin(calls: CommonCalls, listed: Path, rows: range, max_r2: float, cancel: CancelMarker) -> Arrays:
-    thinner, variants = Thinner(calls.people, max_r2), files.load_array(listed)[rows.start : rows.stop]
-    kept = [thinner.keeps(each, position_of(some["site"])) for each, some in _genotypes(calls, variants, cancel)]
-    return {"kept": np.concatenate(kept)}
+def _prune(calls: CommonCalls, listed: Path, rows: range, max_r2: float, cancel: CancelMarker) -> Arrays:
+    variants = files.load_array(listed)[rows.start : rows.stop]
+    blocks = ((each, position_of(some["site"])) for each, some in _genotypes(calls, variants, cancel))
+    return {"kept": ld_prune(blocks, calls.people, max_r2)}
 
 
 def _multiply(calls: CommonCalls, listed: Path, rows: range, block: Path, cancel: CancelMarker) -> Arrays:
@@ -73,16 +86,16 @@ def _side_by_side(paths: tuple[Path, ...]) -> np.ndarray:
     return np.hstack([load_arrays(path)["sketch"] for path in paths], dtype=np.float64)
 
 
-def _thinned(counted: Counted, sites: np.ndarray, max_r2: float, executor: Executor) -> np.ndarray:
-    """The common variants that survive, in the genome's order, as their ``number``, ``site`` and ``frequency``."""
+def _pruned(counted: Counted, sites: np.ndarray, max_r2: float, executor: Executor) -> np.ndarray:
+    """Give the ``number``, ``site`` and ``frequency`` of the common variants that survive, in the genome's order."""
     variants = np.empty(len(sites), [("number", np.int64), ("site", np.int64), ("frequency", np.float64)])
     order, folder = np.argsort(sites), executor.work / "components"
     variants["number"], variants["site"], variants["frequency"] = order, sites[order], counted.frequencies[order]
     files.save_array(folder / "common.npy", variants)
     edges = [*np.flatnonzero(np.diff(chromosome_of(variants["site"]), prepend=0)).tolist(), len(variants)]
-    task = partial(_thin, counted.calls, folder / "common.npy")
+    task = partial(_prune, counted.calls, folder / "common.npy")
     parts = [
-        Part(folder / "thinned" / f"{start}.npz", [partial(task, range(start, stop), max_r2)])
+        Part(folder / "pruned" / f"{start}.npz", [partial(task, range(start, stop), max_r2)])
         for start, stop in pairwise(edges)
     ]
     executor.run_parts("thinning", parts)
@@ -94,11 +107,11 @@ def _thinned(counted: Counted, sites: np.ndarray, max_r2: float, executor: Execu
 def _decomposed(
     calls: CommonCalls, variants: np.ndarray, count: int, seed: int, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Loadings, eigenvalues, and the sum of all eigenvalues."""
+    """Give the loadings, the eigenvalues, and the sum of all eigenvalues."""
     folder = executor.work / "components"
-    files.save_array(folder / "thinned.npy", variants)
+    files.save_array(folder / "pruned.npy", variants)
     edges = np.linspace(0, len(variants), 1 + -(-len(variants) // _VARIANTS_IN_A_TASK)).astype(int).tolist()
-    pieces, task = [range(*pair) for pair in pairwise(edges)], partial(_multiply, calls, folder / "thinned.npy")
+    pieces, task = [range(*pair) for pair in pairwise(edges)], partial(_multiply, calls, folder / "pruned.npy")
     block, basis, passes = sketch.first_block(calls.people, count, seed), np.zeros((calls.people, 0)), []
     for number in range(1, sketch.PASSES + 1):
         files.save_array(saved := folder / f"block-{number}.npy", block)
@@ -117,17 +130,17 @@ def _decomposed(
 
 
 def find_components(
-    counted: Counted, index: VariantIndex, groups: int, spec: BuildReference, executor: Executor
-) -> tuple[Components | None, dict[str, object]]:
-    """The components, whose ``rows`` are the cohort's, and facts about them. None if there are too few variants."""
+    counted: Counted, index: VariantIndex, populations: int, spec: BuildReference, executor: Executor
+) -> tuple[Components | None, ComponentFacts]:
+    """Find the components, whose ``rows`` are the cohort's, and give facts about them. Too few variants give None."""
     people, variants = counted.calls.people, counted.common
     if len(variants) >= FEWEST_VARIANTS:
-        variants = _thinned(counted, index.sites[counted.common], spec.max_r2, executor)
+        variants = _pruned(counted, index.sites[counted.common], spec.max_r2, executor)
     if len(variants) < FEWEST_VARIANTS:
         return None, {"variants": len(variants)}
     loadings, eigenvalues, total = _decomposed(counted.calls, variants, spec.components, spec.seed, executor)
     shrinkage, clear = projection_shrinkage(eigenvalues, total, len(variants), people)
-    used = min(clear, max(_USUAL_USED, groups - 1)) if spec.used_components is None else spec.used_components
+    used = min(clear, max(_USUAL_USED, populations - 1)) if spec.used_components is None else spec.used_components
     rows = counted.common[variants["number"]]
     variances = eigenvalues / total
     return Components(rows, variants["frequency"].copy(), loadings.astype(np.float32), shrinkage, used, variances), {

@@ -1,4 +1,4 @@
-"""Whom a reference is built from: a cohort without its known relatives, with their populations."""
+"""This module chooses whom a reference is built from: a cohort without its known relatives."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ _FAMILY_COLUMNS = ("fid", "family_id", "familyid")
 
 
 def read_populations(spec: BuildReference, cohort: JoinedGenotypes | None) -> PeopleTable | None:
-    """The labels or, if a column is named without them, a .psam among the inputs."""
+    """Read the labels or, if a column is named without them, a .psam among the inputs."""
     named = [column for column in (spec.by, spec.family) if column]
     own = [file.sample_path for file in (cohort.files if cohort else []) if isinstance(file, PlinkFile)]
     paths = [files.locate(spec.labels)] if spec.labels else [path for path in own if named and path.suffix == ".psam"]
@@ -41,7 +41,7 @@ def read_populations(spec: BuildReference, cohort: JoinedGenotypes | None) -> Pe
 
 
 def _pedigrees(cohort: JoinedGenotypes | None, labels: PeopleTable | None) -> list[pd.DataFrame]:
-    """Tables of id, father, mother and family, from the labels and from PLINK's sample files."""
+    """Give tables of id, father, mother and family, from the labels and from PLINK's sample files."""
     tables = []
     if labels:
         table = labels.table
@@ -58,7 +58,7 @@ def _pedigrees(cohort: JoinedGenotypes | None, labels: PeopleTable | None) -> li
 
 
 class ReferencePeople:
-    """``ids`` are those of everyone whom ``scoring`` would read, less the ``relatives``, who are counted."""
+    """``ids`` are those of everyone in the inputs but the known relatives, whom ``relatives`` counts."""
 
     def __init__(self, spec: BuildReference, inputs: ScoreInputs) -> None:
         self._spec, self._source = spec, Path(spec.inputs[0])
@@ -74,7 +74,7 @@ class ReferencePeople:
         if self.labels and spec.family:
             families = LabelledPeople(ids, self._source, self.labels).clusters(spec.family)
             ids = ids[~pd.Series(families).duplicated()].reset_index(drop=True)
-        if self.labels and spec.by and (self.groups(ids).codes < 0).all():
+        if self.labels and spec.by and (self.populations(ids).codes < 0).all():
             raise InputError(f"{self.labels.path}: {spec.by} is empty for all of the cohort's people. Correct --by.")
         self.ids, self.relatives = ids, everyone - len(ids)
         if len(ids) < FEWEST_PEOPLE:
@@ -84,7 +84,7 @@ class ReferencePeople:
                 "Give a larger cohort" + (", or check --family." if spec.family else ".")
             )
 
-    def groups(self, ids: pd.Series) -> Categories:
+    def populations(self, ids: pd.Series) -> Categories:
         if not (self.labels and self._spec.by):
             return Categories(np.full(len(ids), -1), [])
         return LabelledPeople(ids, self._source, self.labels).groups(self._spec.by)

@@ -1,4 +1,4 @@
-"""What building a reference adds to the registry."""
+"""This module adds the building of a reference to the registry."""
 
 from cohortrisk.core.registry import Plugin
 from cohortrisk.reference_build.spec import BuildReference

@@ -1,4 +1,4 @@
-"""Leaving known relatives out of a reference."""
+"""This module finds the known relatives, who are left out of a reference."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ _NO_PARENT = r"(0+|-9)([.,]0*)?(e[+-]?0+)?"
 
 
 def relatives_in(ids: pd.Series, parents: list[pd.Series], families: pd.Series) -> np.ndarray:
-    """Who has a parent among ``ids``, or shares one with an earlier person who stays.
+    """Mark whoever has a parent among ``ids``, or shares one with an earlier person who stays.
 
     ``parents`` has the father's and the mother's id. A parent who is not there is named only within a family.
     """

@@ -1,4 +1,4 @@
-"""The randomised decomposition behind the components: block Krylov iteration (Musco and Musco 2015).
+"""This module finds the components by randomised block Krylov iteration (Musco and Musco 2015).
 
 The genotypes Z, of shape (variants, people), are only ever multiplied a few variants at a time. Each pass gives the
 sketch ZQ for one block Q of an orthonormal basis, and the product Z'ZQ, from which the next block comes.
@@ -17,12 +17,12 @@ def first_block(people: int, components: int, seed: int) -> np.ndarray:
 
 
 def next_block(basis: np.ndarray, product: np.ndarray) -> np.ndarray:
-    """What the product adds to the basis; no columns once that spans all people."""
+    """Give what the product adds to the basis, as (people, columns). It adds none once the basis spans all people."""
     return np.linalg.qr(np.hstack([basis, product]))[0][:, basis.shape[1] :]
 
 
 def multiply(pieces: Iterable[np.ndarray], block: np.ndarray) -> dict[str, np.ndarray]:
-    """For consecutive pieces of Z: their ``sketch``, their part of the ``product``, and their sum of ``squares``."""
+    """Give the ``sketch`` of consecutive pieces of Z, their share of the ``product``, and their sum of ``squares``."""
     single, product, squares, sketches = block.astype(np.float32), np.zeros(block.shape), 0.0, []
     for genotypes in pieces:
         sketches.append(genotypes @ single)
@@ -34,7 +34,10 @@ def multiply(pieces: Iterable[np.ndarray], block: np.ndarray) -> dict[str, np.nd
 def decompose(
     pieces: Sequence[Callable[[], np.ndarray]], heights: Sequence[int], width: int, components: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Loadings and eigenvalues, from the sketches of all passes side by side, which ``pieces`` load in turn."""
+    """Give loadings of shape (variants, components) and eigenvalues, from the sketches that ``pieces`` load in turn.
+
+    Each piece has the sketches of all passes side by side, for some of the variants.
+    """
     import dask
     import dask.array
     from dask_ml.decomposition import TruncatedSVD

@@ -1,4 +1,4 @@
-"""The ``reference build`` step."""
+"""This module has the specification of the ``reference build`` step."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The ``reference build`` step.
+"""This module runs the ``reference build`` step.
 
 The reference's people are scored and projected by the same code as any later cohort, against a draft that has the
 frequencies and the components. Its summaries are then fitted to those results.
@@ -28,7 +28,7 @@ from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.reference.components import FEWEST_VARIANTS
 from cohortrisk.reference.folder import COMPONENTS, SUMMARIES, Reference
-from cohortrisk.reference.groups import EVERYONE
+from cohortrisk.reference.populations import EVERYONE
 from cohortrisk.reference_build.calls import PASSES_TO_REPACK
 from cohortrisk.reference_build.components import MOST_PEOPLE, find_components, fitting_people
 from cohortrisk.reference_build.people import ReferencePeople, read_populations
@@ -103,7 +103,7 @@ def _draft(
     cohort = inputs.genotypes.cohort
     if len(cohort.stated_builds) > 1:
         raise InputError(f"{cohort.name}: has both GRCh37 and GRCh38, but a reference has one build. Give one.")
-    populations = people.groups(cohort.samples)
+    populations = people.populations(cohort.samples)
     fitting = fitting_people(populations.codes, spec.seed)
     variants = choose_variants(spec, inputs.genotypes, other, fitting, executor)
     genotypes, index, counted = variants.genotypes, variants.genotypes.index, variants.counted
@@ -138,16 +138,19 @@ def _completed(
 
 
 def _notes(spec: BuildReference, card: Record, people: ReferencePeople) -> list[str]:
-    components = card["components"] or {}
-    said = {
-        f"Left out: {people.relatives:,} known relatives.": people.relatives,
-        f"No components, and so no ancestry adjustment: {components.get('variants', 0):,} common, unlinked SNPs are "
-        f"left, and {FEWEST_VARIANTS} are needed.": spec.components and "count" not in components,
-        "No component is clear of noise, so these people are taken as one population.": components.get("used") == 0
-        and spec.used_components is None,
-        "The labels give no populations without --by.": spec.labels and not spec.by,
-    }
-    return [text for text, applies in said.items() if applies]
+    components, notes = card["components"] or {}, []
+    if people.relatives:
+        notes.append(f"Left out: {people.relatives:,} known relatives.")
+    if spec.components and "count" not in components:
+        notes.append(
+            f"No components, and so no ancestry adjustment: {components.get('variants', 0):,} common, unlinked SNPs "
+            f"are left, and {FEWEST_VARIANTS} are needed."
+        )
+    if components.get("used") == 0 and spec.used_components is None:
+        notes.append("No component is clear of noise, so these people are taken as one population.")
+    if spec.labels and not spec.by:
+        notes.append("The labels give no populations without --by.")
+    return notes
 
 
 def run(spec: BuildReference, executor: Executor) -> Record:
@@ -189,9 +192,9 @@ def summary(spec: BuildReference, record: Record) -> str:
             f"It has {components['count']} components on {components['variants']:,} variants; "
             f"{components['used']} decide groups and adjust scores."
         )
-    for name, group in card["groups"].items():
-        placed = group.get("placed_in_it")
+    for name, population in card["groups"].items():
+        placed = population.get("placed_in_it")
         if name != EVERYONE:
             own = f", of whom {wording.percent(placed)} would be placed in it" if placed is not None else ""
-            lines.append(f"{name}: {group['people']:,} people{own}")
+            lines.append(f"{name}: {population['people']:,} people{own}")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""From the scores and places of a reference's people to the summaries that it keeps."""
+"""This module fits the summaries that a reference keeps, from the scores and places of its own people."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from cohortrisk.io.text_columns import is_among
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP
 from cohortrisk.reference.folder import Reference
-from cohortrisk.reference.groups import EVERYONE, Ancestry
+from cohortrisk.reference.populations import EVERYONE, Ancestry
 from cohortrisk.reference.summaries import (
     ScoredOn,
     Summaries,
@@ -22,7 +22,7 @@ from cohortrisk.reference.summaries import (
     filled_by_ancestry,
     fit_ancestry,
     fit_norms,
-    large_groups,
+    large_populations,
 )
 from cohortrisk.reference_build.people import ReferencePeople
 from cohortrisk.scoring.matching import MatchedModels
@@ -31,13 +31,13 @@ _MODEL_FACTS = ("rows", "rows_used", "weight_covered")
 
 
 def _ancestry(
-    components: Components, table: pd.DataFrame, groups: Categories, fitting: pd.Series
+    components: Components, table: pd.DataFrame, populations: Categories, fitting: pd.Series
 ) -> tuple[Ancestry, np.ndarray, dict[str, float]]:
-    """With everyone's used components as a newcomer's, and the share of each group that would be placed in it."""
+    """Fit the ancestry, and give everyone's place as a newcomer and the share of each population placed in it."""
     places, residuals = table[components.columns].to_numpy(copy=True), table[RESIDUAL_COLUMN].to_numpy(copy=True)
     own = is_among(table["sample_id"], fitting)
     places[own], residuals[own] = components.as_if_left_out(places[own], residuals[own])
-    members = large_groups(groups.codes, groups.names, ~np.isnan(residuals))
+    members = large_populations(populations.codes, populations.names, ~np.isnan(residuals))
     if members[EVERYONE].sum() < SMALLEST_GROUP:
         raise InputError("Too few people have calls at the components' variants. Pass --components 0.")
     ancestry, places = fit_ancestry(places, residuals, members, components.used), places[:, : components.used]
@@ -54,16 +54,16 @@ def _scored_on(facts: Record, log: MatchLog | None) -> ScoredOn:
 def summarise(
     draft: Reference, matched: MatchedModels, table: pd.DataFrame, people: ReferencePeople, fitting: pd.Series
 ) -> tuple[Reference, list[str]]:
-    """The whole reference, and notes. ``fitting`` are the ids of those who made the components."""
-    groups, described, notes = people.groups(table["sample_id"]), matched.facts, []
+    """Give the whole reference, and notes, from a ``table`` of scores. The ids in ``fitting`` made the components."""
+    populations, described, notes = people.populations(table["sample_id"]), matched.facts, []
     ancestry, places, placed = None, None, dict[str, float]()
     if draft.components:
-        ancestry, places, placed = _ancestry(draft.components, table, groups, fitting)
+        ancestry, places, placed = _ancestry(draft.components, table, populations, fitting)
     norms = {}
     for model in (each.model for each in matched.models.values()):
         scores = table[model.id].to_numpy()
         known = ~np.isnan(scores)
-        members = large_groups(groups.codes, groups.names, known)
+        members = large_populations(populations.codes, populations.names, known)
         if members[EVERYONE].sum() < FEWEST_PEOPLE or not np.ptp(scores[members[EVERYONE]]):
             raise InputError(
                 f"{model.id}: {known.sum():,} of the reference's {len(known):,} people have a result, and it needs "
@@ -75,11 +75,11 @@ def summarise(
         scored_on = _scored_on(described[model.id], matched.match_logs.get(model.id))
         scores = filled_by_ancestry(scores, matched.centiles.filled(model.id, table), members, places)
         norms[model.id] = fit_norms(scored_on, scores, members, places, is_probability)
-    members = large_groups(groups.codes, groups.names, np.ones(len(table), bool))
-    present = [name for number, name in enumerate(groups.names) if (groups.codes == number).any()]
+    members = large_populations(populations.codes, populations.names, np.ones(len(table), bool))
+    present = [name for number, name in enumerate(populations.names) if (populations.codes == number).any()]
     if small := [name for name in present if name not in members]:
         notes.append(f"{len(small)} group(s) have under {SMALLEST_GROUP} people, too few to describe.")
-    if groups.names and (unlabelled := int((groups.codes < 0).sum())):
+    if populations.names and (unlabelled := int((populations.codes < 0).sum())):
         notes.append(f"{unlabelled:,} have no population in the labels, and are in no group.")
     if small and len(members) == 1:
         raise InputError(

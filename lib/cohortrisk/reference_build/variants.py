@@ -1,4 +1,4 @@
-"""Which of a reference cohort's variants are used: the models', those for components, and ``--match``."""
+"""This module chooses the variants that a reference uses: those of its models, and those for its components."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _LEAST_CALLED = 0.5
 
 
 def matched_cohort(spec: BuildReference, options: Score, requests: Sequence[VariantRequest]) -> GenotypeInputs | None:
-    """The cohort of ``--match``. The options that describe the reference's own files do not apply to it."""
+    """Open the cohort of ``--match``. The options that describe the reference's own files do not apply to it."""
     own = dict.fromkeys(("keep", "remove", "sample", "build"))
     return GenotypeInputs(options.model_copy(update={"inputs": spec.match, **own}), requests) if spec.match else None
 

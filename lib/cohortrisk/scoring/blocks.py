@@ -1,4 +1,4 @@
-"""Scoring with a model that takes a block of people at a time."""
+"""This module scores with a model that takes a block of people at a time."""
 
 from functools import lru_cache, partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What ``score`` adds to raw scores: each person's group, centiles, Z scores and absolute risk."""
+"""This module adds each person's population, centiles, Z scores and absolute risk to their raw scores."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,8 +21,8 @@ from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.reference.components import LEAST_PRESENT, MISSING_COLUMN, RESIDUAL_COLUMN, Components, Projection
 from cohortrisk.reference.distributions import CENTILE_RANGE, SMALLEST_GROUP
 from cohortrisk.reference.folder import Reference
-from cohortrisk.reference.groups import EVERYONE, NO_SIMILAR_GROUP, OUTCOMES, OUTLIER, TOO_FEW_VARIANTS, Ancestry
-from cohortrisk.reference.standing import CENTILE, Standing, in_stated_group
+from cohortrisk.reference.populations import EVERYONE, NO_SIMILAR_GROUP, OUTCOMES, OUTLIER, TOO_FEW_VARIANTS, Ancestry
+from cohortrisk.reference.standing import CENTILE, Standing, in_stated_population
 from cohortrisk.reference.summaries import Norms, Summaries, from_bits
 from cohortrisk.scoring.risks import RISK, RiskScale
 from cohortrisk.scoring.spec import Score
@@ -43,7 +43,7 @@ def is_genetic(model: Model) -> bool:
 
 
 def _difference(norms: Norms, log: MatchLog | None) -> str:
-    """Sentences on how the variants differ, and the remedy."""
+    """Say how the variants of the cohort and of the reference differ, and give the remedy."""
     if log is None:
         return "Build it from people typed at the same loci."
     theirs = from_bits(norms.scored_on.rows, len(log.used))
@@ -58,7 +58,7 @@ def _difference(norms: Norms, log: MatchLog | None) -> str:
 
 
 def _obstacle(components: Components, matches: Matches, builds: set[str | None]) -> str:
-    """Why a cohort cannot be projected, if it cannot."""
+    """Say why a cohort cannot be projected, or give an empty text if it can."""
     if components.hides_reference_calls(matches):
         return "many of the components' variants are only called 'reference'. Pass --fasta to say which allele that is."
     if (present := components.present(matches)) >= LEAST_PRESENT:
@@ -265,13 +265,13 @@ class Centiles:
             )
         standing = Standing.of(table, reference.components, self._ancestry)
         residuals = np.full(len(table), np.nan) if self._obstacle else table[RESIDUAL_COLUMN].to_numpy()
-        is_placed = standing.groups >= 0
+        is_placed = standing.populations >= 0
         projected = is_placed & ~np.isnan(residuals)
         placed = Placed(
-            _counted(standing.names, standing.groups[is_placed]),
+            _counted(standing.names, standing.populations[is_placed]),
             _counted(OUTCOMES, standing.outcomes[~is_placed]),
-            _counted(standing.names, standing.groups[projected], residuals[projected]),
-            _counted(standing.names, standing.groups[projected]),
+            _counted(standing.names, standing.populations[projected], residuals[projected]),
+            _counted(standing.names, standing.populations[projected]),
             [],
         )
         return table, standing, placed
@@ -284,7 +284,7 @@ class Centiles:
         columns, notes, centiles, whose = dict[str, np.ndarray](), list[str](), None, ""
         if scale.norms and standing:
             columns = standing.model_columns(scale.norms, scores, filled, stated)
-            centiles = columns[in_stated_group(CENTILE, stated) if stated else CENTILE]
+            centiles = columns[in_stated_population(CENTILE, stated) if stated else CENTILE]
             whose = stated or "the person's own group"
             if scale.risk:
                 centiles, notes = scale.risk.where_accuracy_holds(centiles, standing, self._labelled)

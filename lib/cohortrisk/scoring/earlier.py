@@ -1,4 +1,4 @@
-"""An earlier result for a store that has grown since, whose people need not be scored again."""
+"""This module finds an earlier result for a store that has grown since, whose people need not be scored again."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _PEOPLE_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True)
 class EarlierScores:
-    """The ``record`` of a run in ``folder`` that scored the cohort's first ``batches``, and no others."""
+    """The run in ``folder`` left this ``record``. It scored the cohort's first ``batches``, and no others."""
 
     folder: Path
     record: Record

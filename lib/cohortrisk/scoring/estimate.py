@@ -1,4 +1,4 @@
-"""What scoring will need, from the sizes of the cohort and of the models. ``benchmarks/memory.py`` checks it."""
+"""This module estimates what scoring will need, from sizes alone. ``benchmarks/memory.py`` checks it."""
 
 from collections.abc import Sequence
 

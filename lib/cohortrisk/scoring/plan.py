@@ -1,4 +1,4 @@
-"""Scoring as tasks: the plan that they read, and what each does."""
+"""This module plans the tasks that add up the terms of sum models, and has the code of those tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ def _score_piece(piece: Piece) -> Arrays:
 
 
 def merge_sums(results: Sequence[Arrays]) -> Arrays:
-    """Results for the same people and consecutive rows, in a fixed order."""
+    """Add up, in a fixed order, the results for the same people and consecutive rows."""
     sums = results[0]["sums"].copy()
     for result in results[1:]:
         sums += result["sums"]
@@ -48,7 +48,7 @@ def merge_sums(results: Sequence[Arrays]) -> Arrays:
 
 
 def piece_count(shape: Shape, rows: int, passes: float, channels: int, tasks: int | None) -> int:
-    """How many ranges of rows each block of people is scored in."""
+    """Choose the number of ranges of rows in which each block of people is scored."""
     work = shape.work(rows, passes)
     worthwhile = int(work / (_WORK_FOR_A_PIECE * shape.people * channels)) + 1
     pieces = -(-tasks // shape.blocks) if tasks else min(-(-task_count(work) // shape.blocks), worthwhile)
@@ -56,7 +56,7 @@ def piece_count(shape: Shape, rows: int, passes: float, channels: int, tasks: in
 
 
 def score_parts(work: Path, pieces: int, chunks: Sequence[int | None], count: int) -> list[list[Part]]:
-    """For each block of people, given as its ``chunk``, the ``count`` parts whose sums add up to its totals."""
+    """Give ``count`` parts for each block of people, whose sums add up to its totals. ``chunks`` names the blocks."""
     return [
         [
             Part(

@@ -1,4 +1,4 @@
-"""What scoring adds to the registry."""
+"""This module adds scoring to the registry."""
 
 from cohortrisk.core.registry import Plugin
 from cohortrisk.scoring.spec import Score

@@ -1,4 +1,4 @@
-"""The accuracy that a genetic score is taken to have on this cohort's variants, and the absolute risks from it."""
+"""This module gives absolute risks, from the accuracy that a genetic score has on this cohort's variants."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from cohortrisk.evaluation.assumed_accuracy import AssumedAccuracy, LikelihoodRa
 from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.partial_accuracy import PartialAccuracy
-from cohortrisk.reference.groups import EVERYONE
+from cohortrisk.reference.populations import EVERYONE
 from cohortrisk.reference.standing import Standing
 from cohortrisk.scoring.spec import Score
 
@@ -62,7 +62,7 @@ class RiskScale:
         if self.spec.auc or not self.derived:
             return centiles, []
         stated = self.spec.reference_group
-        names, numbers = ([stated], np.zeros(len(centiles), int)) if stated else (standing.names, standing.groups)
+        names, numbers = ([stated], np.zeros(len(centiles), int)) if stated else (standing.names, standing.populations)
         kept, notes = centiles.copy(), []
         for number, name in enumerate(names):
             others = [each for each in (labelled if name == EVERYONE else [name]) if not is_european(each)]

@@ -1,4 +1,4 @@
-"""The specification of the ``score`` step."""
+"""This module has the specification of the ``score`` step."""
 
 from typing import Annotated, Literal, Self
 

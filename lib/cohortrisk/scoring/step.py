@@ -1,4 +1,4 @@
-"""The ``score`` step."""
+"""This module runs the ``score`` step."""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The ``train fusion-net`` step."""
+"""This module runs the ``train fusion-net`` step."""
 
 from dataclasses import replace
 from functools import partial
@@ -41,7 +41,7 @@ def _risks(
 
 
 def _genotypes(spec: TrainFusionNet, training: ClinicalTraining, source: TrainingPanel) -> Genotypes:
-    """People with too few calls count as having none, as they do in scoring."""
+    """Pair the people with their genotypes. Someone with too few calls counts as having none, as in scoring."""
     people, cohort = training.people, source.genotypes.cohort
     samples = cohort.samples
     rows = rows_among(samples, people.ids)

@@ -1,1 +1,1 @@
-"""The models that read genotypes."""
+"""This package has the models that read genotypes."""

@@ -1,4 +1,4 @@
-"""Steps that every genotype model takes when it binds to a cohort."""
+"""This module has what every model of genotypes does when it finds its variants in a cohort."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def on_y_and_mt(
 
 
 def require_coverage(source: str, log: MatchLog, options: MatchOptions, *, of_rows: bool) -> None:
-    """A scoring file needs its share of rows and of weight; a built-in only of weight."""
+    """Refuse a model if the cohort has too little of its weight or, with ``of_rows``, too few of its rows."""
     weight, needed = 1 - log.lacking_share, options.min_coverage
     if lacks_too_much(1 - min(weight, log.row_coverage if of_rows else 1), needed):
         raise ModelRefusedError(

@@ -1,4 +1,4 @@
-"""What a model on a haplotype score's variants records of each person's calls, for ``CohortCheck`` to judge.
+"""This module records what each person's calls say of a haplotype score's variants, for ``CohortCheck`` to judge.
 
 A witness is an A/T or C/G SNP whose calls can show which strand it is on.
 """
@@ -41,7 +41,7 @@ class TaggedVariants(Protocol):
 
 
 def _is_palindromic(model: TaggedVariants) -> np.ndarray:
-    """For each of the model's variants, and then for each proxy."""
+    """Mark the A/T and C/G SNPs among the model's variants, and then among its proxies."""
     return (model.query.effect + model.query.other).isin(_PALINDROMES).to_numpy()
 
 
@@ -50,12 +50,12 @@ def _telling(model: TaggedVariants, chosen: np.ndarray) -> list[int]:
 
 
 def witness_rows(model: TaggedVariants, log: MatchLog) -> list[int]:
-    """The model's variants that are witnesses in this cohort."""
+    """List the model's variants that are witnesses in this cohort."""
     return _telling(model, log.used & _is_palindromic(model)[log.decided_by])
 
 
 def _possible_witness_rows(model: TaggedVariants) -> list[int]:
-    """The model's variants that are witnesses in some cohort, themselves or through a proxy."""
+    """List the model's variants that are witnesses in some cohort, themselves or through a proxy."""
     palindromic, variants = _is_palindromic(model), len(model.variants)
     possible = palindromic[:variants].copy()
     possible[model.query.proxy_for[palindromic[variants:]]] = True
@@ -63,7 +63,7 @@ def _possible_witness_rows(model: TaggedVariants) -> list[int]:
 
 
 def _columns(model: TaggedVariants, calls: HaplotypeCalls, dosages: dict[int, np.ndarray]) -> dict[str, np.ndarray]:
-    """The pair called, excess calls, and the copies of each witness's rarer allele, from its ``dosages``.
+    """Give the pair called, any excess of calls, and the copies of each witness's rarer allele from its ``dosages``.
 
     Copies are -1 where missing, and for a tag unless the other tags call two haplotypes.
     """
@@ -79,7 +79,7 @@ def _columns(model: TaggedVariants, calls: HaplotypeCalls, dosages: dict[int, np
 
 
 def evidence_in(model: TaggedVariants, copies: np.ndarray) -> dict[str, np.ndarray]:
-    """The evidence in the copies of all the model's variants, of shape (people, variants)."""
+    """Give the evidence in the copies of all the model's variants, which are (people, variants) and NaN if missing."""
     tags = copies[:, model.tag_rows].T.astype(float, order="C")
     calls = call_haplotypes(tags, model.pair_values, model.haplotype_frequencies)
     columns = _columns(model, calls, {row: copies[:, row] for row in _possible_witness_rows(model)})
@@ -89,7 +89,7 @@ def evidence_in(model: TaggedVariants, copies: np.ndarray) -> dict[str, np.ndarr
 
 @dataclass(frozen=True)
 class CountedCopies:
-    """Sums that count each person's copies of the tags, from the channel ``first``, and then of the other witnesses."""
+    """These sums count each person's copies of the tags, from the channel ``first``, then of the other witnesses."""
 
     model: TaggedVariants
     log: MatchLog
@@ -104,7 +104,7 @@ class CountedCopies:
 
     @property
     def channels(self) -> int:
-        """How many channels the sums have, those before ``first`` included."""
+        """Count the channels of the sums, including those before ``first``."""
         return self.first + len(self.rows)
 
     def terms(self, found: FoundPanel) -> np.ndarray:

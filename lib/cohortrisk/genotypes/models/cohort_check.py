@@ -1,7 +1,7 @@
-"""Checking a cohort against a haplotype score, for faults that matching alleles cannot see.
+"""This module checks a cohort against a haplotype score, for faults that the matching of alleles cannot show.
 
-An A/T or C/G SNP matches on either strand, so only people's calls can show that it is on the wrong one. A cohort may
-be joined from plates or files, of which only one is wrong, so every run of consecutive people is tested as well as the
+An A/T or C/G SNP matches on either strand, so only people's calls can show that it is on the wrong one. A cohort may be
+joined from plates or files, of which only one is wrong, so every run of consecutive people is tested as well as the
 whole. The limits are far beyond any ancestry, and beyond studies of cases alone.
 """
 
@@ -33,7 +33,7 @@ TRUST_CALLS = "If the people were chosen by these genotypes, pass --trust-calls.
 
 
 def _is_too_many(count: int, people: int, most: float, tests: int = 1) -> bool:
-    """Whether chance cannot explain this count at a true share of ``most``, by Chernoff's bound on the binomial."""
+    """Say whether chance cannot explain this count at a true share of ``most``, by Chernoff's bound on the binomial."""
     if count <= most * people:
         return False
     surprise = count * math.log(count / people / most)
@@ -70,7 +70,7 @@ class _Marked:
         return len(self.ranks)
 
     def crowd(self, most: float, fewest_in_a_run: int = 2) -> str:
-        """Words for the whole, or else for the longest run of people tried, in which too many are marked; or none."""
+        """Describe the whole, or else the longest run tried, in which too many are marked. Give no text if none is."""
         count = self.count
         if _is_too_many(count, self.tested, most):
             return f"{count:,} of {self.tested:,} people"
@@ -87,7 +87,7 @@ class _Marked:
 
 @dataclass(frozen=True)
 class _Witness:
-    """An A/T or C/G SNP, and what is seen of its allele that is the rarer in the model, at ``frequency``."""
+    """A witness is an A/T or C/G SNP. These are the counts of the allele that the model has rarer, at ``frequency``."""
 
     name: str
     frequency: float
@@ -115,7 +115,7 @@ class _Witness:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a cohort cannot be scored rightly, and the rows of its variants whose calls are in doubt."""
+    """A ``Fault`` says why a cohort cannot be scored rightly, and gives the cohort's rows whose calls are in doubt."""
 
     text: str
     cohort_rows: np.ndarray
@@ -215,7 +215,7 @@ class CohortCheck:
         return None
 
     def _notes(self, witnesses: dict[int, _Witness], excess: _Marked) -> list[str]:
-        """What is too little to refuse a cohort for, as it always is in a cohort of two or three."""
+        """Note what is too little to refuse a cohort for, as it always is in a cohort of two or three."""
         strays = [
             f"{self._id}: {witness.name} is homozygous in {witness.homozygous.count:,} of those whose other tags "
             "already call both DQ haplotypes. Check its strand."

@@ -1,4 +1,4 @@
-"""Genotype entropy over a panel, in all and for each chromosome."""
+"""This module scores genotype entropy over a panel, in all and for each chromosome."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Type 1 diabetes scores with a term for the pair of DQ haplotypes, plus linear parts: GRS1 and GRS2."""
+"""This module has the scores with a term for the pair of DQ haplotypes and linear sub-scores, such as GRS2."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +51,7 @@ class _Card(Card):
 
 
 class Disease(Spec):
-    """A ``Disease`` has what ``disease.json`` says. That file is no part of the model's fingerprint.
+    """A ``Disease`` has what ``disease.json`` says. The model's fingerprint leaves that file out.
 
     ``prevalence`` is the lifetime risk that a population is taken to have. ``european_line`` has the intercept and the
     slope of the log-odds that give the published AUC at that risk. It holds only for the model with the fingerprint
@@ -133,23 +133,23 @@ class HaplotypeScore(SumModel):
         return Panel(self.id, self.query, self.frequencies, weights), self.values[:, 1]
 
     def pair_terms(self, used: np.ndarray) -> np.ndarray:
-        """The DQ term that each pair of haplotypes gets, in the order of ``pair_chances``, from the ``used`` tags."""
+        """Give the DQ term that each pair of haplotypes gets from the ``used`` tags, ordered as ``pair_chances``."""
         carried = np.eye(len(self.haplotypes))[:-1]
         copies = (carried[:, :, None] + carried[:, None]).reshape(len(carried), -1)
         copies[~used[self.tag_rows]] = np.nan
         return call_haplotypes(copies, self.pair_values, self.haplotype_frequencies).term
 
     def _linear_terms(self, chosen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The values and chances of each chosen variant that is not a tag."""
+        """Give the values and their probabilities for each chosen variant that is not a tag."""
         rows = np.setdiff1d(np.flatnonzero(chosen), self.tag_rows)
         return list(zip(self.values[rows], genotype_frequencies(self.frequencies[rows]), strict=True))
 
     def linear_distribution(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As ``distribution``, for the sum of the ``chosen`` variants that are not tags."""
+        """Give the distribution of the sum of the ``chosen`` variants that are not tags, as ``distribution`` does."""
         return sum_distribution(self._linear_terms(chosen))
 
     def distribution(self, used: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Scores on a fine grid and their probabilities, with all variants independent and in equilibrium.
+        """Give scores on a fine grid and their probabilities, with all variants independent and in equilibrium.
 
         Variants that are not ``used`` are absent, and count as they do in scoring.
         """

@@ -1,4 +1,4 @@
-"""Two haplotypes a person from tag SNPs, and their term in the GRS1 and GRS2 scores."""
+"""This module calls each person's two haplotypes from tag SNPs, and gives their term in a score such as GRS2."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,19 @@ import numpy as np
 
 @dataclass(frozen=True)
 class HaplotypeCalls:
-    """For each person. A haplotype is a tag's number, or the number of tags for X: none of them."""
+    """These arrays have an entry for each person. A haplotype is its tag's number, or the number of tags for X."""
 
     first: np.ndarray
     second: np.ndarray
     term: np.ndarray
-    # How many haplotypes the tags call, which may be more than two.
+    # This counts the haplotypes that the tags call, which may be more than two.
     called: np.ndarray
-    # (tags, people): tags without a call that could hide one of the person's haplotypes.
+    # This marks, as (tags, people), the tags without a call that could hide one of the person's haplotypes.
     unseen: np.ndarray
 
 
 def call_haplotypes(dosages: np.ndarray, pair_values: np.ndarray, frequencies: np.ndarray) -> HaplotypeCalls:
-    """Call from tag dosages of shape (tags, people), NaN where missing, with tags in tie-break order.
+    """Call haplotypes from tag dosages of shape (tags, people), NaN where missing, with tags in tie-break order.
 
     ``pair_values`` and ``frequencies`` have a last entry for X. A haplotype that is not called is X if every tag was
     seen. Otherwise the term is averaged over X and the unseen tags, in proportion to their frequencies.

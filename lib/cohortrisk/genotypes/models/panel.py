@@ -1,4 +1,4 @@
-"""Panels of variants with their proxies, and those of the built-in models."""
+"""This module has the panel, which is the fixed list of variants that a model reads, and finds it in a cohort."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,7 +20,7 @@ from cohortrisk.io.text_columns import as_text
 
 @dataclass(frozen=True)
 class Panel:
-    """Variants that a model names one by one. The query has a row for each, and then one for each proxy.
+    """A ``Panel`` has the variants that a model names. Its query has a row for each, and then one for each proxy.
 
     ``frequencies`` are of the effect alleles, NaN where unknown, and ``weights`` say how much each variant matters.
     """
@@ -45,7 +45,7 @@ class Panel:
         return replace(self, query=replace(self.query, shared=shared))
 
     def settings(self) -> dict[str, Any]:
-        """As JSON, for a model folder."""
+        """Give the panel as JSON, for a model folder."""
         query = self.query
         columns = {"ids": query.ids, "effect": query.effect, "other": query.other, "effect_is_ref": query.effect_is_ref}
         return {name: values.tolist() for name, values in columns.items()} | {
@@ -96,7 +96,7 @@ class FoundPanel:
 
     @property
     def rows(self) -> np.ndarray:
-        """The cohort's row for each variant, or -1."""
+        """Give the cohort's row for each variant, or -1 if the cohort lacks it."""
         return np.where(self.log.used, self.log.matches.row[self.log.decided_by], -1)
 
     @property
@@ -110,7 +110,7 @@ class FoundPanel:
     def terms(
         self, chosen: np.ndarray, values: np.ndarray, channel: Any, *, weigh: bool, fill: bool = True
     ) -> np.ndarray:
-        """Terms for the ``chosen`` variants that the cohort has. ``values`` and ``channel`` are for all variants."""
+        """Make terms for the ``chosen`` variants that the cohort has. ``values`` is (variants, 3), for all variants."""
         rows = np.flatnonzero(chosen & self.log.used)
         through = self.log.decided_by[rows]
         return make_terms(

@@ -1,7 +1,7 @@
-"""The accuracy of the part of a haplotype score that a cohort has, derived from the published AUC of the whole.
+"""This module derives the accuracy of a partial haplotype score from the published AUC of the whole.
 
 The log-odds of disease are taken to be a straight line in the whole score. Absent variants still act on the disease,
-unseen, so the part's accuracy follows from the model's weights and frequencies.
+unseen, so the partial score's accuracy follows from the model's weights and frequencies.
 """
 
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ _NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True)
 class PartialAccuracy:
-    """The shares of the model's population that are ``cases`` and ``others``, at each rising score of the part.
+    """These are the shares of the population who are ``cases`` and ``others``, at each rising partial score.
 
-    ``variance`` is that which the part's variants give the log-odds.
+    ``variance`` is that which the variants that are present give the log-odds.
     """
 
     cases: np.ndarray
@@ -31,7 +31,7 @@ class PartialAccuracy:
 
     @staticmethod
     def of(model: HaplotypeScore, line: list[float], used: np.ndarray) -> "PartialAccuracy":
-        """``used`` says which of the model's variants the cohort has."""
+        """Derive it for the ``used`` variants. ``line`` has the intercept and slope of the whole's log-odds."""
         intercept, slope = line
         (present, present_mass), (absent, absent_mass) = map(model.linear_distribution, (used, ~used))
         true, seen = (

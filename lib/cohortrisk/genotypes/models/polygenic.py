@@ -1,4 +1,4 @@
-"""Polygenic scores from scoring files."""
+"""This module scores with the polygenic scores of scoring files."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -59,7 +59,7 @@ def _refuse_missorted_grs2(source: ScoringFile) -> None:
 
 
 def _lifted(query: Query, chain: Chain) -> Query:
-    """The query at the chain's target, unless it has positions there already, or none that the chain starts from."""
+    """Lift a query to the chain's target, unless it has positions there already, or none that the chain starts from."""
     if any(placement.build and placement.build == chain.target for placement in query.placements):
         return query
     placement = next((p for p in query.placements if p.build == chain.source or None in (p.build, chain.source)), None)
@@ -69,9 +69,9 @@ def _lifted(query: Query, chain: Chain) -> Query:
     is_snp = ((query.effect.str.len() == 1) & query.other.str.fullmatch(r"(.(/.)*)?")).to_numpy()
     # On the other strand an indel is anchored at its other end, which the chain does not give.
     sites[reversed_ & ~is_snp] = NO_SITE
-    turned = reversed_ & is_snp
+    complemented = reversed_ & is_snp
     effect, other = (
-        alleles.mask(turned, alleles[turned].str.upper().str.translate(_COMPLEMENTS))
+        alleles.mask(complemented, alleles[complemented].str.upper().str.translate(_COMPLEMENTS))
         for alleles in (query.effect, query.other)
     )
     return Query(query.ids, effect, other, [Placement(chain.target, sites)], query.effect_is_ref)
@@ -91,7 +91,7 @@ def load_polygenic_scores(path: Path, options: ModelOptions | None) -> list["Pol
 
 
 class PolygenicScore(SumModel):
-    """A sum over variants. An absent variant adds nothing, and a missing call adds its expectation."""
+    """A ``PolygenicScore`` is a weighted sum. An absent variant adds nothing, and a missing call its expectation."""
 
     def __init__(self, rows: ScoreRows, options: ModelOptions, content: str, chain: Chain | None) -> None:
         source = ScoringFile(rows, options.ratio_weights)
@@ -145,7 +145,7 @@ class PolygenicScore(SumModel):
         }
 
     def as_panel(self) -> tuple[Panel, np.ndarray]:
-        """Its variants, and what one copy of each adds."""
+        """Give its variants, and what one copy of each adds."""
         if self._interactions.any():
             raise InputError(f"{self.path}: has interactions, so its rows are not a panel of variants. Remove those.")
         # A row that cannot be scored names no variant, so that it is absent from every cohort.
@@ -156,7 +156,7 @@ class PolygenicScore(SumModel):
         return panel, np.where(lost, 0, self._values[:, 2] - self._values[:, 0]) / 2
 
     def _repeats(self, matches: Matches, first_factor: np.ndarray) -> np.ndarray:
-        """Rows that say again, for the same allele of the same variant, what an earlier row said."""
+        """List the rows that say again, for the same allele of the same variant, what an earlier row said."""
         rows = np.where(self._interactions | self._unscorable, -1, matches.row[first_factor])
         used = rows[rows >= 0]
         if (used[1:] > used[:-1]).all():
@@ -228,7 +228,7 @@ class PolygenicScore(SumModel):
 @dataclass
 class BoundScore(BoundModel):
     absent_share: float
-    # For each interaction, its weight and the channels that hold its variants' copies.
+    # Each interaction has its weight, and the channels that hold its variants' copies.
     products: list[tuple[float, np.ndarray]]
     min_coverage: float
     decimals: int

@@ -1,4 +1,4 @@
-"""The genotypes that a network is trained on: a cohort's calls at the variants of ``--panel``."""
+"""This module reads the genotypes that a network is trained on: a cohort's calls at the variants of ``--panel``."""
 
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -39,7 +39,7 @@ def _plain_panel(query: Query) -> Panel:
 
 
 def _listed_ids(name: str) -> pd.Series | None:
-    """The ids of a file that has one on each line; None for anything else."""
+    """Read the ids of a file that has one on each line, or give None for anything else."""
     path = files.locate(name)
     if named_model(name) or not path.is_file() or not is_text(path):
         return None

@@ -1,1 +1,1 @@
-"""The SNP network: its model, its training and its report."""
+"""This package has the SNP network: its model, its training and its report."""

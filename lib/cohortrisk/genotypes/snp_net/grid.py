@@ -1,4 +1,4 @@
-"""The settings that ``train snp-net`` chooses among."""
+"""This module lists the settings that ``train snp-net`` chooses among."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -32,7 +32,7 @@ class Setting:
 
 
 def grid(spec: TrainSnpNet) -> list[list[Setting]]:
-    """Settings that differ only in their encoding lie together, since they can be fitted as one stack."""
+    """List the settings. Those that differ only in their encoding lie together, and are fitted as one stack."""
     usual: dict[str, Any] = _PAPER if spec.protocol == "paper" else _DEFAULT
     *shared, encodings = (dict.fromkeys(getattr(spec, name) or values) for name, values in usual.items())
     return [[Setting(*each, encoding) for encoding in encodings] for each in product(*shared)]  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""Drawing missing genotypes under Hardy-Weinberg equilibrium, so that a filled-in call looks like any other.
+"""This module draws missing genotypes under Hardy-Weinberg equilibrium, so that a filled call looks like any other.
 
 A mean would not: where cases have more missing calls than controls, a network can read the label from the fractions.
 """
@@ -12,14 +12,14 @@ MISSING = -1
 
 
 def hard_calls(copies: np.ndarray) -> np.ndarray:
-    """Rounded, since a drawn whole number would stand out among dosages just as a mean does among calls."""
+    """Round copies to int8, with ``MISSING`` for NaN. A drawn whole number would stand out among dosages."""
     calls = np.fmax(copies, MISSING)
     return np.rint(calls, out=calls).astype(np.int8)
 
 
 @njit(cache=True, nogil=True)
 def _fill(calls: np.ndarray, uniforms: np.ndarray, frequencies: np.ndarray, tags: np.ndarray, untagged: float) -> None:
-    """One person, in place. There is a uniform number for each variant, and then one for each haplotype."""
+    """Fill one person's calls in place. There is a uniform number for each variant, and then one for each haplotype."""
     called, unseen = 0, 0.0
     for tag in tags:
         called += max(calls[tag], 0)
@@ -83,14 +83,17 @@ def _completions(
 
 @dataclass(frozen=True)
 class Frequencies:
-    """Of each variant's effect allele. ``tags`` are variants that mark haplotypes, of which a person has two in all."""
+    """``alleles`` has each effect allele's frequency. ``tags`` mark haplotypes, of which a person has two in all."""
 
     alleles: np.ndarray
     tags: np.ndarray
 
     @staticmethod
     def of(calls: np.ndarray, tags: np.ndarray, fallback: np.ndarray) -> "Frequencies":
-        """From (people, variants) calls, or ``fallback`` where nobody has one. Half a copy keeps each off 0 and 1."""
+        """Count calls of shape (people, variants), and use ``fallback`` for a variant at which all are ``MISSING``.
+
+        Half a copy is added, which keeps each frequency away from 0 and 1.
+        """
         called = (calls != MISSING).sum(axis=0)
         counted = (np.maximum(calls, 0).sum(axis=0) + 0.5) / (2 * called + 1)
         return Frequencies(np.where((called == 0) & ~np.isnan(fallback), fallback, counted), tags)
@@ -105,7 +108,7 @@ class Frequencies:
         return len(self.alleles) + 2
 
     def drawn(self, calls: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """For training: each person's missing calls are drawn once, independently."""
+        """Draw each ``MISSING`` call once and independently, for training. ``calls`` is (people, variants)."""
         gappy = np.flatnonzero((calls == MISSING).any(axis=1))
         filled, some = calls.copy(), calls[gappy]
         _fill_each(some, random.random((len(some), self.uniforms_needed)), self.alleles, self.tags, self.untagged)
@@ -113,10 +116,13 @@ class Frequencies:
         return filled
 
     def fixed_draws(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """For scoring: a Latin hypercube, so that few draws give each genotype its share."""
+        """Give a Latin hypercube for scoring, so that a few draws give each genotype its share."""
         strata = np.tile(np.arange(count)[:, None], self.uniforms_needed)
         return (random.permuted(strata, axis=0) + 0.5) / count
 
     def completions(self, calls: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The different genotypes that the fixed draws give each person: rows, whose they are, and their shares."""
+        """Give the different genotypes that the fixed draws give each person, whose they are, and their shares.
+
+        ``calls`` is (people, variants), and the genotypes are (completions, variants).
+        """
         return _completions(np.ascontiguousarray(calls), draws, self.alleles, self.tags, self.untagged)

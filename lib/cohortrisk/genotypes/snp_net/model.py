@@ -1,4 +1,4 @@
-"""The SNP network. It is scored in float64 by numpy, so scoring needs no torch."""
+"""This module scores with the SNP network. It does so in float64 with numpy, so scoring needs no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ _ROWS_AT_ONCE, _PEOPLE_AT_ONCE = 512, 4096
 
 
 def network_inputs(calls: np.ndarray, entropy: np.ndarray, entropy_sums: np.ndarray) -> np.ndarray:
-    """Counts, and then sums of each genotype's entropy term. ``entropy_sums`` is (variants, features)."""
+    """Give calls of shape (people, variants), with none missing, and then the sums of their entropy terms.
+
+    ``entropy`` is (variants, 3), and ``entropy_sums`` is (variants, features).
+    """
     if not entropy_sums.size:
         return calls.astype(np.float64)
     return np.hstack([calls, entropy[np.arange(len(entropy)), calls] @ entropy_sums])
@@ -45,12 +48,15 @@ def run_layers(weights: Mapping[str, np.ndarray], inputs: np.ndarray) -> np.ndar
 
 @dataclass(frozen=True)
 class Network:
-    """The arrays of a model folder, as a function of hard calls."""
+    """A ``Network`` is the arrays of a model folder, as a function of hard calls."""
 
     weights: Mapping[str, np.ndarray]
 
     def raw_log_odds(self, calls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And the missing calls that matter. The offset is its exact expectation; the layers average over draws."""
+        """Give the log-odds for calls of shape (people, variants), and mark the ``MISSING`` calls that matter.
+
+        The offset is its exact expectation over missing calls, and the layers average over draws.
+        """
         weights = self.weights
         frequencies = Frequencies(weights["frequencies"], weights["tags"])
         log_odds, unseen = PanelScore(weights["offset_betas"], weights["offset_pairs"]).of(calls, frequencies)
@@ -62,7 +68,7 @@ class Network:
         return log_odds, unseen
 
     def calibrated(self, raw_log_odds: np.ndarray) -> np.ndarray:
-        """Log-odds at the prevalence of the training set."""
+        """Give the log-odds at the prevalence of the training set."""
         intercept, slope = self.weights["calibration"]
         return intercept + slope * raw_log_odds
 

@@ -1,4 +1,4 @@
-"""What the ``snp-net`` recipe knows of its panel besides the variants: the published score, and its DQ tags."""
+"""This module has what the ``snp-net`` recipe knows of its panel besides the variants: its score and its DQ tags."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from cohortrisk.genotypes.snp_net.spec import TrainSnpNet
 
 @dataclass(frozen=True)
 class NetworkPanel:
-    """``reference`` has the frequencies that entropy is measured against, NaN where the training set's serve."""
+    """Entropy is measured against the frequencies in ``reference``, or the training set's where those are NaN."""
 
     panel: Panel
     chromosomes: np.ndarray

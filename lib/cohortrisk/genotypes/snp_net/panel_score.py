@@ -1,4 +1,4 @@
-"""A published score worked out from a panel's hard calls, as the offset that a network starts from."""
+"""This module works out a published score from a panel's hard calls, as the offset that a network starts from."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,13 @@ from cohortrisk.genotypes.snp_net.missing_draws import MISSING, Frequencies
 
 @dataclass(frozen=True)
 class PanelScore:
-    """A sum over variants, and a term for the pair of tagged haplotypes; without tags there is one pair, X with X."""
+    """A ``PanelScore`` is a sum over variants and a term for the pair of haplotypes. Without tags, that is X with X."""
 
     betas: np.ndarray
     pair_values: np.ndarray
 
     def of(self, calls: np.ndarray, frequencies: Frequencies) -> tuple[np.ndarray, np.ndarray]:
-        """The expected scores for (people, variants) calls, and which missing calls could have changed them."""
+        """Give expected scores for calls of shape (people, variants), and mark the ``MISSING`` calls that matter."""
         unseen, tags = calls == MISSING, frequencies.tags
         haplotypes = call_haplotypes(
             np.where(unseen[:, tags], np.nan, calls[:, tags]).T,

@@ -1,4 +1,4 @@
-"""From a training set to a fitted SNP network: the offset, the grid search, the refit and the calibration."""
+"""This module fits a SNP network to a training set: the offset, the grid search, the refit and the calibration."""
 
 from dataclasses import asdict, dataclass
 
@@ -34,7 +34,7 @@ class Searched:
 def _offset(
     spec: TrainSnpNet, executor: Executor, data: SharedArrays, score: PanelScore, frequencies: Frequencies
 ) -> PanelScore:
-    """Adds the folds' offsets to the shared arrays, and gives the refit's."""
+    """Add the folds' offsets to the shared arrays, and give that of the refit."""
     scores = score.of(data["calls"], frequencies)[0]
     fits = run_tasks(executor, "fitting offsets", snp_net.fit_offset, data.save(score=scores), range(spec.folds + 1))
     lines = snp_net.choose_offsets(fits)
@@ -49,11 +49,11 @@ def search(
     panel: NetworkPanel,
     calls: np.ndarray,
     is_case: np.ndarray,
-    groups: np.ndarray | None,
+    families: np.ndarray | None,
 ) -> Searched:
     random = np.random.default_rng([spec.seed, 2])
     frequencies = Frequencies.of(calls, panel.tags, panel.panel.frequencies)
-    folds, drawn = assign_folds(is_case, groups, spec.folds, [spec.seed, 1]), frequencies.drawn(calls, random)
+    folds, drawn = assign_folds(is_case, families, spec.folds, [spec.seed, 1]), frequencies.drawn(calls, random)
     entropy = entropy_values(
         np.where(np.isnan(panel.reference), frequencies.alleles, panel.reference.clip(1e-6, 1 - 1e-6))
     )
@@ -88,7 +88,7 @@ def search(
         raise InputError(
             f"The refit diverged at a learning rate of {setting.learning_rate}. Give a lower --learning-rate."
         )
-    shift = snp_net.sampling_shift(data, spec, setting.ratio) * panel.is_offset
+    shift = snp_net.sampling_shift(data, spec, setting.ratio) if panel.is_offset else 0
     weights = layers | {
         "frequencies": frequencies.alleles,
         "tags": panel.tags,

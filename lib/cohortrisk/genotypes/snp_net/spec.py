@@ -1,4 +1,4 @@
-"""The ``train snp-net`` step."""
+"""This module has the specification of the ``train snp-net`` step."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ from cohortrisk.learning.spec import Folds, TestShare, UsesTorch
 
 
 def _as_ratio(value: object) -> str:
-    """YAML reads 1:3 as a number in base 60."""
+    """Spell a ratio as text, since YAML reads 1:3 as a number in base 60."""
     return f"1:{value % 60}" if isinstance(value, int) else str(value).lower()
 
 

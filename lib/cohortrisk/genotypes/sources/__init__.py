@@ -1,1 +1,1 @@
-"""Several files, batches or stores, read as one cohort."""
+"""This package reads several files, batches or stores as one cohort."""

@@ -1,4 +1,4 @@
-"""Counting alleles ahead of scoring, where people are scored block by block and so no task sees them all."""
+"""This module counts alleles before scoring, where people are scored in blocks and so no task sees them all."""
 
 from collections import defaultdict
 from functools import reduce

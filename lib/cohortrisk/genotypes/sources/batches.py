@@ -1,4 +1,4 @@
-"""The batches that an import writes: one for each source, so that each keeps its own variants, alleles and blocks."""
+"""This module plans an import's batches. Each source gets one, and so keeps its own variants, alleles and blocks."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from cohortrisk.io.text_columns import as_text
 
 @dataclass
 class PlannedBatch:
-    """``listed`` are the files whose tables give its variants, and ``files`` all those that it is read from."""
+    """A ``PlannedBatch`` is read from these ``files``. The tables of the ``listed`` files give its variants."""
 
     listed: list[int]
     files: list[int]
@@ -58,7 +58,7 @@ def _sources(
 def plan_batches(
     cohort: JoinedGenotypes, leader_of: Mapping[int, int], tables: Mapping[int, pd.DataFrame]
 ) -> list[PlannedBatch]:
-    """Plates that follow each other and have the same variants become one batch, which loses nothing."""
+    """Plan a batch for each source. Plates that follow each other and have the same variants share one."""
     batches: list[PlannedBatch] = []
     for subcohort in cohort.subcohorts:
         for batch in _sources(cohort, subcohort, leader_of, tables):

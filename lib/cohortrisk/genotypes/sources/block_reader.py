@@ -1,4 +1,4 @@
-"""Reading planned records from a cohort's files, in blocks that fit the processor's cache."""
+"""This module reads planned records from a cohort's files, in blocks that fit the processor's cache."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -24,7 +24,7 @@ _MOST_OPEN_FILES = 64
 
 
 class _Wanted(NamedTuple):
-    """What is to be read of one file for a window: its ``distinct`` records in the file's order, and where each goes.
+    """A window wants these ``distinct`` records of one file, in the file's order. ``answers`` say where each goes.
 
     ``answers`` are as ``answered`` takes them, and those that are assumed read the row after the last.
     """
@@ -51,7 +51,7 @@ class _Wanted(NamedTuple):
 
 
 class BlockReader:
-    """Reads the people of a layout. If ``conflicts`` is set, as ``answered`` takes it, they are counted there."""
+    """A ``BlockReader`` reads a layout's people. It counts ``conflicts`` as ``answered`` does, if that array is set."""
 
     def __init__(self, layout: Layout) -> None:
         self.conflicts: np.ndarray | None = None
@@ -59,11 +59,11 @@ class BlockReader:
 
     @property
     def stand_ins(self) -> int:
-        """How many hard calls have been read in place of a dosage."""
+        """Count the hard calls that have been read in place of a dosage."""
         return sum(member.file.stand_ins for member in self._layout.members)
 
     def windows(self, records: np.ndarray) -> np.ndarray:
-        """The rows at which blocks start, and the row after the last."""
+        """Give the rows at which blocks start, and the row after the last."""
         layout = self._layout
         # Files decode everyone, even if few are kept.
         widest = self.people if layout.chunk is not None else max(self.people, layout.members[0].people)
@@ -74,7 +74,7 @@ class BlockReader:
         return np.append(np.arange(first, end, step), end)
 
     def blocks(self, records: np.ndarray) -> Iterator[Block]:
-        """One block for each window. People whose files have no record of a row are missing there."""
+        """Give one block for each window. People whose files have no record of a row are missing there."""
         windows = self.windows(records)
         bounds = pairwise(np.searchsorted(records["row"], windows))
         for (first, end), (start, stop) in zip(pairwise(windows.tolist()), bounds, strict=True):

@@ -1,4 +1,4 @@
-"""A cohort's one table of variants: that of its only source, or one that is joined from each source's answers."""
+"""This module makes a cohort's one table of variants, from its only source or from each source's answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _FEWEST_MOVED = 3
 
 @dataclass(frozen=True)
 class CohortVariants:
-    """The table, the ``records`` that its rows are read from, in their order, and the files that hold those."""
+    """These are a cohort's variants, the ``records`` that they are read from, and the files that hold those."""
 
     index: VariantIndex
     records: np.ndarray
@@ -99,7 +99,7 @@ def _check_overlaps(
 
 
 def _refuse_assumed_ploidy(joined: VariantIndex, asked: Sequence[Asked]) -> None:
-    """Where a haploid call counts once, a site without a record does not say how many copies of REF there are."""
+    """Refuse a query that counts REF at a site without a record, where that could be one copy or two."""
     for query, digest, _ in asked:
         if isinstance(found := joined.known[query.token], Matches):
             sites = joined.sites[found.row[found.used & ~found.effect_is_alt & digest.rows["assumed"]]]

@@ -1,4 +1,4 @@
-"""The answers of some files of one person each, kept in a run's work folder as one file of many people."""
+"""This module keeps the answers of some files of one person each in a work folder, as one file of many people."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Cohorts with a file for each person. Workers read and match those, and only their answers are kept.
+"""This module reads cohorts with a file for each person. Workers match those, and keep only their answers.
 
 A task's answers are one file of many people. It has a row for each row of each query, holding copies of the effect
 allele, and then as many again for the people who are only called "reference", holding their copies of anything else.
@@ -158,7 +158,7 @@ def _gather(folder: Path, task: int, cancel: CancelMarker) -> Arrays:
 
 @dataclass(frozen=True)
 class Gathered:
-    """What the files said of each query, and the gathered files by the place of each one's first person."""
+    """``Gathered`` has what the files said of each query, and each gathered file by the place of its first person."""
 
     digests: list[Digest]
     members: dict[int, Member]
@@ -167,7 +167,7 @@ class Gathered:
 
 
 def _tasks(cohort: JoinedGenotypes, subcohorts: Sequence[Subcohort]) -> list[list[Subcohort]]:
-    """A task takes consecutive people whose files have the same encoding."""
+    """Divide the people among tasks. Each takes consecutive people whose files have the same encoding."""
     size = min(max(-(-len(subcohorts) // _TASKS_TO_BALANCE), _FEWEST_IN_A_TASK), _MOST_IN_A_TASK)
     runs = groupby(
         enumerate(subcohorts), lambda pair: (pair[1].people.start - pair[0], cohort.headers[pair[1].files[0]].encoding)

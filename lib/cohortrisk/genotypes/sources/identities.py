@@ -1,4 +1,4 @@
-"""Checking that an id means the same person in every file that has it."""
+"""This module checks that an id means the same person in every file that has it."""
 
 from collections.abc import Sequence
 from pathlib import Path

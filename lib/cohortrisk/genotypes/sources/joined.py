@@ -1,4 +1,4 @@
-"""Several genotype files or stores as one cohort of people, who are joined by id."""
+"""This module joins several genotype files or stores by sample id, as one cohort."""
 
 from collections.abc import Sequence
 from itertools import chain, groupby
@@ -22,7 +22,7 @@ Ids: TypeAlias = "pd.Series | list[str]"
 
 
 class Subcohort(NamedTuple):
-    """Files that are linked by the people they share, and those people's places in the cohort."""
+    """A ``Subcohort`` has files that are linked by the people they share, and those people's places in the cohort."""
 
     files: list[int]
     people: range
@@ -63,7 +63,7 @@ def _concatenated(lists: Sequence[Ids]) -> pd.Series:
 
 
 def _linked(lists: np.ndarray, persons: np.ndarray) -> np.ndarray:
-    """For pairs of a list and a person, number the lists' linked sets in the order in which they first appear."""
+    """Number the sets of lists that people link, as they first appear. The arguments pair each list with its people."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -74,10 +74,10 @@ def _linked(lists: np.ndarray, persons: np.ndarray) -> np.ndarray:
 
 
 class JoinedGenotypes:
-    """The headers of a cohort's files, checked against each other. Reads no variants.
+    """``JoinedGenotypes`` reads the headers of a cohort's files, and checks them. It reads no variants.
 
-    Each batch of a store is a file here. ``columns`` gives each file's column for each person of its subcohort, or
-    -1, and is None where they are the same. A file with nobody left in it is in no subcohort.
+    Each batch of a store is a file here. ``columns`` gives each file's column for each person of its subcohort, or -1,
+    and is None where they are the same. A file with nobody left in it is in no subcohort.
     """
 
     def __init__(self, names: Sequence[str], options: ReadOptions, withdrawals: Withdrawals | None = None) -> None:
@@ -112,7 +112,7 @@ class JoinedGenotypes:
         self._join_people([_usable(file, header) for file, header in zip(self.files, self.headers, strict=True)])
 
     def _builds(self) -> list[Build | None]:
-        """``--build`` is for the files that do not prove their own."""
+        """Give each file's build. ``--build`` is for the files that do not prove their own."""
         stated, given = [header.build for header in self.headers], self.options.build
         if given and given not in stated and None not in stated:
             raise InputError(f"{self.files[0].path} says {stated[0]}, but --build says {given}. Leave out --build.")
@@ -162,7 +162,7 @@ class JoinedGenotypes:
         self.subcohorts = [Subcohort(members[n], range(bounds[n], bounds[n + 1])) for n in sorted(members)]
 
     def _are_apart(self) -> bool:
-        """Whether the files are known to share nobody, which spares comparing a biobank's ids with a plate's."""
+        """Say whether the files are known to share nobody, which spares comparing a biobank's ids with a plate's."""
         return len(self.paths) == 1 and all(file.shares_nobody for file in self.files)
 
     @property
@@ -176,7 +176,7 @@ class JoinedGenotypes:
 
     @property
     def build(self) -> Build | None:
-        """The build of all files that state one, if that is the same."""
+        """Give the build of all files that state one, if that is the same."""
         return min(builds) if len(builds := self.stated_builds) == 1 else None
 
 

@@ -1,4 +1,4 @@
-"""What a task must know to read a cohort, or some of its people, without opening its headers again."""
+"""This module tells a task how to read a cohort, or some of its people, without opening its headers again."""
 
 import json
 import math
@@ -22,7 +22,7 @@ from cohortrisk.genotypes.store.writer import PEOPLE_PER_CHUNK
 
 
 class Member(NamedTuple):
-    """A file of so many ``people``, which is read by the records whose ``file`` is ``records_of``.
+    """A ``Member`` is a file of so many ``people``. It is read by the records whose ``file`` is ``records_of``.
 
     ``columns`` gives its column for each person of its subcohort, or -1, and is None where they are the same.
     """
@@ -55,7 +55,7 @@ def whole_batch(members: Sequence[Member]) -> GenotypeStore | None:
 
 @dataclass(frozen=True)
 class Layout:
-    """Subcohorts, whose people follow one another. With ``chunk``, it is that block of people of one whole batch."""
+    """A ``Layout`` has subcohorts, whose people follow one another. ``chunk`` picks one block of a whole batch."""
 
     options: ReadOptions
     subcohorts: list[list[Member]]
@@ -99,7 +99,7 @@ class Layout:
         return blocks
 
     def allowed_cuts(self, records: np.ndarray) -> np.ndarray:
-        """For each row, whether a task may start there without reading a sequential file from its start again."""
+        """Mark the rows at which a task may start without reading a sequential file from its start again."""
         allowed = np.ones(records["row"][-1] + 1, bool)
         for number in {member.records_of for member in self.members if member.file.sequential}:
             if len(rows := records["row"][records["file"] == number]):

@@ -1,4 +1,4 @@
-"""The first stage of every step that reads genotypes: listing the variants, with at least one task for each file."""
+"""This module lists a cohort's variants, with at least one task for each file. Every step that reads them starts so."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -35,7 +35,7 @@ def load_sites(folder: Path) -> Sites:
 
 
 def _list(address: Address, options: ReadOptions, wanted: Path | None, how: int | str, _: CancelMarker) -> pd.DataFrame:
-    """``how`` is a piece's number, ``whole`` or ``by-position``."""
+    """List one file's variants. ``how`` is a piece's number, ``whole`` or ``by-position``."""
     file, sites = open_address(address, options), load_sites(wanted) if wanted else None
     if isinstance(how, int):
         return file.variants_in(how, sites)
@@ -71,11 +71,13 @@ def list_variants(
     def scan(chosen: Sequence[int]) -> dict[int, pd.DataFrame]:
         parts = []
         for number in chosen:
-            file, way = cohort.files[number], "by-position" if number in searched else "whole"
-            ways = range(file.listing_pieces) if way == "whole" and file.listing_pieces else [way]
-            pieces = [partial(_list, address_of(file), cohort.options, wanted, how) for how in ways]
+            file, method = cohort.files[number], "by-position" if number in searched else "whole"
+            hows = range(file.listing_pieces) if method == "whole" and file.listing_pieces else [method]
+            pieces = [partial(_list, address_of(file), cohort.options, wanted, how) for how in hows]
             parts.append(
-                Part(folder / "variants" / f"{number}-{way}.arrow", pieces, partial(_join_pieces, wanted), save_table)
+                Part(
+                    folder / "variants" / f"{number}-{method}.arrow", pieces, partial(_join_pieces, wanted), save_table
+                )
             )
         executor.run_parts("listing variants", parts, holds_gil=slow_bytes > _BYTES_WORTH_PROCESSES)
         return {number: load_table(part.path) for number, part in zip(chosen, parts, strict=True)}

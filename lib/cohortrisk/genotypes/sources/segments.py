@@ -1,4 +1,4 @@
-"""Writing a batch's segments as the parts of a step, for imports and purges alike."""
+"""This module writes a batch's segments as the parts of a step, for imports and purges alike."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -48,7 +48,7 @@ def _load(part: Part) -> tuple[dict[int, Arrays], int]:
 
 @dataclass(frozen=True)
 class BatchParts:
-    """A batch whose chunks are settled, and the parts that write them."""
+    """``BatchParts`` has a batch whose chunks are settled, and the parts that write them."""
 
     draft: Manifest
     parts: list[Part]

@@ -1,4 +1,4 @@
-"""The size of a cohort and of the work on it, from metadata alone."""
+"""This module gives the size of a cohort and of the work on it, from metadata alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Shape:
     people: int
     variants: int
     encoding: Encoding
-    # How many blocks of people can be read apart, the work to decode a byte, and the bytes that hold all variants.
+    # These are the blocks of people that can be read apart, the work to decode a byte, and the bytes of all variants.
     blocks: int = 1
     cost: float = 1
     stored_bytes: int = 0
@@ -52,12 +52,12 @@ class Shape:
         return int(rows * self.people * self.encoding.bytes_per_genotype)
 
     def work(self, rows: int, passes: float = 0) -> float:
-        """To read ``rows`` and make that many passes of the kernel over them."""
+        """Estimate the work to read so many ``rows``, and to make that many passes of the kernel over them."""
         return self.bytes_of(rows) * (self.cost + passes) + rows * self.blocks * _WORK_PER_ROW
 
 
 def worth_processes(readers: Sequence[GenotypeFile], work: float) -> bool:
-    """Whether readers hold the GIL for long enough to repay starting processes."""
+    """Say whether the readers hold the GIL for long enough to repay starting processes."""
     return work > _WORK_WORTH_PROCESSES and any(file.holds_gil for file in readers)
 
 

@@ -1,4 +1,4 @@
-"""Which of a cohort's files answer together, and which need not be asked since another has the same variants."""
+"""This module finds which of a cohort's files answer together, and which have the same variants as another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def stacks_of(
     *,
     assumes_reference: bool = False,
 ) -> list[list[int]]:
-    """Group a subcohort's files into sources, whose files are parts of one genome, as when split by chromosome."""
+    """Sort a subcohort's files into sources. A source's files cover different sites, as when split by chromosome."""
     if len(subcohort.files) == 1:
         return [subcohort.files]
     stacks: list[list[_Listing]] = []

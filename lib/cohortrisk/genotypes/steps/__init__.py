@@ -1,1 +1,1 @@
-"""The steps for genotypes."""
+"""This package has the steps for genotypes."""

@@ -1,4 +1,4 @@
-"""The ``import genotypes`` step."""
+"""This module runs the ``import genotypes`` step."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -49,7 +49,7 @@ class _Wanted(NamedTuple):
 
 
 def _wanted(names: list[str], spec: ImportGenotypes) -> list[_Wanted]:
-    """The variants of each model and reference that ``--for`` names."""
+    """Give the variants of each model and reference that ``--for`` names."""
     paths = {name: files.locate(name) for name in names if not named_model(name)}
     references = {name: ReferenceFrequencies.load(path) for name, path in paths.items() if reference_folder(path)}
     models = require_variant_requests([name for name in names if name not in references], spec)

@@ -1,4 +1,4 @@
-"""The ``simulate genotypes`` step."""
+"""This module runs the ``simulate genotypes`` step."""
 
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.run_files import Record

@@ -1,7 +1,7 @@
-"""The ``train snp-net`` step."""
+"""This module runs the ``train snp-net`` step."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,16 @@ OUTPUTS = (*trained_model.OUTPUTS, "grid.tsv", "table_1.tsv", "table_2.tsv", "ta
 summary = trained_model.summary
 _PEOPLE_AT_ONCE, _MOST_GENOTYPES_PERMUTED = 1 << 15, 50_000_000
 _BYTES_PER_GENOTYPE = 24
+
+
+class _Importance(TypedDict):
+    variant: list[str]
+    auc_lost: np.ndarray
+
+
+class _Missingness(TypedDict):
+    people: int
+    with_a_missing_call: int
 
 
 def estimate(spec: TrainSnpNet, upstream: Upstream) -> Estimate:
@@ -73,13 +83,13 @@ def _card(
     spec: TrainSnpNet, panel: NetworkPanel, searched: Searched, is_case: np.ndarray, simulated: bool
 ) -> ModelCard:
     setting = asdict(searched.setting) | {
-        "offset": panel.score_name * panel.is_offset,
+        "offset": panel.score_name if panel.is_offset else "",
         "class_weights": spec.class_weights,
     }
     return ModelCard(
         kind="snp-net",
         title=f"A neural network on {len(panel.panel):,} variants"
-        + f", starting from {panel.score_name}" * panel.is_offset,
+        + (f", starting from {panel.score_name}" if panel.is_offset else ""),
         output=f"A calibrated probability at {BAND_PREVALENCE:.0%} prevalence, the scale of the five bands. That is "
         "not a person's risk; `score --prevalence` adds one.",
         trained_on=f"{is_case.sum():,} cases and {(~is_case).sum():,} controls.",
@@ -95,7 +105,7 @@ def _card(
 def _beside(
     model: SnpNetwork, panel: NetworkPanel, drawn: np.ndarray, is_case: np.ndarray, calls: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The panel's own score and a logistic regression, as probabilities on the network's scale."""
+    """Give the panel's own score and a logistic regression, as probabilities on the network's scale."""
     from sklearn.linear_model import LogisticRegression
 
     trained, log_odds = Frequencies(model.weights["frequencies"], panel.tags), {}
@@ -110,8 +120,8 @@ def _beside(
     return {name: model.risk(values, BAND_PREVALENCE) for name, values in log_odds.items()}
 
 
-def _importance(spec: TrainSnpNet, model: SnpNetwork, calls: np.ndarray, is_case: np.ndarray) -> dict[str, Any]:
-    """The held-out AUC that is lost when one variant's calls are shuffled among people."""
+def _importance(spec: TrainSnpNet, model: SnpNetwork, calls: np.ndarray, is_case: np.ndarray) -> _Importance:
+    """Measure the held-out AUC that is lost when one variant's calls are shuffled among people."""
     random, variants = np.random.default_rng([spec.seed, 4]), calls.shape[1]
     most = max(_MOST_GENOTYPES_PERMUTED // variants**2 // 2, 100)
     rows = np.concatenate([random.permutation(np.flatnonzero(is_case == status))[:most] for status in (True, False)])
@@ -130,8 +140,8 @@ def _importance(spec: TrainSnpNet, model: SnpNetwork, calls: np.ndarray, is_case
     return {"variant": names, "auc_lost": auc(None) - np.array([auc(variant) for variant in range(variants)])}
 
 
-def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, dict[str, int]]:
-    """Variants that nobody has a call for tell no one apart, and are not counted."""
+def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, _Missingness]:
+    """Count the cases and controls with a missing call, but not at variants that nobody has a call for."""
     gappy = (calls == MISSING)[:, (calls != MISSING).any(axis=0)].any(axis=1)
     classes = {"cases": is_case, "controls": ~is_case}
     return {
@@ -192,9 +202,11 @@ def run(spec: TrainSnpNet, executor: Executor) -> Record:
     return publish_model(spec, executor, trained, labels)
 
 
-def _missingness_notes(missingness: dict[str, dict[str, int]]) -> list[str]:
+def _missingness_notes(missingness: dict[str, _Missingness]) -> list[str]:
     cases, controls = (counts["with_a_missing_call"] / counts["people"] for counts in missingness.values())
-    said = f"{cases:.1%} of cases and {controls:.1%} of controls have a missing call"
-    return [f"{said}. Those calls were drawn at random, so that the network could not learn from it."] * bool(
-        cases or controls
-    )
+    if not (cases or controls):
+        return []
+    return [
+        f"{cases:.1%} of cases and {controls:.1%} of controls have a missing call. Those calls were drawn at random, "
+        "so that the network could not learn from it."
+    ]

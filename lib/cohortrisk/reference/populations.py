@@ -1,4 +1,4 @@
-"""Where each group of a reference lies among the components, and which group a person is most like."""
+"""This module says where each population of a reference lies, and which one a person is most like."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +13,13 @@ PLACED, NO_SIMILAR_GROUP, OUTLIER, TOO_FEW_VARIANTS = OUTCOMES = [
     "too_few_variants",
 ]
 _CHANCE_OF_BEING_FARTHER = 1e-6
-# Children of first cousins are 6% above their group's residual, and must still be placed in it.
+# Children of first cousins are 6% above their population's residual, and must still be placed in it.
 _RESIDUAL_MARGIN, _RESIDUAL_SDS = 0.15, 5
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """A normal distribution over the first components, and how far a member may lie from it.
+    """A ``Cloud`` is a normal distribution over the first components, with limits on how far a member may lie.
 
     ``farthest`` is a squared Mahalanobis distance over the used components. A residual is what the components leave
     unexplained, which is what shows an ancestry that the reference does not have at all.
@@ -37,7 +37,7 @@ class Cloud:
         from scipy.special import fdtri
 
         people, free = len(places), max(used, 1)
-        # Hotelling's prediction region, which allows for a small group's uncertain covariance.
+        # Hotelling's prediction region, which allows for a small population's uncertain covariance.
         scale = free * (people**2 - 1) / (people * (people - free))
         return Cloud(
             people,
@@ -49,9 +49,9 @@ class Cloud:
         )
 
     def distances(self, places: np.ndarray) -> tuple[np.ndarray, float]:
-        """Squared Mahalanobis distances for places of shape (people, used), and the covariance's log determinant."""
+        """Give the squared Mahalanobis distances of places of shape (people, used), and the log determinant."""
         used = places.shape[1]
-        # The ridge keeps a group of identical people from being singular.
+        # The ridge keeps a population of identical people from being singular.
         covariance = np.array(self.covariance)[:used, :used] + 1e-12 * np.eye(used)
         offsets = places - self.centre[:used]
         return (offsets @ np.linalg.inv(covariance) * offsets).sum(axis=1), float(np.linalg.slogdet(covariance)[1])
@@ -59,7 +59,7 @@ class Cloud:
 
 @dataclass(frozen=True)
 class Ancestry:
-    """``groups`` are those that people can be placed in: just ``EVERYONE``, if the components tell none apart."""
+    """People can be placed in the populations ``groups``. That is only ``EVERYONE``, if none can be told apart."""
 
     everyone: Cloud
     groups: dict[str, Cloud]
@@ -67,9 +67,10 @@ class Ancestry:
     def place(
         self, places: np.ndarray, residuals: np.ndarray, missing: np.ndarray, shrinkage: Any = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each person's number among ``groups``, or -1, and among ``OUTCOMES``. ``places`` has the used components.
+        """Give each person's number among ``groups``, or -1, and their number among ``OUTCOMES``.
 
-        The most similar group is the one of highest density, whatever its size in the reference.
+        ``places`` has the shape (people, used components). A residual is NaN for someone who was not projected. The
+        most similar population is the one of highest density, whatever its size in the reference.
         """
         projected, clouds = ~np.isnan(residuals), list(self.groups.values())
         places, people = np.nan_to_num(places), np.arange(len(places))
