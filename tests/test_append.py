@@ -169,3 +169,22 @@ def test_a_store_of_version_1_takes_a_plate(tmp_path):
     grown = import_genotypes(plate.vcf(tmp_path / "plate.vcf"), store, append=True)
     close(grown.call_dosage, np.hstack([old.copies, plate.copies]))
     assert cohortrisk.inspect(store)["format_version"] == 2
+
+
+@pytest.mark.parametrize("stated", [[], ["##reference=GRCh38"]])
+def test_frequencies_saved_from_two_builds_are_on_one(tmp_path, stated):
+    old = Cohort.random(people=100, variants=30, missing=0.02)
+    old.variants[["chrom", "ref", "alt"]] = "1", "A", "G"
+    # On the new build, the last two variants lie where the two before them did.
+    new = Cohort(old.samples, old.variants.assign(position=old.variants["position"] + 7), old.copies)
+    new.variants.loc[28:, "position"] = old.variants["position"][26:28].to_numpy()
+    new.variants.loc[26:27, "position"] -= 1000
+    weights = old.weights().assign(hm_chr="1", hm_pos=new.variants["position"])
+    model = write_weights(tmp_path / "w.txt", weights, header=["#genome_build=GRCh37", "#HmPOS_build=GRCh38"])
+    plates = [old.take(slice(28), slice(50)).vcf(tmp_path / "old.vcf")]
+    plates.append(new.take(people=slice(50, None)).vcf(tmp_path / "new.vcf", stated))
+    first = score(plates, model, out=tmp_path / "run")
+    later = score(plates[0], model, reference=tmp_path / "run", min_coverage=0.5)
+    seen = Cohort(old.samples, old.variants, old.copies).slow_scores(weights[:28])
+    close(later["w"], seen[:50])
+    close(score(plates[1], model, reference=tmp_path / "run")["w"], first["w"][50:])

@@ -28,7 +28,7 @@ from xgboost import XGBClassifier
 import cohortrisk
 from cohortrisk import Estimator, InputError, ModelFolder
 from cohortrisk.estimator import skops_file
-from helpers import Cohort, close
+from helpers import Cohort, close, write_weights
 
 COHORT = Cohort.random(people=80, variants=8, missing=0)
 # The first 24 people lack one call, and the first four of those another.
@@ -151,10 +151,38 @@ def test_without_frequencies_a_pipeline_fills_missing_calls_itself(score):
 
 
 def test_a_missing_call_that_nothing_fills_gives_no_result(score):
-    fitted, gaps = LogisticRegression().fit(FILLED, CASES), np.isnan(GAPPY).any(axis=1)
-    scores = score(fitted, NO_FREQUENCIES, min_coverage=0.5)
-    close(scores["mine"], np.where(gaps, np.nan, fitted.predict_proba(FILLED)[:, 1]))
+    trees, gaps = forest(), np.isnan(GAPPY[:49]).any(axis=1)
+    scores = score(trees, NO_FREQUENCIES, COHORT.take(people=slice(49)), min_coverage=0.5)
+    close(scores["mine"], np.where(gaps, np.nan, trees.predict_proba(FILLED[:49])[:, 1]))
     assert scores["mine_outcome"].tolist() == np.where(gaps, "no_frequency", "scored").tolist()
+
+
+def filled_from(people, inputs=GAPPY):
+    return np.where(np.isnan(inputs), np.nanmean(people, axis=0), inputs)
+
+
+def test_the_whole_cohort_fills_every_block_as_a_store_grows_and_its_frequencies_are_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr("cohortrisk.scoring.blocks._GENOTYPES_IN_A_BLOCK", 8 * 16)
+    module, store = nn.Linear(8, 1), tmp_path / "store"
+    models = {"net": Estimator("net", module, variants=NO_FREQUENCIES).save(tmp_path / "net")}
+    models["sum"] = write_weights(tmp_path / "sum.txt", COHORT.weights()[:3])
+    for start, stop in ((0, 60), (60, 80)):
+        plate = COHORT.take(people=slice(start, stop)).swapped(np.arange(8) % 2 == bool(start))
+        cohortrisk.import_genotypes(plate.bed(tmp_path / f"{start}.bed"), store, append=True)
+        for names in (["net"], ["net", "sum"]):
+            scores = cohortrisk.score(store, [models[name] for name in names], out=tmp_path / f"run-{names[-1]}")
+            close(scores["net"], in_float64(module, filled_from(GAPPY[:stop], GAPPY[:stop])))
+    few = COHORT.take(people=slice(4, 12)).vcf(tmp_path / "few.vcf")
+    close(cohortrisk.score(few, models["net"], reference=tmp_path / "run-sum")["net"], scores["net"][4:12])
+    own = cohortrisk.score(few, Estimator("own", module, variants=VARIANTS), reference=tmp_path / "run-sum")
+    close(own["own"], in_float64(module)[4:12])
+
+
+def test_a_classifiers_score_is_evaluated_as_a_probability_of_unknown_prevalence(score):
+    scores = score(LogisticRegression().fit(FILLED, CASES))
+    labels = pd.DataFrame({"sample_id": COHORT.samples, "case": CASES})
+    result = cohortrisk.evaluate(scores, labels=labels, label="case").attrs["results"]["mine"]
+    assert (result["regressed_on"], result["probability_at"]) == ("log-odds", None)
 
 
 def test_an_absent_variant_is_filled_and_counts_against_coverage(score):
@@ -200,13 +228,14 @@ def test_variants_and_variables_are_joined_by_id(tmp_path):
         cohortrisk.score(tmp_path / "store", lacking, min_coverage=0.5)
 
 
-def test_a_reference_knows_an_estimator_again(tmp_path):
+def test_a_reference_knows_an_estimator_again_and_fills_before_its_frequencies(tmp_path):
     genotypes, trees = COHORT.bed(tmp_path / "g.bed"), RandomForestRegressor(3, random_state=0).fit(FILLED, 9 * CASES)
     cohortrisk.build_reference(
         genotypes, Estimator("mine", trees, variants=VARIANTS), out=tmp_path / "ref", components=0
     )
     scores = cohortrisk.score(genotypes, Estimator("mine", trees, variants=VARIANTS), reference=tmp_path / "ref")
-    own = trees.predict(FILLED)
+    own = trees.predict(filled_from(GAPPY))
+    close(scores["mine"], own)
     close(scores["mine_z"], (own - own.mean()) / own.std(), 1e-6)
 
 

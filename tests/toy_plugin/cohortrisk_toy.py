@@ -8,7 +8,7 @@ import cohortrisk
 class LargestEffect(cohortrisk.FolderModel):
     def score(self, people, options):
         missing = np.isnan(people.copies)
-        copies = np.where(missing, 2 * self.panel.frequencies, people.copies)
+        copies = np.where(missing, 2 * people.frequencies, people.copies)
         scores = (copies * self.weights["effects"]).max(axis=1)
         return cohortrisk.Verdict(missing.mean(axis=1), options.min_coverage).columns({"": scores})
 

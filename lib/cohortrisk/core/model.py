@@ -33,6 +33,9 @@ class People:
     copies
         For a model with a ``Panel``, the copies of each effect allele, as (people, variants). They are NaN where a
         call is missing, where the cohort lacks the variant, and throughout for someone with no genotypes.
+    frequencies
+        With ``copies``, the frequency of each effect allele at which to fill a missing call, or NaN. It comes from a
+        built reference, then the panel, and then, if the panel ``fills_from_cohort``, a saved reference or the cohort.
     sums
         For a model that is a sum over variants, the totals of its terms, as (channels, people).
     matched
@@ -42,6 +45,7 @@ class People:
     group: Any
     rows: range
     copies: np.ndarray | None = None
+    frequencies: np.ndarray | None = None
     sums: np.ndarray | None = None
     matched: Any = None
 

@@ -48,7 +48,8 @@ class Estimator:
     variants
         A frame with a row for each variant, and the columns ``chr_name``, ``chr_position``, ``effect_allele`` and
         ``other_allele``. The input is the number of copies of the effect allele. ``rsID`` may be given too. A missing
-        call is filled with twice the column ``allelefrequency_effect``, if that is there.
+        call is filled as for a scoring file: from a built reference, the column ``allelefrequency_effect``, or else
+        a saved reference or the cohort.
     variables
         The names of numeric columns in the store's clinical group.
     fill_values
@@ -88,7 +89,13 @@ class Estimator:
         made_with: LibraryName = "torch" if is_module else "scikit-learn"
         frozen = library(made_with).freeze(name, fitted, len(labels), len(columns))
         check_feature_names(name, frozen.feature_names or (), query, [*labels, *columns])
-        settings = Settings(library=made_with, variables=columns, fill_values=fills, takes_missing=frozen.takes_missing)
+        settings = Settings(
+            library=made_with,
+            variables=columns,
+            fill_values=fills,
+            takes_missing=frozen.takes_missing,
+            is_probability=frozen.is_probability,
+        )
         card = ModelCard(
             kind="estimator",
             title=frozen.title,

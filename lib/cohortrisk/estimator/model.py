@@ -35,6 +35,7 @@ class Settings(TypedDict):
     variables: list[str]
     fill_values: list[float | None]
     takes_missing: Sequence[int]
+    is_probability: bool
 
 
 class SavedEstimator(FolderModel):
@@ -42,7 +43,8 @@ class SavedEstimator(FolderModel):
 
     reasons: Mapping[str, str] = {
         TOO_MUCH_MISSING: "they lack too many of the estimator's variants or variables (--min-coverage)",
-        NO_FREQUENCY: "they lack a call that the estimator needs; give its variants a column allelefrequency_effect",
+        NO_FREQUENCY: "they lack a call that has no frequency; pass --reference, or give the variants a column "
+        "allelefrequency_effect",
         NO_FILL_VALUE: "they lack a clinical value that the estimator needs; give it fill_values",
         NOT_FINITE: "the estimator's prediction for them is not a finite number",
     }
@@ -51,22 +53,23 @@ class SavedEstimator(FolderModel):
         super().__init__(folder)
         self._variables: list[str] = self.settings["variables"]
         self.group = "clinical" if self._variables else "genotypes"
-        frequencies = np.zeros(0)
+        self._variants = len(self.panel or ())
+        self._fill_values = np.array(self.settings["fill_values"], np.float64)
+        self._is_needed = np.ones(self._variants + len(self._variables), bool)
+        self._is_needed[self.settings["takes_missing"]] = False
         if self.panel:
             # How much each input matters to an estimator is not known, so they count equally.
-            self.panel = replace(self.panel, weights=np.ones(len(self.panel)))
-            frequencies = self.panel.frequencies
-        self._variants = len(frequencies)
-        self._fills = np.append(2 * frequencies, np.array(self.settings["fill_values"], np.float64))
-        self._is_needed = np.isnan(self._fills)
-        self._is_needed[self.settings["takes_missing"]] = False
+            weights = np.ones(self._variants)
+            self.panel = replace(self.panel, weights=weights, fills_from_cohort=bool(self._is_needed[0]))
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"rows": len(self._fills), "variants": self._variants, "variables": self._variables}
+        inputs = {"rows": len(self._is_needed), "variants": self._variants, "variables": self._variables}
+        return super().describe() | inputs | {"is_probability": self.settings["is_probability"]}
 
     def check(self, group: Any, options: ScoreOptions) -> pd.DataFrame:
         used = np.array([group.has_values(name) for name in self._variables])
-        if lacks_too_much(1 - used.mean(), options.min_coverage) or self._is_needed[self._variants :][~used].any():
+        unfilled = self._is_needed[self._variants :] & np.isnan(self._fill_values)
+        if lacks_too_much(1 - used.mean(), options.min_coverage) or unfilled[~used].any():
             raise ModelRefusedError(
                 f"{self.id}: {group.store} has no numbers for {listed(np.array(self._variables)[~used], 8)}. Import "
                 f"those columns. Only variables with fill values may be absent, and {options.min_coverage:.0%} of the "
@@ -105,14 +108,16 @@ class SavedEstimator(FolderModel):
 
     def score(self, people: People, options: ScoreOptions) -> Columns:
         inputs = self._inputs(people)
-        missing = np.isnan(inputs)
+        frequencies = np.full(self._variants, np.nan) if people.frequencies is None else people.frequencies
+        missing, fills = np.isnan(inputs), np.append(2 * frequencies, self._fill_values)
         # Many variants must not make up for the lack of a few variables, so each kind is judged by itself.
         lacking = np.max([kind.mean(axis=1) for kind in np.hsplit(missing, [self._variants]) if kind.size], axis=0)
-        unfilled = [kind.any(axis=1) for kind in np.hsplit(missing & self._is_needed, [self._variants])]
+        is_needed = self._is_needed & np.isnan(fills)
+        unfilled = [kind.any(axis=1) for kind in np.hsplit(missing & is_needed, [self._variants])]
         outcome = np.select([lacks_too_much(lacking, options.min_coverage), *unfilled], [1, 2, 3], 0)
         scores, can_score = np.full(len(inputs), np.nan), outcome == 0
         if can_score.any():
-            filled = np.where(missing, self._fills, inputs)
+            filled = np.where(missing, fills, inputs)
             scores[can_score] = self._predict(filled if can_score.all() else filled[can_score])
         outcome[can_score & ~np.isfinite(scores)] = _OUTCOMES.index(NOT_FINITE)
         return {

@@ -27,6 +27,7 @@ class Frozen:
     # These are the inputs for which the model has its own way to handle a missing value.
     takes_missing: tuple[int, ...] = ()
     participant_data: bool = False
+    is_probability: bool = False
 
 
 class Library(Protocol):

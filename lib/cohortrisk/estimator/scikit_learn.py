@@ -78,7 +78,10 @@ def freeze(name: str, fitted: Any, variants: int, variables: int) -> Frozen:
     except (TypeError, RecursionError) as error:
         raise InputError(f"{name}: cannot be saved without pickle ({error}). Replace that part of it.") from None
     loaded = skops_file.loads(name, content)
-    kinds = [range(variants), *(range(column, column + 1) for column in range(variants, inputs))]
+    kinds = [range(column, column + 1) for column in range(variants, inputs)]
+    # A forest accepts NaN even if it never saw one, so missing calls are left only to an imputer.
+    if any(type(part).__name__.endswith("Imputer") for part in fitted.get_params().values()):
+        kinds.insert(0, range(variants))
     names = getattr(fitted, "feature_names_in_", None)
     return Frozen(
         f"A scikit-learn {type(fitted).__name__}",
@@ -88,6 +91,7 @@ def freeze(name: str, fitted: Any, variants: int, variables: int) -> Frozen:
         feature_names=None if names is None else list(names),
         takes_missing=tuple(column for kind in kinds if _takes_missing(loaded, inputs, kind) for column in kind),
         participant_data=skops_file.holds_training_rows(content),
+        is_probability=is_classifier(fitted),
     )
 
 

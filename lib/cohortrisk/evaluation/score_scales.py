@@ -29,6 +29,9 @@ def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:
         return None
     if "rescales" in facts:
         return ScoreScale(True, facts.get("risk_at")) if column.lower().endswith("risk") else ScoreScale()
+    # A classifier's prevalence is not known, so its probability is never read as a risk.
+    if facts.get("kind") == "estimator":
+        return ScoreScale(facts.get("is_probability", False))
     if (kind := _kind_of(scores, column)) not in _PROBABILITIES:
         return ScoreScale()
     return ScoreScale(True, facts.get("probability_at", _PROBABILITIES[kind]))

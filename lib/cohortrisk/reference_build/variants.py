@@ -52,7 +52,7 @@ def _scan(
     also = None
     # Listing all variants of a sequenced cohort takes gigabytes, which is spared if the other one names its own.
     if theirs and not theirs.lists_only_variants:
-        also = [_listing(theirs.index, np.flatnonzero(named_rows(theirs.index))).query()]
+        also = [_listing(theirs.index, np.flatnonzero(named_rows(theirs.index.table))).query()]
     ours = inputs.scan(executor, also=also, as_listed=True)
     candidate = candidate_rows(ours.index, spec.min_quality)
     if other and theirs and candidate.any():
@@ -96,4 +96,4 @@ def choose_variants(
     counted = count_alleles(ours, wanted, candidate, people, spec.min_frequency, executor)
     called = counted.counts[:, 1] >= _LEAST_CALLED * len(ours.samples)
     shared = {id_: rows & called[found[id_].row] for id_, rows in shared.items()}
-    return ReferenceVariants(ours, shared, model_rows & called & named_rows(ours.index), counted)
+    return ReferenceVariants(ours, shared, model_rows & called & named_rows(ours.index.table), counted)

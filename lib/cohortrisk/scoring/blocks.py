@@ -24,6 +24,7 @@ from cohortrisk.io.scores import TRAINED_ON_COLUMN
 from cohortrisk.io.store.chunks import people_blocks
 from cohortrisk.io.store.groups import open_group
 from cohortrisk.learning.training_overlap import was_trained_on
+from cohortrisk.scoring.frequencies import Counted, panel_frequencies
 from cohortrisk.scoring.inputs import ScoreInputs
 from cohortrisk.scoring.matching import MatchedModel
 from cohortrisk.scoring.spec import Score
@@ -46,41 +47,42 @@ def _score_block(
     model: tuple[str, str],
     store: Path | None,
     work: Path,
-    with_genotypes: bool,
+    frequencies: np.ndarray | None,
     rows: range,
     options: Score,
     _: CancelMarker,
 ) -> pd.DataFrame:
     loaded: Model = _loaded(*model)
     group, copies = open_group(store, loaded.group) if store else None, None
-    if with_genotypes:
+    if frequencies is not None:
         people = (
             files.load_array(work / "genotyped.npy")[rows.start : rows.stop]
             if store
             else np.arange(rows.start, rows.stop)
         )
         copies = PanelCalls(work).copies(people)
-    columns = loaded.score(People(group, rows, copies), options)
+    columns = loaded.score(People(group, rows, copies, frequencies), options)
     if copies is not None and (score := _score_on_panel(*model)):
         columns |= evidence_in(score, copies)
     return pd.DataFrame({"sample_id": group.sample_ids(rows), **columns} if group else columns, copy=False)
 
 
 def score_blocks(
-    matched: MatchedModel, inputs: ScoreInputs, genotypes: ScannedGenotypes | None, executor: Executor
+    matched: MatchedModel, inputs: ScoreInputs, genotypes: ScannedGenotypes | None, counted: Counted, executor: Executor
 ) -> pd.DataFrame:
     """Give ``sample_id`` and the model's columns, indexed by the row in the model's group."""
     model, options, group = matched.model, inputs.spec, inputs.groups.get(matched.model.group)
     work = executor.work / "blocks" / files.fingerprint(model.id, genotypes and len(genotypes.samples))
-    blocks = group.blocks if group else []
+    blocks, frequencies = group.blocks if group else [], None
     if genotypes and isinstance(found := matched.found, FoundPanel):
         read_panel_calls(work, genotypes, found, executor)
+        frequencies = panel_frequencies(found, genotypes, counted)
         if group:
             files.save_array(work / "genotyped.npy", rows_among(genotypes.samples, group.sample_ids()))
         else:
             blocks = people_blocks(len(genotypes.samples), max(_GENOTYPES_IN_A_BLOCK // len(found.rows), 1))
     store = group.store if group else None
-    task = partial(_score_block, (model.source, model.fingerprint), store, work, matched.found is not None)
+    task = partial(_score_block, (model.source, model.fingerprint), store, work, frequencies)
     parts = [
         Part(work / "scores" / f"{rows.start}.arrow", [partial(task, rows, options)], save=save_table)
         for rows in blocks

@@ -20,20 +20,23 @@ from cohortrisk.scoring.blocks import score_blocks
 from cohortrisk.scoring.centiles import Placed
 from cohortrisk.scoring.checks import checked
 from cohortrisk.scoring.earlier import EarlierScores
+from cohortrisk.scoring.frequencies import Counted, count_for_panels, depends_on_others
 from cohortrisk.scoring.matching import MatchedModels
-from cohortrisk.scoring.sums import ComputedSums, compute_sums, depends_on_others, require_distinct, sum_reasons
+from cohortrisk.scoring.sums import ComputedSums, compute_sums, require_distinct, sum_reasons
 
 
 @dataclass(frozen=True)
 class Results:
     """``Results`` hold the finished work of all models, and the ``earlier`` scores of people who were left out of it.
 
-    ``tables`` has the scores of each model that is not a sum, indexed by the row in its group.
+    ``tables`` has the scores of each model that is not a sum, indexed by the row in its group. ``counted`` has the
+    alleles that were counted to fill those models' missing calls.
     """
 
     matched: MatchedModels
     sums: ComputedSums | None
     tables: dict[str, pd.DataFrame]
+    counted: Counted
     earlier: EarlierScores | None
 
 
@@ -69,12 +72,13 @@ def compute_results(matched: MatchedModels, executor: Executor, earlier: Earlier
         earlier = None
     if genotypes and (matched.sums or matched.projection):
         sums = compute_sums(matched, genotypes, executor)
+    counted = count_for_panels(matched, genotypes, executor)
     tables = {
-        id_: score_blocks(each, matched.inputs, genotypes, executor)
+        id_: score_blocks(each, matched.inputs, genotypes, counted, executor)
         for id_, each in matched.models.items()
         if each.model not in matched.sums
     }
-    return Results(matched, sums, tables, earlier)
+    return Results(matched, sums, tables, counted, earlier)
 
 
 def _sum_tables(sums: ComputedSums, totals: Totals) -> Iterator[pd.DataFrame]:

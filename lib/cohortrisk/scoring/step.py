@@ -23,6 +23,7 @@ from cohortrisk.reference.folder import Reference
 from cohortrisk.scoring.checks import CallsRefusedError
 from cohortrisk.scoring.earlier import BASIS, EarlierScores
 from cohortrisk.scoring.estimate import estimate_from_sizes
+from cohortrisk.scoring.frequencies import save_frequencies
 from cohortrisk.scoring.inputs import ScoreInputs, open_inputs
 from cohortrisk.scoring.matching import MatchedModels, log_tables, match_models
 from cohortrisk.scoring.results import Results, Totals, compute_results, describe_results, read_scores
@@ -82,8 +83,10 @@ def _write_scores(results: Results, executor: Executor, formats: Collection[str]
     totals = read_scores(
         results, lambda tables: write_tables(folder / "scores", executor.one_ahead(tables), formats, metadata)
     )
+    counted = [results.counted]
     if results.sums and totals.allele_counts is not None:
-        results.sums.save_frequencies(totals.allele_counts, folder / "reference")
+        counted.append(results.sums.filled_from(totals.allele_counts))
+    save_frequencies(matched, counted, folder / "reference")
     for id_, scores in results.tables.items():
         model = matched.models[id_].model
         if group := inputs.groups.get(model.group):

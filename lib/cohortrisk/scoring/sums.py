@@ -15,13 +15,13 @@ from cohortrisk.core.model import Columns, Model, People
 from cohortrisk.core.outcomes import KEY_TAG_MISSING, NO_FREQUENCY, TOO_MUCH_MISSING, column_name
 from cohortrisk.core.parts import load_arrays
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE, estimated_frequencies
-from cohortrisk.genotypes.kernel.terms import FROM_COHORT, fill_from_cohort
-from cohortrisk.genotypes.matching.frequencies import ReferenceFrequencies, named_rows
+from cohortrisk.genotypes.kernel.terms import fill_from_cohort
 from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.sum_model import Summed
 from cohortrisk.genotypes.sources.allele_counts import count_alleles
 from cohortrisk.genotypes.sources.layout import whole_batch
 from cohortrisk.genotypes.variants import Y, chromosome_of
+from cohortrisk.scoring.frequencies import Counted
 from cohortrisk.scoring.matching import MatchedModels
 from cohortrisk.scoring.plan import ScorePlan, UsedRows, merge_sums, plan_scoring, renumber_terms
 
@@ -43,12 +43,6 @@ class SumBlock(NamedTuple):
 def require_distinct(columns: list[str]) -> None:
     if (clash := Counter(["sample_id", "simulated", *columns]).most_common(1)[0])[1] > 1:
         raise InputError(f"Two columns of the scores would be named {clash[0]!r}. Rename the model's file.")
-
-
-def depends_on_others(matched: MatchedModels) -> bool:
-    """Say whether missing calls are filled at the cohort's own frequencies, which change as it grows."""
-    fills = any((bound.terms["fill"] == FROM_COHORT).any() for bound in matched.sums.values())
-    return fills and not matched.inputs.reference
 
 
 def _score(matched: MatchedModels, model: Model, sums: np.ndarray) -> Columns:
@@ -104,14 +98,9 @@ class ComputedSums:
                 columns |= self.matched.projection.finish(sums[self.plan.channels[-1]])
             yield pd.DataFrame(columns, copy=False)
 
-    def save_frequencies(self, counts: np.ndarray, folder: Path) -> None:
-        """Save the frequencies that were estimated from these ``counts`` as a reference, if any were."""
-        index, cohort, inputs = self.genotypes.index, self.genotypes.cohort, self.matched.inputs.genotypes
-        estimated = self.estimated & named_rows(index)
-        if estimated.any() and inputs and inputs.estimates_frequencies:
-            rows, counts = np.flatnonzero(estimated), counts[estimated[self.rows]]
-            facts = {"build": cohort.build, "people": len(cohort.samples), "simulated": cohort.simulated}
-            ReferenceFrequencies.of_cohort(index.table, rows, counts, **facts).save(folder)
+    def filled_from(self, counts: np.ndarray) -> Counted:
+        """Choose, from the ``counts`` of the rows that were read, those behind the frequencies that filled calls."""
+        return Counted(np.flatnonzero(self.estimated), counts[self.estimated[self.rows]])
 
 
 def sum_reasons(matched: MatchedModels) -> dict[str, str]:

@@ -31,9 +31,9 @@ def reference_folder(path: Path) -> Path | None:
     return next((folder for folder in (path / "reference", path) if (folder / CARD).is_file()), None)
 
 
-def named_rows(index: VariantIndex) -> np.ndarray:
+def named_rows(variants: pd.DataFrame) -> np.ndarray:
     """Mark the rows that have a site or an id, in the shape (rows,). Only their frequencies can be kept."""
-    return (index.sites != NO_SITE) | (index.table["id"] != "").to_numpy()
+    return ((variants["site"] != NO_SITE) | (variants["id"] != "")).to_numpy()
 
 
 def checked_file(path: Path, checksum: Any) -> Path:

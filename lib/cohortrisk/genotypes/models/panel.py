@@ -23,12 +23,14 @@ class Panel:
     """A ``Panel`` has the variants that a model names. Its query has a row for each, and then one for each proxy.
 
     ``frequencies`` are of the effect alleles, NaN where unknown, and ``weights`` say how much each variant matters.
+    ``fills_from_cohort`` asks for the unknown frequencies from the cohort, or from the reference that a run saved.
     """
 
     id: str
     query: Query
     frequencies: np.ndarray
     weights: np.ndarray
+    fills_from_cohort: bool = False
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -86,13 +88,14 @@ class Panel:
                 log,
             )
         require_coverage(self.id, log, options, of_rows=False)
-        return FoundPanel(log, self.frequencies)
+        return FoundPanel(log, self.frequencies, self.fills_from_cohort)
 
 
 @dataclass(frozen=True)
 class FoundPanel:
     log: MatchLog
     frequencies: np.ndarray
+    fills_from_cohort: bool
 
     @property
     def rows(self) -> np.ndarray:
