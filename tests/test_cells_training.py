@@ -103,6 +103,10 @@ def test_evaluate_refuses_the_training_cells(trained, cells, new, tmp_path):
     for name in RECIPES:
         with pytest.raises(InputError, match="was trained on 240 of these"):
             cohortrisk.evaluate(cohortrisk.score(trained / "store", trained / name), **options)
+        with pytest.raises(InputError, match="cannot be judged together"):
+            cohortrisk.evaluate(trained / name, **options)
+        recorded = json.loads((trained / name / "run.json").read_text())["results"][name]
+        assert recorded["auc"] == read_metrics(trained / name)["auc"] and "average_precision" not in recorded
     assert (cohortrisk.evaluate(scored(trained, new, tmp_path), **options)["auc"] > 0.9).all()
 
 

@@ -86,10 +86,8 @@ def _accuracy(record: Record, disclosure: Disclosure) -> Section:
             Exhibit("Two components, for the first fold's held-out cells", cells, _components(cells))
         )
     section.add_table("Confusion matrix, of held-out cells", confusion)
-    pooled = wording.fixed(details["splits"][metrics["split"]]["pooled_auc"])
     section.remarks.append(
-        f"The AUC is the mean over {metrics['folds']} folds, in each of which genes were chosen afresh. Pooling the "
-        f"folds' scores, which is biased low with few donors, gives {pooled}."
+        f"The AUC is the mean over {metrics['folds']} folds, in each of which genes were chosen afresh."
     )
     if metrics["p"]:
         section.remarks.append(

@@ -12,6 +12,7 @@ import pyarrow.parquet
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model_folder import TRAINED_ON
+from cohortrisk.evaluation.score_scales import refuse_pooled_folds
 from cohortrisk.evaluation.spec import Evaluate, ReadsScores, UsesLabels
 from cohortrisk.evaluation.study import Categories
 from cohortrisk.io.labels import CASE, CONTROL, NEITHER, PeopleTable
@@ -45,6 +46,7 @@ def categorical_columns(path: Path) -> list[str]:
 
 def read_scores(spec: ReadsScores, name: str, models: Sequence[str], *, choose: bool = True) -> Scores:
     scores = Scores(files.locate(name), models, not_scores=label_columns(spec))
+    refuse_pooled_folds(scores)
     if choose:
         scores.restrict(chosen_people(scores.ids, spec))
     return scores

@@ -1,12 +1,13 @@
 """This module tells what a column of scores is, such as a raw score or a probability, from what its run recorded."""
 
+from cohortrisk.core.errors import InputError
 from cohortrisk.core.run_files import read_record
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
 from cohortrisk.io.scores import Scores
 
 # The kinds of model whose score is a probability, with its prevalence if every model of the kind has the same.
 _PROBABILITIES = {"snp-net": BAND_PREVALENCE, "clinical-net": None, "fusion-net": None, "cell-plsda": None}
-_CROSS_VALIDATED = ("cell-plsda", "cell-trees")
+CROSS_VALIDATED = ("cell-plsda", "cell-trees")
 
 
 def _kind_of(scores: Scores, column: str) -> str:
@@ -16,9 +17,18 @@ def _kind_of(scores: Scores, column: str) -> str:
     return facts.get("kind", "")
 
 
-def pools_folds(scores: Scores, column: str) -> bool:
-    """Say whether a column joins the held-out scores of several fits, which do not share a scale."""
-    return bool(scores.facts.get(column, {}).get("held_out")) and _kind_of(scores, column) in _CROSS_VALIDATED
+def pooled_folds_error(name: object) -> InputError:
+    return InputError(
+        f"{name}: its held-out scores come from several fits, which do not share a scale, so they cannot be judged "
+        "together. The AUC is in the model's report.html and metrics.json, and each fold's in folds.tsv. To judge the "
+        "saved model, score cells of other donors with it."
+    )
+
+
+def refuse_pooled_folds(scores: Scores) -> None:
+    for column in scores.models:
+        if scores.facts.get(column, {}).get("held_out") and _kind_of(scores, column) in CROSS_VALIDATED:
+            raise pooled_folds_error(column)
 
 
 def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:

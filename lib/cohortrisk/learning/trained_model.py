@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from cohortrisk.core.model_card import ModelCard
 from cohortrisk.core.model_folder import CARD, METRICS, READABLE_CARD, REPORT_DATA, TRAINED_ON, WEIGHTS, ModelFolder
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.results import Evaluation, ModelResult
+from cohortrisk.evaluation.score_scales import CROSS_VALIDATED
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.evaluation.step import evaluate_scores
 from cohortrisk.io.export import marked, plain, write_tables
@@ -23,6 +24,7 @@ from cohortrisk.report import wording
 from cohortrisk.version import __version__
 
 OUTPUTS = (CARD, WEIGHTS, READABLE_CARD, TRAINED_ON, METRICS, REPORT_DATA, "scores.parquet", "report.html", "tables")
+_COUNTS = ("cases", "controls", "cases_without_result", "controls_without_result", "thresholds", "simulated")
 
 
 @dataclass
@@ -60,7 +62,12 @@ def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels:
     write_tables(executor.staging / "scores", [marked(scores, simulated)], ["parquet"], metadata)
     shared = spec.model_dump(include={"label", "positive", "negative", "group", "by"})
     options = Evaluate(scores=str(executor.folder), labels=str(labels.path), **shared | trained.evaluation)
-    return evaluate_scores(options, Scores(executor.staging), labels)
+    evaluated = evaluate_scores(options, Scores(executor.staging), labels)
+    if spec.recipe in CROSS_VALIDATED:
+        # Counts add up over folds. All else would mix their scales, so the recipe gives the AUC.
+        counts = {key: value for key, value in evaluated["results"][id_].items() if key in _COUNTS}
+        evaluated["results"][id_] = cast(ModelResult, counts)
+    return evaluated
 
 
 def publish_model(spec: Train, executor: Executor, trained: Trained, labels: PeopleTable) -> Record:

@@ -166,6 +166,8 @@ def _notes(training: CellTraining, metrics: dict[str, Any]) -> list[str]:
     spec, notes = training.spec, training.people.notes
     if metrics["folds"] < spec.folds:
         notes.append(f"The rarer class allows {metrics['folds']} folds, not {spec.folds}.")
+    if spec.by:
+        notes.append("--by gives no AUCs for cells. Train on each kind of cell by itself, with --where.")
     if not spec.group:
         notes.append("Cells were split without regard to their donors, so the AUC partly measures the donor.")
     elif spec.permutations and metrics["p"] is None:
