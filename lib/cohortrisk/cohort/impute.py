@@ -12,7 +12,6 @@ from cohortrisk.genotypes.imputing import (
     estimate_imputing,
     impute_genotypes,
 )
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.groups import groups_in
 from cohortrisk.io.store.root import GENOTYPES
@@ -42,7 +41,6 @@ def estimate(spec: Impute, upstream: Upstream) -> Estimate:
 
 
 def run(spec: Impute, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     if _fills_clinical(spec, Upstream()):
         return impute_clinical(spec.inputs, clinical_model(spec.models, spec), spec, executor, OUTPUT)
     notes = []

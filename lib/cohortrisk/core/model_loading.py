@@ -32,6 +32,11 @@ def named_model(name: str) -> Path | None:
     return next((models[name] for plugin in plugins() if name in (models := _models_in(plugin.models))), None)
 
 
+def folder_beside(folder: Path, name: str) -> Path:
+    """Find the model that a card names. It is a built-in model, a plugin's, or a folder beside the card's own."""
+    return named_model(name) or folder.parent / name
+
+
 def is_model_folder(path: Path) -> bool:
     return path.is_dir() and (path / CARD).is_file()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model_folder import CARD, TRAINED_ON, WEIGHTS
-from cohortrisk.core.model_loading import is_model_folder, named_model
+from cohortrisk.core.model_loading import folder_beside, is_model_folder, named_model
 from cohortrisk.core.step_spec import COHORT_FIELDS, InputFile, StepSpec, path_fields, paths_in
 from cohortrisk.io.store.groups import GROUPS
 from cohortrisk.io.store.root import is_store
@@ -31,6 +31,16 @@ def files_in_folder(field: str, folder: Path, out: Path) -> list[InputFile]:
     ]
 
 
+def _model_files(field: str, folder: Path, out: Path) -> list[InputFile]:
+    """List a model's files. A trained model's card has checksums of the rest, but a model of tables has none."""
+    card = files.read_json(folder / CARD)
+    if not isinstance(card, dict) or "weights_sha256" in card:
+        return [InputFile(field, f"{folder.name}/{name}", folder / name) for name in (CARD, WEIGHTS, TRAINED_ON)]
+    folders = [folder, *([folder_beside(folder, str(card["variants_of"]))] if "variants_of" in card else [])]
+    # Runs may be kept in folders beside the tables.
+    return [file for each in folders for file in files_in_folder(field, each, out) if file.path.parent == each]
+
+
 def _other_files(field: str, path: Path, out: Path, *, is_named_model: bool) -> list[InputFile]:
     if not path.is_dir():
         beside = [path.with_suffix(".parquet")] if path.name == "scores.tsv" else []
@@ -41,7 +51,7 @@ def _other_files(field: str, path: Path, out: Path, *, is_named_model: bool) -> 
         return [InputFile(field, "scores.parquet", path / "scores.parquet")]
     # Built-in models have tables too, so all their files count.
     if field not in COHORT_FIELDS and is_model_folder(path) and not is_named_model:
-        return [InputFile(field, f"{path.name}/{name}", path / name) for name in (CARD, WEIGHTS, TRAINED_ON)]
+        return _model_files(field, path, out)
     return files_in_folder(field, path, out)
 
 

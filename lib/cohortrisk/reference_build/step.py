@@ -19,7 +19,6 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.matching.frequencies import CARD, FORMAT_VERSION, FREQUENCIES
 from cohortrisk.genotypes.models.inputs import GenotypeInputs, ScannedGenotypes
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.genotypes.sources.opening import has_genotypes
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.genotypes.variants import may_be_haploid, no_variants
@@ -154,7 +153,6 @@ def _notes(spec: BuildReference, card: Record, people: ReferencePeople) -> list[
 
 
 def run(spec: BuildReference, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     executor.stage("reading models")
     models = _genetic_models(spec.models, spec)
     options = Score(**spec.model_dump(include=set(Score.model_fields) - {"run"}))

@@ -14,7 +14,6 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.models.inputs import variant_requests
 from cohortrisk.genotypes.models.sum_model import ModelSize
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.genotypes.sources.shape import planned_shape, will_have_genotypes
 from cohortrisk.io.export import marked, write_tables
 from cohortrisk.io.store.finding import planned_people
@@ -138,7 +137,6 @@ def _score_sound_models(inputs: ScoreInputs, earlier: EarlierScores | None, exec
 
 
 def run(spec: Score, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     executor.stage("reading models")
     with executor.threads() as pool:
         models, refused = load_models(spec.models, spec, pool.map)

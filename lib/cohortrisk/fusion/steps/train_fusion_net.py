@@ -16,7 +16,6 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import Estimate, Upstream
 from cohortrisk.fusion.model import FusionNetwork, has_enough_calls
 from cohortrisk.fusion.spec import TrainFusionNet
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.genotypes.models.training_panel import MOST_VARIANTS, PanelInputs, TrainingPanel
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.io.labels import refuse_lost_zeros, rows_among
@@ -76,7 +75,6 @@ def _links(spec: TrainFusionNet, copies: np.ndarray, executor: Executor) -> np.n
 
 
 def run(spec: TrainFusionNet, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     training, inputs = ClinicalTraining(spec), PanelInputs(spec)
     if record := executor.reuse_or_begin(OUTPUTS, groups=["genotypes", "clinical"]):
         return record

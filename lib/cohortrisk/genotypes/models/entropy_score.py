@@ -9,6 +9,7 @@ import numpy as np
 from cohortrisk.core import files
 from cohortrisk.core.model import Columns
 from cohortrisk.core.model_folder import CARD
+from cohortrisk.core.model_loading import folder_beside
 from cohortrisk.core.outcomes import Verdict
 from cohortrisk.genotypes.kernel.terms import LACKING_CHANNEL, in_row_order
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
@@ -17,7 +18,7 @@ from cohortrisk.genotypes.models.entropy import entropy_values, surprisal_values
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.sum_model import BoundModel, SumModel
-from cohortrisk.genotypes.models.table_folder import Card, folder_beside, read_card
+from cohortrisk.genotypes.models.table_folder import Card, read_card
 from cohortrisk.genotypes.options import MatchOptions
 
 _SURPRISAL = "surprisal"

@@ -11,7 +11,7 @@ from pydantic import Field
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.model import Columns
-from cohortrisk.core.model_folder import CARD
+from cohortrisk.core.model_folder import CARD, VARIANTS
 from cohortrisk.core.options import Spec
 from cohortrisk.core.outcomes import Verdict
 from cohortrisk.core.step_spec import Chance
@@ -31,14 +31,7 @@ from cohortrisk.genotypes.models.haplotypes import call_haplotypes
 from cohortrisk.genotypes.models.panel import Panel
 from cohortrisk.genotypes.models.score_distribution import sum_distribution
 from cohortrisk.genotypes.models.sum_model import BoundModel, ModelSize, SumModel
-from cohortrisk.genotypes.models.table_folder import (
-    DISEASE,
-    VARIANTS,
-    Card,
-    read_card,
-    read_checked,
-    require_sub_score_names,
-)
+from cohortrisk.genotypes.models.table_folder import DISEASE, Card, read_card, read_checked, require_sub_score_names
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import site_keys
 

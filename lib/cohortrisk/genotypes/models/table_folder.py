@@ -9,15 +9,12 @@ from pydantic import ValidationError
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_folder import CARD
-from cohortrisk.core.model_loading import is_model_folder, named_model
 from cohortrisk.core.options import Share, Spec
-from cohortrisk.core.step_spec import StepSpec, path_fields, paths_in
 from cohortrisk.core.validation import explain
 from cohortrisk.io.table import column_key
 
-VARIANTS, DISEASE = "variants.tsv", "disease.json"
+DISEASE = "disease.json"
 # A run gives every model columns with such endings, and later steps read them by those names.
 _TAKEN = r"outcome|missing_weight|flags|risk|trained_on|approximate_european_centile|(z|centile|evidence)(_.+)?"
 
@@ -60,24 +57,3 @@ def require_sub_score_names(path: Path, names: Iterable[str]) -> None:
     for name in names:
         if not name or re.fullmatch(_TAKEN, column_key(name)):
             raise InputError(f"{path}: a sub-score cannot be named {name!r}, since that is another column. Rename it.")
-
-
-def folder_beside(folder: Path, name: str) -> Path:
-    """Find the model that a card names. It is a built-in model, a plugin's, or a folder beside the card's own."""
-    return named_model(name) or folder.parent / name
-
-
-def _tables_of(folder: Path) -> Iterable[Path]:
-    card = files.read_json(folder / CARD)
-    if isinstance(card, dict) and "variants_of" in card:
-        folder = folder_beside(folder, str(card["variants_of"]))
-    paths = [folder / name for name in (VARIANTS, "haplotypes.tsv", "pairs.tsv", DISEASE)]
-    return [*paths, folder / CARD] if paths[0].is_file() else []
-
-
-def watch_model_tables(spec: StepSpec, executor: Executor) -> None:
-    """Count the tables of the step's model folders among its inputs, since their cards hold no checksums of them."""
-    names = [name for field, is_model in path_fields(spec) if is_model for name in paths_in(spec, field)]
-    for folder in (files.locate(name) for name in names if not named_model(name)):
-        if is_model_folder(folder):
-            executor.inputs.add(_tables_of(folder))

@@ -14,13 +14,14 @@ import pandas as pd
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError, listed
 from cohortrisk.core.model import Columns
+from cohortrisk.core.model_folder import VARIANTS
 from cohortrisk.core.outcomes import Verdict, lacks_too_much
 from cohortrisk.genotypes.hardy_weinberg import variant_weights
 from cohortrisk.genotypes.kernel.terms import COPIES, LACKING_CHANNEL, in_row_order
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.models.polygenic import PolygenicScore, decimals_for
 from cohortrisk.genotypes.models.sum_model import BoundModel, ModelSize
-from cohortrisk.genotypes.models.table_folder import VARIANTS, read_card, require_sub_score_names
+from cohortrisk.genotypes.models.table_folder import read_card, require_sub_score_names
 from cohortrisk.genotypes.options import MatchOptions, ModelOptions
 from cohortrisk.genotypes.variants import NO_SITE
 from cohortrisk.genotypes.weights import layouts

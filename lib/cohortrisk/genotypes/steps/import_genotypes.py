@@ -17,7 +17,6 @@ from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
 from cohortrisk.genotypes.matching.frequencies import ReferenceFrequencies, reference_folder
 from cohortrisk.genotypes.matching.query import Query
 from cohortrisk.genotypes.models.inputs import require_variant_requests, stand_in_notes
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.genotypes.sources.batches import PlannedBatch, plan_batches
 from cohortrisk.genotypes.sources.cohort_variants import compare_people
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
@@ -208,7 +207,6 @@ def _import(
 
 
 def run(spec: ImportGenotypes, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     store, withdrawals = executor.folder, take_for_import(spec, executor)
     held, fingerprint = _held_batches(store, spec), executor.inputs.fingerprint()
     try:

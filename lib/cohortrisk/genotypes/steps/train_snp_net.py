@@ -13,7 +13,6 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import TRAINING_MEMORY, Estimate, Upstream
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE
 from cohortrisk.evaluation.discrimination import auc_of
-from cohortrisk.genotypes.models.table_folder import watch_model_tables
 from cohortrisk.genotypes.models.training_panel import PanelInputs, PanelSource, TrainingPanel, load_panel
 from cohortrisk.genotypes.snp_net.fits import logistic_line
 from cohortrisk.genotypes.snp_net.grid import grid
@@ -151,7 +150,6 @@ def _missingness(calls: np.ndarray, is_case: np.ndarray) -> dict[str, _Missingne
 
 
 def run(spec: TrainSnpNet, executor: Executor) -> Record:
-    watch_model_tables(spec, executor)
     inputs, labels = PanelInputs(spec), read_training_labels(spec)
     if record := executor.reuse_or_begin(OUTPUTS, groups=groups_read(spec, "genotypes")):
         return record
