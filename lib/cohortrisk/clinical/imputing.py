@@ -22,7 +22,7 @@ from cohortrisk.io.store.finding import find_group
 from cohortrisk.io.store.groups import PEOPLE_PER_CHUNK
 from cohortrisk.io.store.people import chosen_people
 from cohortrisk.io.store.variables import SAMPLE_ID, Variable
-from cohortrisk.io.zarr_output import ZarrOutput
+from cohortrisk.io.zarr_output import ZarrOutput, zarr_output
 
 
 def _array_name(feature: str) -> str:
@@ -83,10 +83,10 @@ def impute_clinical(
     if record := executor.reuse_or_begin([output_name], groups=["clinical"]):
         return record
     executor.stage("fitting")
-    preparation, output = model.preparation if model else _fitted(group, rows), ZarrOutput(executor.work / output_name)
+    preparation = model.preparation if model else _fitted(group, rows)
     features = list(preparation.features)
     fill = dict(zip(features, in_own_units(preparation.fill, features).tolist(), strict=True))
-    output.declare(_variables(features), (len(rows),), (PEOPLE_PER_CHUNK,))
+    output = zarr_output(executor.work / output_name, _variables(features), (len(rows),), (PEOPLE_PER_CHUNK,))
     files.save_array(executor.work / "rows.npy", rows)
     task = partial(_fill_block, group.store, executor.work, output, fill)
     blocks = range(-(-len(rows) // PEOPLE_PER_CHUNK))

@@ -117,7 +117,7 @@ class ClinicalNetwork(FolderModel):
             "outcome": pd.Categorical.from_codes(outcome, _OUTCOMES),
         }
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
         counts = scores["flags"][scores["outcome"] == SCORED].value_counts()
         flagged = {flag: counts[counts.index.str.contains(flag)].sum() for flag in self.flag_notes}
         return [f"{count:,} of those scored {self.flag_notes[flag]}." for flag, count in flagged.items() if count]

@@ -96,8 +96,11 @@ class Model(Protocol):
         Every block must give the same columns and the same categories. ``Verdict.columns`` makes both.
         """
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
-        """Say what a user should hear about these results, whose columns are named as ``score`` gives them."""
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
+        """Say what a user should hear about these results, whose columns are named as ``score`` gives them.
+
+        ``group`` is the model's group of the store, or None for a model of genotypes.
+        """
         return []
 
     def further_tables(self, group: Any, scores: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -126,7 +126,7 @@ class SavedEstimator(FolderModel):
             "outcome": pd.Categorical.from_codes(outcome, _OUTCOMES),
         }
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
         notes = [f"its score is t{self.folder.card.output[1:]}"]
         if count := ((scores["outcome"] == SCORED) & (scores[MISSING_WEIGHT] > 0)).sum():
             notes.append(f"{count:,} of those scored lack some inputs, which were filled in or left to the estimator.")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from cohortrisk.genotypes.store.variables import CALL_DOSAGE, IMPUTED_MASK, VARI
 from cohortrisk.genotypes.store.writer import PEOPLE_PER_CHUNK
 from cohortrisk.genotypes.variants import POOLED
 from cohortrisk.io.store.variables import SAMPLE_ID
-from cohortrisk.io.zarr_output import ZarrOutput
+from cohortrisk.io.zarr_output import ZarrOutput, zarr_output
 
 OUTPUT = "imputed.zarr"
 _ARRAYS = replace(CALL_DOSAGE, dtype="float32"), IMPUTED_MASK
@@ -37,10 +36,10 @@ _PASSES_TO_WRITE = 200
 _VARIANT_COLUMNS = ("chrom", "position", "id", "ref", "alt")
 
 
-def _fill_piece(output: Path, has_frequencies: bool, piece: Piece) -> Arrays:
+def _fill_piece(output: ZarrOutput, has_frequencies: bool, piece: Piece) -> Arrays:
     stated = piece.array("frequencies") if has_frequencies else None
     reader, used, filled = piece.reader, [], 0
-    dosage, mask = (ZarrOutput(output).array(variable.name) for variable in _ARRAYS)
+    dosage, mask = (output.array(variable.name) for variable in _ARRAYS)
     for place, block in piece.blocks():
         frequency = estimated_frequencies(block.counts()) if stated is None else stated[place]
         used.append(np.where(frequency >= 0, frequency, np.nan))
@@ -94,9 +93,8 @@ def impute_genotypes(spec: ReadsGenotypes, models: list[str], executor: Executor
     plan = plan_reading(work / "plan", layout, records, passes=_PASSES_TO_WRITE, tasks=spec.tasks, step=height)
     if genotypes.reference:
         plan.save_by_row("frequencies", genotypes.reference.frequencies[rows])
-    output = ZarrOutput(work / OUTPUT)
-    output.declare(_ARRAYS, (len(rows), layout.people), (height, PEOPLE_PER_CHUNK))
-    parts = plan.parts(output.parts, partial(_fill_piece, work / OUTPUT, genotypes.reference is not None))
+    output = zarr_output(work / OUTPUT, _ARRAYS, (len(rows), layout.people), (height, PEOPLE_PER_CHUNK))
+    parts = plan.parts(output.parts, partial(_fill_piece, output, genotypes.reference is not None))
     executor.run_parts("imputing", parts, holds_gil=plan.holds_gil)
 
     results = [load_arrays(part.path) for part in parts]

@@ -71,13 +71,11 @@ class HlaExemplars(FolderModel):
             alleles, **{name: self.settings[name] for name in ("gene_weights", "same_as", "spelled_apart")}
         )
         self.log_odds_ratios = self.weights["log_odds_ratios"]
-        self._may_be_groups = False
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"rows": len(self.exemplars.shares), "exemplars": len(self.log_odds_ratios)}
 
     def check(self, group: Any, options: ScoreOptions) -> pd.DataFrame:
-        self._may_be_groups = group.may_be_groups
         log = pd.DataFrame(self.exemplars.shares.items(), columns=["input", "weight_share"])
         follows = (log["input"] == DRB345) & ("DRB1" in group.typed)
         log["outcome"] = np.select([log["input"].isin(list(group.typed)), follows], ["matched", "inferred"], "absent")
@@ -100,7 +98,7 @@ class HlaExemplars(FolderModel):
         verdict = Verdict(untyped_share(loci, shares), options.min_coverage)
         return verdict.columns(results) | _typing_columns(loci, genotypes)
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
         counts = {name: int(((scores[name] != "") & scores[""].notna()).sum()) for name in _NOTES}
         notes = [f"{count:,} {_NOTES[name]}; see {self.id}_{name}." for name, count in counts.items() if count]
-        return [*notes, MAY_BE_GROUPS] if self._may_be_groups else notes
+        return [*notes, MAY_BE_GROUPS] if group.may_be_groups else notes

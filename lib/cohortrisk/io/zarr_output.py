@@ -16,7 +16,7 @@ from cohortrisk.io.store.variables import Variable
 
 @dataclass(frozen=True)
 class ZarrOutput:
-    """The driver declares the large arrays, tasks write whole chunks of them, and the driver then finishes it."""
+    """A ``ZarrOutput`` is a dataset that ``zarr_output`` has begun. Tasks write whole chunks of its arrays."""
 
     path: Path
 
@@ -24,23 +24,6 @@ class ZarrOutput:
     def parts(self) -> Path:
         """Name the folder for the parts that record which chunks are written."""
         return self.path.with_suffix(".parts")
-
-    def declare(self, variables: Sequence[Variable], shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
-        """Declare the arrays, unless an earlier attempt has. A lost chunk will read as NaN, or as true in a mask."""
-        if (self.path / variables[-1].name / "zarr.json").is_file():
-            return
-        files.remove(self.parts)
-        for variable in variables:
-            zarr.create_array(
-                str(self.path / variable.name),
-                shape=shape,
-                chunks=tuple(map(min, chunks, shape)),
-                dtype=variable.dtype,
-                fill_value=True if variable.dtype == "bool" else np.nan,
-                dimension_names=variable.dims,
-                attributes={"comment": variable.meaning},
-                overwrite=True,
-            )
 
     def array(self, name: str) -> zarr.Array:
         return zarr.open_array(str(self.path / name), mode="r+", config={"write_empty_chunks": True})
@@ -50,3 +33,25 @@ class ZarrOutput:
         xr.Dataset(variables, attrs=attributes).to_zarr(str(self.path), mode="a", consolidated=False)
         files.make_folder(executor.staging)
         files.move(self.path, executor.staging / self.path.name)
+
+
+def zarr_output(
+    path: Path, variables: Sequence[Variable], shape: tuple[int, ...], chunks: tuple[int, ...]
+) -> ZarrOutput:
+    """Declare the arrays, unless an earlier attempt has. A lost chunk will read as NaN, or as true in a mask."""
+    output = ZarrOutput(path)
+    if (path / variables[-1].name / "zarr.json").is_file():
+        return output
+    files.remove(output.parts)
+    for variable in variables:
+        zarr.create_array(
+            str(path / variable.name),
+            shape=shape,
+            chunks=tuple(map(min, chunks, shape)),
+            dtype=variable.dtype,
+            fill_value=True if variable.dtype == "bool" else np.nan,
+            dimension_names=variable.dims,
+            attributes={"comment": variable.meaning},
+            overwrite=True,
+        )
+    return output

@@ -155,7 +155,8 @@ def _notes(results: Results, totals: Totals) -> list[str]:
         notes.append(f"Scored {totals.people - kept:,} new people, and kept the scores of the other {kept:,}.")
     notes += [note for facts in matched.facts.values() for note in facts.get("notes", [])] + totals.check_notes
     for id_, table in results.tables.items():
-        notes += [f"{id_}: {note}" for note in matched.models[id_].model.notes(table)]
+        model = matched.models[id_].model
+        notes += [f"{id_}: {note}" for note in model.notes(matched.inputs.groups.get(model.group), table)]
     for id_, counts in totals.outcomes.items():
         model = matched.models[id_].model
         why = dict(model.reasons if id_ in results.tables else sum_reasons(matched))

@@ -62,7 +62,6 @@ class CellModel(FolderModel):
         self.scale, self.filters = Scale(**self.settings["scale"]), CellFilters(**self.settings["filters"])
         self.library = pd.DataFrame({name: as_text(self.settings[f"gene_{name}s"]) for name in ("symbol", "id")})
         self._matches: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._notes: list[str] = []
 
     @cached_property
     def genes(self) -> pd.DataFrame:
@@ -103,9 +102,6 @@ class CellModel(FolderModel):
         ratio = np.median(quality[:, 1] / quality[:, 0]) / self.settings["typical_value"]
         if max(ratio, 1 / ratio) > (_LIKE_SCALES if group.people >= _FEW_CELLS else _LIKE_SCALES_IN_FEW):
             raise self._refuse(f"{problem} These are {ratio:.2g} times as large, so they were made another way.")
-        self._notes.append(
-            "The logged values are used as they are. They must be normalised as the training cells were."
-        )
 
     def _check_total(self, group: CellsGroup, rows: np.ndarray) -> None:
         """Refuse a stated total that the training cells' shares contradict.
@@ -153,7 +149,7 @@ class CellModel(FolderModel):
             raise self._refuse(f"{problem} {group.store} has none.{values} Score such cells, or train another model.")
 
     def check(self, group: Any, options: ScoreOptions) -> pd.DataFrame:
-        self._notes, species = [], self.settings["species"]
+        species = self.settings["species"]
         if species and group.species and species != group.species:
             raise self._refuse(
                 f"is a model of {species} cells, and {group.store} holds {group.species} cells. Train one for those."
@@ -176,8 +172,6 @@ class CellModel(FolderModel):
                     f"{listed(gene_names(group.genes))}. Import all genes, by symbol or Ensembl id as in training."
                 )
         self._check_total(group, rows)
-        if not self._donor_column(group):
-            self._notes.append("There is no table of donors, as no annotation names them. Import with --donor.")
         return log
 
     def score(self, people: People, options: ScoreOptions) -> Columns:
@@ -198,8 +192,13 @@ class CellModel(FolderModel):
             results[name][cells] = values.round(DECIMALS)
         return results | {"outcome": pd.Categorical.from_codes(outcome, [SCORED, *self.reasons])}
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
-        return self._notes
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
+        notes = []
+        if not self.scale.total:
+            notes.append("The logged values are used as they are. They must be normalised as the training cells were.")
+        if not self._donor_column(group):
+            notes.append("There is no table of donors, as no annotation names them. Import with --donor.")
+        return notes
 
     def _donor_column(self, group: CellsGroup) -> str | None:
         return group.donor or filters.find_column(group.annotation_names, self.settings["donor"] or "")

@@ -94,14 +94,14 @@ class PolygenicScore(SumModel):
     """A ``PolygenicScore`` is a weighted sum. An absent variant adds nothing, and a missing call its expectation."""
 
     def __init__(self, rows: ScoreRows, options: ModelOptions, content: str, chain: Chain | None) -> None:
-        source = ScoringFile(rows, options.ratio_weights)
+        source = ScoringFile(rows, options.ratio_weights, options.ancestry)
         # Only small files are GRS2, and the search would cost a genome-wide one seconds.
         if source.rows < 1_000:
             _refuse_missorted_grs2(source)
         self.path = path = rows.table.path
         self.source = str(path)
         self.id = rows.name or source.metadata.get("pgs_id") or file_stem(path)
-        self._values, self._frequencies = source.values, source.frequencies(options.ancestry)
+        self._values, self._frequencies = source.values, source.frequencies()
         self._unscorable, self._weight_column = source.unscorable, rows.weight_column or ", ".join(DOSAGE_WEIGHTS)
         source.refuse_stacked_scores()
         # References know a score by this, so a file that is read in the plain way adds nothing to it.

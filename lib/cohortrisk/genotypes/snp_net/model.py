@@ -108,6 +108,6 @@ class SnpNetwork(FolderModel):
     def score(self, people: People, options: ScoreOptions) -> dict[str, Any]:
         return self.columns(hard_calls(np.asarray(people.copies)), options.min_coverage, options.prevalence)
 
-    def notes(self, scores: pd.DataFrame) -> list[str]:
+    def notes(self, group: Any, scores: pd.DataFrame) -> list[str]:
         advice = "" if "risk" in scores else "; --prevalence adds a risk"
         return [f"its score is a probability at {BAND_PREVALENCE:.0%} prevalence, not a person's risk{advice}."]

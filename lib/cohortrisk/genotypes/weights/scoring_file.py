@@ -45,9 +45,9 @@ class ScoringFile:
     that genotypes cannot settle, is ``unscorable``.
     """
 
-    def __init__(self, rows: ScoreRows, ratios: str | None = None) -> None:
+    def __init__(self, rows: ScoreRows, ratios: str | None = None, ancestry: str | None = None) -> None:
         self.table, self.metadata, self.weight_column = rows.table, rows.metadata, rows.weight_column
-        self.rows, self._score, self._ratios = len(self.table.frame), rows, ratios
+        self.rows, self._score, self._ratios, self._ancestry = len(self.table.frame), rows, ratios, ancestry
 
     @property
     def reading(self) -> list[str]:
@@ -67,6 +67,9 @@ class ScoringFile:
                 f"{self.table.path.name}: {rows.sum():,} of its {self.rows:,} rows cannot be scored, "
                 f"and count against coverage. The first is on line {self.table.frame.index[rows.argmax()]}."
             )
+        if self._ancestries and not self._ancestry and self.table.find(*layouts.FREQUENCY) is None:
+            offered = listed(self._ancestries)
+            notes.append(f"{self.table.path.name} has frequencies for {offered}; --ancestry picks one.")
         return notes
 
     def _text(self, *names: str) -> pd.Series:
@@ -212,16 +215,16 @@ class ScoringFile:
                 "file seems to hold several scores or tests. Name each row's score in a column accession, or split it.",
             )
 
-    def frequencies(self, ancestry: str | None) -> np.ndarray:
+    @cached_property
+    def _ancestries(self) -> list[str]:
+        return [name[len(ANCESTRY_PREFIX) :] for name in self.table.header if ANCESTRY_PREFIX in column_key(name)]
+
+    def frequencies(self) -> np.ndarray:
         """Give the effect allele's frequency, of shape (rows,), with NaN where the file has none."""
-        ancestries = [name[len(ANCESTRY_PREFIX) :] for name in self.table.header if ANCESTRY_PREFIX in column_key(name)]
         column = self.table.find(*layouts.FREQUENCY)
-        if ancestries and ancestry:
-            column = self.table.require(
-                ANCESTRY_PREFIX + ancestry, remedy=f"Give --ancestry one of {listed(ancestries)}"
-            )
-        elif ancestries and column is None:
-            self.notes.append(f"{self.table.path.name} has frequencies for {listed(ancestries)}; --ancestry picks one.")
+        if self._ancestries and self._ancestry:
+            remedy = f"Give --ancestry one of {listed(self._ancestries)}"
+            column = self.table.require(ANCESTRY_PREFIX + self._ancestry, remedy=remedy)
         frequency = self.table.numbers(column)
         outside = (frequency < 0) | (frequency > 1)
         self.table.refuse(outside, lambda row: f"{column} is {frequency[row]:g}. Give a frequency from 0 to 1.")

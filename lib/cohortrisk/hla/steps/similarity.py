@@ -24,7 +24,7 @@ from cohortrisk.io.store.finding import find_group, planned_people
 from cohortrisk.io.store.groups import PEOPLE_PER_CHUNK
 from cohortrisk.io.store.people import chosen_people
 from cohortrisk.io.store.variables import Variable
-from cohortrisk.io.zarr_output import ZarrOutput
+from cohortrisk.io.zarr_output import ZarrOutput, zarr_output
 
 OUTPUT = "similarity.zarr"
 _ARRAY = Variable("similarity", ("samples", "exemplars"), "float32", "From 0 to 1; NaN with too few alleles typed.")
@@ -54,13 +54,13 @@ def estimate(spec: Similarity, upstream: Upstream) -> Estimate:
     )
 
 
-def _write_chunk(spec: Similarity, store: Path, work: Path, start: int, _: CancelMarker) -> Arrays:
+def _write_chunk(spec: Similarity, store: Path, work: Path, output: ZarrOutput, start: int, _: CancelMarker) -> Arrays:
     exemplars, rows = _exemplars(spec)[1], files.load_array(work / "rows.npy")[start : start + PEOPLE_PER_CHUNK]
     span = HlaGroup(store).loci(LOCI, range(rows[0], rows[-1] + 1))
     loci = {name: locus.take(rows - rows[0]) for name, locus in span.items()}
     similarity, untyped = exemplars.similarity(resolve(loci)), untyped_share(loci, exemplars.shares)
     similarity[lacks_too_much(untyped, spec.min_coverage)] = np.nan
-    ZarrOutput(work / OUTPUT).array(_ARRAY.name)[start : start + len(rows)] = similarity
+    output.array(_ARRAY.name)[start : start + len(rows)] = similarity
     return {"untyped": untyped, "without": np.isnan(similarity[:, 0]).sum()}
 
 
@@ -72,10 +72,9 @@ def run(spec: Similarity, executor: Executor) -> Record:
         return record
     work, count = executor.work, len(model.log_odds_ratios)
     files.save_array(work / "rows.npy", rows)
-    output = ZarrOutput(work / OUTPUT)
-    output.declare([_ARRAY], (len(rows), count), (PEOPLE_PER_CHUNK, count))
+    output = zarr_output(work / OUTPUT, [_ARRAY], (len(rows), count), (PEOPLE_PER_CHUNK, count))
     parts = [
-        Part(output.parts / f"{start}.npz", [partial(_write_chunk, spec, group.store, work, start)])
+        Part(output.parts / f"{start}.npz", [partial(_write_chunk, spec, group.store, work, output, start)])
         for start in range(0, len(rows), PEOPLE_PER_CHUNK)
     ]
     executor.run_parts("comparing", parts)
