@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cohortrisk.genotypes.models.haplotype_tables import BUILTIN_FOLDER
+from cohortrisk.core.model_loading import named_model
 from measure import COHORTRISK, CORES, Timing, in_turn, report, run
 
 PEERS = [sys.executable, Path(__file__).with_name("clinical_peers.py")]
@@ -45,7 +45,7 @@ def scoring(options: argparse.Namespace) -> None:
     report(f"import clinical, {people}, 23 columns", *in_turn([command], [ours], 1))
     commands = [
         [COHORTRISK, "score", folder / "store", "--model", MODEL, "--out", ours],
-        [*PEERS, "score", folder / "table.parquet", BUILTIN_FOLDER / MODEL, theirs],
+        [*PEERS, "score", folder / "table.parquet", named_model(MODEL), theirs],
     ]
     own, peer = in_turn(commands, [ours, theirs], options.repeats)
     risks = pd.read_parquet(ours / "scores.parquet")[MODEL]

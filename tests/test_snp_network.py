@@ -19,7 +19,7 @@ from cohortrisk import InputError
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.models.training_panel import load_panel
 from cohortrisk.genotypes.options import ModelOptions
-from cohortrisk.genotypes.snp_net.fits import thinning_ranks
+from cohortrisk.genotypes.snp_net.fits import undersampling_ranks
 from cohortrisk.genotypes.snp_net.grid import grid
 from cohortrisk.genotypes.snp_net.missing_draws import Frequencies
 from cohortrisk.genotypes.snp_net.model import BANDS
@@ -176,7 +176,7 @@ def test_tags_are_drawn_jointly_and_the_rest_in_equilibrium():
 
 def test_undersampling_is_nested_and_holds_in_each_fold():
     is_case, folds = np.arange(1000) < 50, np.arange(1000) % 5
-    ranks = thinning_ranks(is_case, folds, np.random.default_rng(0))
+    ranks = undersampling_ranks(is_case, folds, np.random.default_rng(0))
     for ratio in (1, 2, 3):
         assert np.bincount(folds[(ranks < ratio) & ~is_case]).tolist() == [10 * ratio] * 5
     assert not ranks[is_case].any()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cohortrisk.cells.spec import PAPER
 from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.confusion import classification_metrics
 from cohortrisk.report import figures, ranges, wording
@@ -28,7 +29,7 @@ def _answer(record: Record, disclosure: Disclosure) -> list[str]:
     if metrics["p"]:
         answer.append(f"Permuting the donors' labels gives p = {wording.p_value(metrics['p'])}.")
     by_cell = wording.fixed(metrics["by_cell"]["auc"])
-    return [*answer, f"Split by cell, as in the paper, it is {by_cell}, which partly measures the donor."]
+    return [*answer, f"Split by cell, as in {PAPER}, it is {by_cell}, which partly measures the donor."]
 
 
 def _mean_curve(folds: list[Record], disclosure: Disclosure) -> pd.DataFrame | None:

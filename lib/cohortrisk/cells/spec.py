@@ -150,10 +150,13 @@ class ImportCells(ChoosesCells, Import):
         return resolve_name("cohortrisk.cells.formats.cell_file:matrix_files")(field, name)
 
 
+PAPER = "'Predicting Gene Disease Associations in type 2 Diabetes'"
+
+
 class TrainsOnCells(ChoosesCells, Train):
     group: str | None = Field(None, description="The annotation that names donors, each of which is held out whole.")
     split: Literal["donor", "cell"] = Field(
-        "donor", description="cell splits a donor's cells between folds, as the paper does, which flatters the AUC."
+        "donor", description=f"cell splits a donor's cells between folds, as {PAPER} does, which flatters the AUC."
     )
     folds: Folds = 5
     genes: int = Field(2_000, ge=2, le=30_000, description="How many highly variable genes each fit chooses.")

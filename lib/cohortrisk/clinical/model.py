@@ -10,6 +10,7 @@ import pandas as pd
 
 from cohortrisk.clinical import networks, rules
 from cohortrisk.clinical.features import Preparation
+from cohortrisk.clinical.spec import PAPER
 from cohortrisk.clinical.variables import AGE
 from cohortrisk.core.errors import listed
 from cohortrisk.core.model import Columns, People, ScoreOptions
@@ -56,7 +57,7 @@ class ClinicalNetwork(FolderModel):
     flag_notes: ClassVar[dict[str, str]] = {
         "imputed": "had values filled in with the training mean",
         "beyond_training": "have a value beyond the training range, which was held at its edge",
-        "outlier": "break one of the paper's outlier rules",
+        "outlier": f"break an outlier rule of {PAPER}",
     }
 
     def __init__(self, folder: ModelFolder) -> None:

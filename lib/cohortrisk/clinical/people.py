@@ -70,7 +70,7 @@ class ClinicalPeople:
             reasons["with no follow-up time"] = np.isnan(years)
         reasons |= (rules.outliers(lookup) if without_outliers else {}) | (unusable or {})
         people = TrainingPeople(spec, ids, group.store, labels, reasons)
-        self.ids, self.rows, self.families, self.left_out = people.ids, people.rows, people.groups, people.left_out
+        self.ids, self.rows, self.families, self.left_out = people.ids, people.rows, people.families, people.left_out
         self.is_case, self.labelled, self._joined = people.is_case, np.ones(len(self.rows), bool), people.joined
         self.follow_up: FollowUp | None = None
         self.unlabelled: dict[str, np.ndarray] = {}

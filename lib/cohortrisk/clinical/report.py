@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cohortrisk.clinical.spec import IMBALANCE
+from cohortrisk.clinical.spec import IMBALANCE, PAPER
 from cohortrisk.core.run_files import Record
 from cohortrisk.learning.split_comparison import TESTED_METRICS, metrics_of
 from cohortrisk.report import accuracy, figures, ranges, wording
@@ -117,12 +117,13 @@ def _comparison(record: Record, disclosure: Disclosure) -> Section:
         ]
         section.add_table(f"Paired tests, {names[0]} less each other method on the test part", rows)
         section.remarks.append(
-            "The paired t-test is the paper's. Splits share people, so it overstates the evidence; the corrected test "
+            f"The paired t-test is that of {PAPER}. "
+            "Splits share people, so it overstates the evidence; the corrected test "
             "and the intervals allow for that (Nadeau and Bengio 2003). Neither allows for making many comparisons. "
             "Whiskers reach the least and greatest values."
         )
     section.remarks.append(
-        "Metrics but the AUC call a case whoever a method puts above one half, before any calibration, as in the paper."
+        f"Metrics but the AUC call a case whoever a method puts above one half, before any calibration, as in {PAPER}."
     )
     if set(IMBALANCE) & set(names):
         section.remarks.append(f"Rows named after a way with imbalance are {record['recipe']} trained that way.")
@@ -163,7 +164,7 @@ def _absolute_risk(record: Record, disclosure: Disclosure) -> list[Section]:
             section.remarks.append(f"{hidden} group(s) with too few cases or others are left out of the figure.")
     section.remarks.append(
         "This counts everyone in the first split's test part, later cases and people lost to follow-up included. The "
-        "AUCs leave those out, as the paper does, which flatters them."
+        f"AUCs leave those out, as {PAPER} does, which flatters them."
     )
     return [section]
 

@@ -14,6 +14,7 @@ IMBALANCE: tuple[str, ...] = get_args(Imbalance)
 LOGISTIC, CLINICAL_ONLY, NO_TRANSFER, NOT_TUNED = "logistic", "clinical-only", "no-transfer", "not-fine-tuned"
 XGBOOST, PLAIN_NETWORK, GRAPH_FOREST = "xgboost", "plain-network", "mgcn-calrf"
 Years = Annotated[float, Field(gt=0, le=50)]
+PAPER = "'Transfer learning prediction of type 2 diabetes'"
 
 
 class SimulateClinical(Simulate):
@@ -89,7 +90,7 @@ class TrainsOnClinical(DefinesOutcome, UsesTorch, Train):
     features: Annotated[list[str], OneOrMore] = Field(
         [], description="A column to learn from; by default the canonical variables that the store has."
     )
-    keep_outliers: bool = Field(False, description="Do not apply the paper's outlier rules.")
+    keep_outliers: bool = Field(False, description=f"Do not apply the outlier rules of {PAPER}.")
     imbalance: Imbalance = Field("both", description="How rare cases are made to count.")
     compare: Annotated[list[str], OneOrMore] = Field(
         [], description="A baseline or a way with imbalance to fit on the same splits; or baselines, imbalance or all."

@@ -16,7 +16,7 @@ from cohortrisk.evaluation.score_scales import refuse_pooled_folds
 from cohortrisk.evaluation.spec import Evaluate, ReadsScores, UsesLabels
 from cohortrisk.evaluation.study import Categories
 from cohortrisk.io.labels import CASE, CONTROL, NEITHER, PeopleTable
-from cohortrisk.io.scores import GROUP_COLUMN, Scores
+from cohortrisk.io.scores import POPULATION_COLUMN, Scores
 from cohortrisk.io.store.labels import open_labels
 from cohortrisk.io.store.people import chosen_people
 
@@ -29,7 +29,7 @@ def label_columns(spec: ReadsScores) -> list[str]:
 def read_labels(spec: ReadsScores) -> PeopleTable:
     labels = open_labels(files.locate(spec.labels or ""), id_column=spec.id_column, columns=label_columns(spec))
     for column in label_columns(spec):
-        if column != GROUP_COLUMN or column != spec.by:
+        if column != POPULATION_COLUMN or column != spec.by:
             labels.table.require(column, remedy="Check the name")
     return labels
 
@@ -112,11 +112,11 @@ class LabelledScores(LabelledPeople):
 
     def groups(self, column: str) -> Categories:
         """Read a column of categories. ``reference_group`` comes from the scores, unless the labels have it."""
-        if column != GROUP_COLUMN or self.labels.table.find(column):
+        if column != POPULATION_COLUMN or self.labels.table.find(column):
             return super().groups(column)
-        if self.scores.groups is None:
+        if self.scores.populations is None:
             raise InputError(f"{self.source}: has no {column}. Score with a --reference that was built with --by.")
-        return reference_groups([self.scores.groups])[0]
+        return reference_groups([self.scores.populations])[0]
 
     def classes(self, spec: UsesLabels) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
         """Mark the classes, but refuse to judge a model by the people that it was fitted to."""

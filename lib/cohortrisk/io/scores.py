@@ -20,7 +20,7 @@ METADATA_KEY = "cohortrisk"
 MOST_MODELS = 500
 # As ``<id>_trained_on``, it marks the people that a trained model was fitted to.
 TRAINED_ON_COLUMN = "trained_on"
-GROUP_COLUMN = "reference_group"
+POPULATION_COLUMN = "reference_group"
 _NOT_SCORES = {*SAMPLE_ID_COLUMNS, "fid", "simulated", "allele_ct", "denom", "named_allele_dosage_sum"}
 # A reference adds the first columns for each person. After a model's id, the second name its score on another scale.
 _OF_A_REFERENCE = re.compile(r"pc\d+|reference_(group|missing|residual)")
@@ -54,7 +54,7 @@ def _model_behind(column: str, models: Collection[str]) -> str:
 class Scores:
     """``models`` has each model's scores, of shape (people,) with NaN for no result, and ``facts`` its run's record.
 
-    ``groups`` has each person's most similar population in a reference, empty for none, if the run had one.
+    ``populations`` has each person's most similar population in a reference, empty for none, if the run had one.
     """
 
     def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
@@ -65,13 +65,13 @@ class Scores:
         behind = {name: _model_behind(name, self.facts) for name in names}
         self.facts |= {name: self.facts[model] | {"rescales": model} for name, model in behind.items() if model != name}
         marks = [f"{model}_{TRAINED_ON_COLUMN}" for model in behind.values()]
-        people = PeopleTable(self.path, columns=[*names, *marks, GROUP_COLUMN] if names else None, are_scores=True)
+        people = PeopleTable(self.path, columns=[*names, *marks, POPULATION_COLUMN] if names else None, are_scores=True)
         table, self.ids, self.simulated = people.table, people.ids, people.simulated
         self.only_simulated: bool = recorded.get("only_simulated", self.simulated)
         if not names:
             skipped = _NOT_SCORES | {column_key(name) for name in not_scores}
             numeric = [name for name in table.frame if column_key(name) not in skipped and people.is_numeric(name)]
-            if table.find(GROUP_COLUMN):
+            if table.find(POPULATION_COLUMN):
                 numeric = [name for name in numeric if not _OF_A_REFERENCE.fullmatch(name)]
             # A column named after another is one of that model's sub-scores.
             names = [name for name in numeric if not any(name.startswith(f"{other}_") for other in numeric)]
@@ -86,11 +86,11 @@ class Scores:
             for name in names
             if (column := table.find(f"{behind.get(name, name)}_{TRAINED_ON_COLUMN}"))
         }
-        self.groups = table.text(column) if (column := table.find(GROUP_COLUMN)) else None
+        self.populations = table.text(column) if (column := table.find(POPULATION_COLUMN)) else None
 
     def restrict(self, kept: np.ndarray) -> None:
         if not kept.all():
             self.ids = self.ids[kept].reset_index(drop=True)
-            self.groups = None if self.groups is None else self.groups[kept].reset_index(drop=True)
+            self.populations = None if self.populations is None else self.populations[kept].reset_index(drop=True)
             self.models = {name: values[kept] for name, values in self.models.items()}
             self.trained_on = {name: marks[kept] for name, marks in self.trained_on.items()}

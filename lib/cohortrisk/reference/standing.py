@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cohortrisk.core.outcomes import DECIMALS
-from cohortrisk.io.scores import GROUP_COLUMN
+from cohortrisk.io.scores import POPULATION_COLUMN
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.populations import EVERYONE, NO_SIMILAR_GROUP, OUTCOMES, PLACED, TOO_FEW_VARIANTS, Ancestry
 from cohortrisk.reference.summaries import Norms
@@ -51,7 +51,7 @@ class Standing:
 
     def person_columns(self) -> dict[str, Any]:
         return {
-            GROUP_COLUMN: pd.Categorical.from_codes(self.populations, self.names),
+            POPULATION_COLUMN: pd.Categorical.from_codes(self.populations, self.names),
             OUTCOME_COLUMN: pd.Categorical.from_codes(self.outcomes, OUTCOMES),
         }
 

@@ -35,13 +35,13 @@ class EarlierScores:
         is_whole = sizes(folder, record["outputs"]) == record["outputs"]
         return EarlierScores(folder, record, len(before)) if is_whole else None
 
-    def still_hold(self, cohort: JoinedGenotypes, models: Mapping[str, Record], *, assumes_reference: bool) -> bool:
+    def still_hold(self, cohort: JoinedGenotypes, models: Mapping[str, Record], *, assumes_ref: bool) -> bool:
         """Say whether there are new people, while the others have the data and the models' rows that they had."""
         # A new file can show which allele is REF, or put that in doubt, and so change the others' missing calls.
         if any(each.get("rows_of_unknown_reference") for each in (*models.values(), *self.record["models"].values())):
             return False
         # The first VCF takes the assumption away from the files before it.
-        if assumes_reference and all(cohort.is_array[: self.batches]):
+        if assumes_ref and all(cohort.is_array[: self.batches]):
             return False
         is_new = [{file >= self.batches for file in each.files} for each in cohort.subcohorts]
         used = [{id_: each["variant_set"] for id_, each in facts.items()} for facts in (models, self.record["models"])]

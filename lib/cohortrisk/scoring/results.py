@@ -60,7 +60,7 @@ def _can_keep(earlier: EarlierScores, matched: MatchedModels) -> bool:
     genotypes, assumes = matched.genotypes, matched.inputs.spec.absent_as_reference
     if not genotypes or matched.inputs.groups or depends_on_others(matched):
         return False
-    return earlier.still_hold(genotypes.cohort, matched.facts, assumes_reference=assumes)
+    return earlier.still_hold(genotypes.cohort, matched.facts, assumes_ref=assumes)
 
 
 def compute_results(matched: MatchedModels, executor: Executor, earlier: EarlierScores | None = None) -> Results:

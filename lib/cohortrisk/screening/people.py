@@ -13,7 +13,7 @@ from cohortrisk.evaluation.labelled_scores import LabelledScores, notes_on, read
 from cohortrisk.evaluation.study import Categories
 from cohortrisk.io.labels import PeopleTable, rows_among
 from cohortrisk.io.sample_list import read_sample_list
-from cohortrisk.io.scores import GROUP_COLUMN, Scores
+from cohortrisk.io.scores import POPULATION_COLUMN, Scores
 from cohortrisk.io.text_columns import is_among
 from cohortrisk.screening.cuts import Sample
 from cohortrisk.screening.results import Assumed, Evidence, Provenance, SampleName
@@ -67,7 +67,7 @@ def _require_same_variants(model: str, study: Scores, cohort: Scores) -> list[st
 
 def _similar_populations(*tables: Scores) -> list[Categories | None]:
     """Give the populations that a reference put each table's people in, if all tables have them and they differ."""
-    named = [scores.groups for scores in tables if scores.groups is not None]
+    named = [scores.populations for scores in tables if scores.populations is not None]
     if len(named) < len(tables) or pd.concat(named).nunique() < 2:
         return [None] * len(tables)
     return list(reference_groups(named))
@@ -115,7 +115,7 @@ def _require_europeans(spec: Screen, scores: Scores, model: str, strata: Categor
 
     Strata are taken for ancestries if they are a reference's populations, or if one is named as European.
     """
-    if spec.by not in (None, GROUP_COLUMN) and not any(map(is_european, strata.names)):
+    if spec.by not in (None, POPULATION_COLUMN) and not any(map(is_european, strata.names)):
         return
     others = {code: name for code, name in enumerate(strata.names) if not is_european(name)}
     if (share := np.isin(strata.codes, list(others)).mean()) > _MOST_OF_OTHER_ANCESTRIES:

@@ -85,7 +85,7 @@ class CellTraining:
         self._check_donors()
         order = np.argsort(people.rows)
         self.rows, self.ids = people.rows[order], people.ids.iloc[order].reset_index(drop=True)
-        self.design = design_validation(spec, people.is_case, people.groups).reordered(order)
+        self.design = design_validation(spec, people.is_case, people.families).reordered(order)
 
     def _unusable(self, ids: pd.Series) -> dict[str, np.ndarray]:
         spec, group, conditions = self.spec, self.group, [*self.spec.where, *self.spec.among]
@@ -104,7 +104,7 @@ class CellTraining:
 
     def _check_donors(self) -> None:
         """Refuse a ``--group`` that is finer than donors, which would pass a by-cell figure off as a by-donor one."""
-        spec, group, groups = self.spec, self.group, self.people.groups
+        spec, group, groups = self.spec, self.group, self.people.families
         if spec.group and filters.find_column([self.labels.id_column], spec.group):
             was_renamed = "obs_sample_id" in group.annotation_names
             renamed = " The file's own sample_id is now obs_sample_id." if was_renamed else ""

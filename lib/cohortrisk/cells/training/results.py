@@ -9,7 +9,7 @@ import pandas as pd
 from cohortrisk.cells import filters
 from cohortrisk.cells.genes import gene_names, match_genes
 from cohortrisk.cells.models.classifier import CUT, donor_table
-from cohortrisk.cells.spec import Condition, TrainsOnCells
+from cohortrisk.cells.spec import PAPER, Condition, TrainsOnCells
 from cohortrisk.cells.training.confounders import Association, association, suspects
 from cohortrisk.cells.training.preparation import PermutationTest, PreparedCells
 from cohortrisk.cells.training.recipe import CellTraining
@@ -136,7 +136,7 @@ def _card(training: CellTraining, fitted: Fitted, metrics: dict[str, Any]) -> Mo
     chosen = f" ({text})" if (text := filters.describe_filters(asked)) else ""
     species = f"{group.species} " if group.species else ""
     split = (
-        f"It is the mean over {metrics['folds']} folds of whole donors; split by cell, as in the paper, it is "
+        f"It is the mean over {metrics['folds']} folds of whole donors; split by cell, as in {PAPER}, it is "
         f"{wording.fixed(metrics['by_cell']['auc'])}."
         if spec.group
         else "The folds were split by cell, so this partly measures the donor and will not hold for new ones."

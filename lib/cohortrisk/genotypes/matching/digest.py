@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from cohortrisk.genotypes.matching.locating import NOWHERE
-from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, NAMES_BOTH, SAYS_REF, SAYS_UNNAMED_REFERENCE, Answers
+from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, NAMES_BOTH, SAYS_REF, SAYS_UNNAMED_REF, Answers
 from cohortrisk.genotypes.matching.query import Outcome, Query
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.variants import POOLED
@@ -127,7 +127,7 @@ def digest(query: Query, index: VariantIndex, answers: Answers, thin: int) -> Di
         # A built-in model is refused where a source's strand is in doubt, whatever the others have.
         ranks[Outcome.AMBIGUOUS_STRAND] = 0
     has_answer = answers.row != -1
-    unnamed = (answers.kind == SAYS_UNNAMED_REFERENCE) & has_answer
+    unnamed = (answers.kind == SAYS_UNNAMED_REF) & has_answer
     outcome = np.where(unnamed, np.int8(Outcome.UNKNOWN_REFERENCE_ALLELE), answers.outcome)
     rank = ranks[outcome] + answers.kind
     largest_first = np.argsort([-each.people for each in index.sources], stable=True)

@@ -14,9 +14,9 @@ from cohortrisk.core.errors import InputError
 from cohortrisk.genotypes.calls.answers import ADDS, ASSUMED, NO_COPIES, SWAPPED
 from cohortrisk.genotypes.matching.alleles import complemented
 from cohortrisk.genotypes.matching.digest import EFFECT_IS_ALT, EFFECT_IS_REF, Digest, digest
-from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, SAYS_UNNAMED_REFERENCE, Answers, answer, strand_name
+from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, SAYS_UNNAMED_REF, Answers, answer, strand_name
 from cohortrisk.genotypes.matching.query import UNKNOWN, Matches, Outcome, Query
-from cohortrisk.genotypes.matching.reference_sites import Genome, ref_from_genome
+from cohortrisk.genotypes.matching.ref_sites import Genome, ref_from_genome
 from cohortrisk.genotypes.matching.variant_index import Source, VariantIndex
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import (
@@ -85,7 +85,7 @@ def ask(query: Query, index: VariantIndex, options: MatchOptions, *, alone: bool
         answers.row[silenced], answers.outcome[silenced] = -1, Outcome.ABSENT
     summed_up = digest(query, index, answers, int(thin.sum()))
     counts_ref = (answers.row >= 0) & ~answers.effect_is_alt
-    counts_ref |= (answers.row >= 0) & (answers.kind == SAYS_UNNAMED_REFERENCE)
+    counts_ref |= (answers.row >= 0) & (answers.kind == SAYS_UNNAMED_REF)
     answers.row[counts_ref] = index.links.pooled(answers.row[counts_ref])
     _take_proxies(query, answers)
     return Asked(query, summed_up, answers)
@@ -143,7 +143,7 @@ class _Settled:
         answers, is_ref = self.asked.answers, self.is_ref[chosen]
         if answers is None:
             return np.zeros((0, len(chosen)), np.int32), np.zeros((0, len(chosen)), np.uint8)
-        unnamed = answers.kind[:, chosen] == SAYS_UNNAMED_REFERENCE
+        unnamed = answers.kind[:, chosen] == SAYS_UNNAMED_REF
         effect_is_alt = np.where(unnamed, is_ref == 0, answers.effect_is_alt[:, chosen])
         hows = np.uint8(NO_COPIES) * (answers.no_copies[:, chosen] | (unnamed & effect_is_alt))
         hows |= np.uint8(SWAPPED) * (effect_is_alt != self.rows["effect_is_alt"][chosen])

@@ -26,7 +26,7 @@ from cohortrisk.genotypes.matching.locating import (
     totals_by,
 )
 from cohortrisk.genotypes.matching.query import UNKNOWN, CodedQuery, Matches, Outcome, Query
-from cohortrisk.genotypes.matching.reference_sites import IN_BLOCK, OBSCURED, UNCHANGED, UNCOVERED, covering_rows
+from cohortrisk.genotypes.matching.ref_sites import IN_BLOCK, OBSCURED, UNCHANGED, UNCOVERED, covering_rows
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.variants import NO_SITE, chromosome_of
@@ -46,7 +46,7 @@ ASSUMED_ROW = -2
 # These are the kinds of answer. A source has a record of the variant, or one that names only REF.
 NAMES_BOTH, NAMES_ONE = 0, 1
 # It says who is REF, and which of the model's alleles that is is known, or is not yet.
-SAYS_REF, SAYS_UNNAMED_REFERENCE = 2, 3
+SAYS_REF, SAYS_UNNAMED_REF = 2, 3
 # It has a record with the same REF and a third allele, which counts only if another source has the variant.
 HAS_THIRD_ALLELE = 4
 
@@ -162,7 +162,7 @@ def _answer_by_ref(query: Query, coded: CodedQuery, index: VariantIndex, search:
         lacks = (answers.row < 0) & np.isin(answers.outcome, (Outcome.ABSENT, Outcome.ALLELE_MISMATCH))
         lacks &= sources[:, None] & (sites != NO_SITE) & (listing[:, None] | ((said == IN_BLOCK) & is_indel))
         covered, assumed = lacks & (said != UNCOVERED) & (said != OBSCURED), np.zeros(lacks.shape, bool)
-        if index.assumes_reference:
+        if index.assumes_ref:
             # A chromosome without any record was left out of the input, not found to be all reference.
             names, present = index.chromosomes, np.zeros((len(sources), len(index.chromosomes) + 1), bool)
             present[index.source, np.searchsorted(names, chromosome_of(index.sites))] = True
@@ -173,7 +173,7 @@ def _answer_by_ref(query: Query, coded: CodedQuery, index: VariantIndex, search:
         answers.outcome[covered], answers.outcome[assumed] = Outcome.MATCHED, Outcome.ASSUMED_REFERENCE
         cells = covered | assumed
         is_ref = np.broadcast_to(query.effect_is_ref, cells.shape)[cells]
-        answers.kind[cells] = np.where(is_ref == UNKNOWN, SAYS_UNNAMED_REFERENCE, SAYS_REF)
+        answers.kind[cells] = np.where(is_ref == UNKNOWN, SAYS_UNNAMED_REF, SAYS_REF)
         answers.effect_is_alt[cells], answers.flipped[cells] = is_ref != 1, False
         answers.no_copies[cells] = (is_ref == 0) | (said[cells] == UNCHANGED)
 
@@ -222,7 +222,7 @@ def answer(query: Query, index: VariantIndex, options: MatchOptions, *, is_joine
         _answer_by_ref(query, coded, index, search, answers)
         implied = kind >= SAYS_REF
         either = np.where(implied, is_palindromic(coded), either)
-        strand = np.where((kind == SAYS_UNNAMED_REFERENCE) & (strand == _REVERSE), _UNPROVED, strand)
+        strand = np.where((kind == SAYS_UNNAMED_REF) & (strand == _REVERSE), _UNPROVED, strand)
 
     ambiguous = "auto" if query.curated else options.ambiguous
     if ambiguous != "keep":
@@ -231,7 +231,7 @@ def answer(query: Query, index: VariantIndex, options: MatchOptions, *, is_joine
     if (poor := index.table["quality"].to_numpy() < np.float32(options.min_quality)).any():
         too_poor = (best.row >= 0) & poor[np.maximum(best.row, 0)]
         outcome[too_poor & (outcome == Outcome.MATCHED)], best.row[too_poor] = Outcome.LOW_QUALITY, -1
-    if index.assumes_reference:
+    if index.assumes_ref:
         _drop_proxies_of_assumed_sites(query, index, answers)
     return answers
 

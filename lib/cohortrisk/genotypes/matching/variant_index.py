@@ -34,14 +34,14 @@ class Source(NamedTuple):
 class VariantIndex:
     """This indexes a table of variants. Where there are several files, the table's column ``file`` numbers them.
 
-    In ``alleles``, ``first`` is REF and ``second`` is ALT. With ``assumes_reference``, a site that has no record is
+    In ``alleles``, ``first`` is REF and ``second`` is ALT. With ``assumes_ref``, a site that has no record is
     taken to be REF in the sources that ``assumed`` marks.
     """
 
     table: pd.DataFrame
     sources: list[Source] = field(default_factory=lambda: [Source()])
     source_of_file: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int32))
-    assumes_reference: bool = False
+    assumes_ref: bool = False
     haploid_copies: int = 2
     # A table that was joined from sources' answers knows its matches, by each query's token.
     known: dict[object, Matches | InputError] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class VariantIndex:
     @cached_property
     def assumed(self) -> np.ndarray:
         """Mark the sources that are REF where they have no record. A gVCF is not, since its gaps were not sequenced."""
-        return self.assumes_reference & ~self.has_blocks & ~np.array([source.is_array for source in self.sources])
+        return self.assumes_ref & ~self.has_blocks & ~np.array([source.is_array for source in self.sources])
 
     @cached_property
     def lists_only_variants(self) -> np.ndarray:

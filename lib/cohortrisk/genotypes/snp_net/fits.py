@@ -20,7 +20,7 @@ Data = Mapping[str, np.ndarray]
 _PENALTIES = 15
 
 
-def thinning_ranks(is_case: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def undersampling_ranks(is_case: np.ndarray, folds: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Rank the controls for undersampling, as (people,). A control is in the 1:k sample if its rank is below k.
 
     So the samples are nested, and each fold has the ratio.

@@ -28,10 +28,12 @@ class TrainSnpNet(UsesTorch, TrainsOnGenotypes):
         "t1d-grs2", description="The variants: a built-in score's, a scoring file's, or a list of ids."
     )
     protocol: Literal["default", "paper"] = Field(
-        "default", description="paper searches the paper's whole grid, with no offset, and writes its Tables 1 to 3."
+        "default",
+        description="paper searches the whole grid of 'Enhancing Type 1 Diabetes Polygenic Risk Prediction', "
+        "with no offset, and writes its Tables 1 to 3.",
     )
     offset: Literal["auto", "score", "none"] = Field(
-        "auto", description="score starts from the panel's own score; auto does so outside the paper's protocol."
+        "auto", description="score starts from the panel's own score; auto does so without --protocol paper."
     )
     ratios: Annotated[list[Ratio], OneOrMore] = Field(
         [], description="Undersample controls to 1:1, 1:2 or 1:3; or none."

@@ -15,7 +15,7 @@ from cohortrisk.genotypes.matching.joining import GATHERED, Asked, ask, join, ow
 from cohortrisk.genotypes.matching.matcher import Answers
 from cohortrisk.genotypes.matching.own_variants import own_variants
 from cohortrisk.genotypes.matching.query import Matches, Query
-from cohortrisk.genotypes.matching.reference_sites import Genome
+from cohortrisk.genotypes.matching.ref_sites import Genome
 from cohortrisk.genotypes.matching.variant_index import VariantIndex
 from cohortrisk.genotypes.options import MatchOptions
 from cohortrisk.genotypes.sources.gathering import gather, is_one_persons
@@ -168,7 +168,7 @@ def find_variants(
         # Arrow's allocator keeps what reading text has freed, and numpy, which comes next, cannot use it.
         pa.default_memory_pool().release_unused()
         tables = list_variants(cohort, leaders, at, executor, folder, lists_only_variants=assumes)
-        index, numbers = index_sources(cohort, leaders, tables, assumes_reference=assumes, build=build)
+        index, numbers = index_sources(cohort, leaders, tables, assumes_ref=assumes, build=build)
         del tables
         pa.default_memory_pool().release_unused()
     has_quality = (gathered and gathered.has_quality) or (index and index.table["quality"].notna().any())

@@ -33,7 +33,7 @@ from cohortrisk.genotypes.formats.genotype_file import GenotypeFile
 from cohortrisk.genotypes.formats.one_person_files import Listed, read_one_person_files
 from cohortrisk.genotypes.matching.digest import Digest
 from cohortrisk.genotypes.matching.joining import GATHERED, ask, with_links
-from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, SAYS_UNNAMED_REFERENCE, Answers
+from cohortrisk.genotypes.matching.matcher import ASSUMED_ROW, SAYS_UNNAMED_REF, Answers
 from cohortrisk.genotypes.matching.query import Placement, Query
 from cohortrisk.genotypes.matching.variant_index import Source, VariantIndex
 from cohortrisk.genotypes.options import MatchOptions, ReadOptions
@@ -103,7 +103,7 @@ def _planes(index: VariantIndex, answers: Answers, read: DosageBlock) -> list[Do
     places, found, hows = with_links(index, answers.row.ravel()[cells], hows.astype(np.uint8))
     records = answer_records(cells[places], np.where(found == ASSUMED_ROW, len(index.table), found), hows, 0)
     values = answered(read, records, people * rows).as_dosages(read.denominator)
-    unnamed = answers.kind.T == SAYS_UNNAMED_REFERENCE
+    unnamed = answers.kind.T == SAYS_UNNAMED_REF
 
     def plane(chosen: np.ndarray) -> DosageBlock:
         dosage, *one_copy = (

@@ -48,10 +48,10 @@ class _Listing:
     people: bytes
     build: str | None
 
-    def fits_beside(self, other: "_Listing", *, assumes_reference: bool) -> bool:
+    def fits_beside(self, other: "_Listing", *, assumes_ref: bool) -> bool:
         if self.chromosomes.isdisjoint(other.chromosomes):
             builds_agree = None in (self.build, other.build) or self.build == other.build
-            return builds_agree and (self.people == other.people or not assumes_reference)
+            return builds_agree and (self.people == other.people or not assumes_ref)
         is_alike = (self.people, self.build) == (other.people, other.build)
         return is_alike and not any_between(self.sites, other.sites, other.sites).any()
 
@@ -61,7 +61,7 @@ def stacks_of(
     subcohort: Subcohort,
     tables: Mapping[int, pd.DataFrame],
     *,
-    assumes_reference: bool = False,
+    assumes_ref: bool = False,
 ) -> list[list[int]]:
     """Sort a subcohort's files into sources. A source's files cover different sites, as when split by chromosome."""
     if len(subcohort.files) == 1:
@@ -73,7 +73,7 @@ def stacks_of(
         own = _Listing(
             file, sites, set(distinct(chromosome_of(sites)).tolist()), _holds(cohort, file), cohort.builds[file]
         )
-        fitting = (s for s in stacks if all(own.fits_beside(each, assumes_reference=assumes_reference) for each in s))
+        fitting = (s for s in stacks if all(own.fits_beside(each, assumes_ref=assumes_ref) for each in s))
         if (stack := next(fitting, None)) is None:
             stacks.append(stack := [])
         stack.append(own)
@@ -89,7 +89,7 @@ def index_sources(
     subcohorts: Sequence[Subcohort],
     tables: Mapping[int, pd.DataFrame],
     *,
-    assumes_reference: bool = False,
+    assumes_ref: bool = False,
     build: str | None = None,
 ) -> tuple[VariantIndex, np.ndarray]:
     """Give one index of these subcohorts' tables, and the cohort's number for each of its files.
@@ -98,12 +98,12 @@ def index_sources(
     """
     sources, numbers, source_of_file = list[Source](), list[int](), list[int]()
     for place, subcohort in enumerate(subcohorts):
-        stacks = stacks_of(cohort, subcohort, tables, assumes_reference=assumes_reference)
+        stacks = stacks_of(cohort, subcohort, tables, assumes_ref=assumes_ref)
         for stack in stacks:
             is_whole_cohort = len(cohort.subcohorts) == len(stacks) == 1
             name = "" if is_whole_cohort else cohort.files[stack[0]].name
             is_array = any(cohort.is_array[file] for file in stack)
-            omits = (assumes_reference and not is_array) or any(tables[file]["span"].any() for file in stack)
+            omits = (assumes_ref and not is_array) or any(tables[file]["span"].any() for file in stack)
             own_build = build_of(cohort, stack) or (build if is_whole_cohort or omits else None)
             people, knows_ref = len(cohort.headers[stack[0]].ids), all(cohort.files[file].knows_ref for file in stack)
             numbers += stack
@@ -113,4 +113,4 @@ def index_sources(
     if len(numbers) > 1:
         table = pd.concat([tables[number] for number in numbers], ignore_index=True)
         table["file"] = np.repeat(np.arange(len(numbers), dtype=np.int32), [len(tables[number]) for number in numbers])
-    return VariantIndex(table, sources, np.array(source_of_file, np.int32), assumes_reference), np.array(numbers)
+    return VariantIndex(table, sources, np.array(source_of_file, np.int32), assumes_ref), np.array(numbers)

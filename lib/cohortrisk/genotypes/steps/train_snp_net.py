@@ -158,9 +158,9 @@ def run(spec: TrainSnpNet, executor: Executor) -> Record:
     panel, everyone = _network_panel(spec, source, inputs.source), _calls(source, np.arange(len(cohort.samples)))
     unusable = {"with no call on the panel": (everyone == MISSING).all(axis=1)}
     people = TrainingPeople(spec, cohort.samples, cohort.files[0].path, labels, unusable)
-    training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
+    training = split(people.is_case, people.families, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
     calls, is_case = everyone[people.rows], people.is_case[training]
-    searched = search(spec, executor, panel, calls[training], is_case, families_of(people.groups, training))
+    searched = search(spec, executor, panel, calls[training], is_case, families_of(people.families, training))
 
     executor.stage("testing")
     card = _card(spec, panel, searched, is_case, cohort.simulated)

@@ -51,12 +51,12 @@ def _gene_weights(spec: TrainHlaOor, group: HlaGroup) -> dict[str, float]:
 
 def _folds(spec: TrainHlaOor, people: TrainingPeople) -> dict[str, np.ndarray]:
     """Assign the folds of the model that is tested, and those of the model that is saved."""
-    training = split(people.is_case, people.groups, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
+    training = split(people.is_case, people.families, [1 - spec.test_share, spec.test_share], [spec.seed, 0]) == 0
     tested = np.full(len(training), TEST)
     tested[training] = assign_folds(
-        people.is_case[training], families_of(people.groups, training), spec.folds, [spec.seed, 1]
+        people.is_case[training], families_of(people.families, training), spec.folds, [spec.seed, 1]
     )
-    return {"tested": tested, "saved": assign_folds(people.is_case, people.groups, spec.folds, [spec.seed, 2])}
+    return {"tested": tested, "saved": assign_folds(people.is_case, people.families, spec.folds, [spec.seed, 2])}
 
 
 def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> list[Record]:
@@ -67,7 +67,7 @@ def _markers(spec: TrainHlaOor, people: TrainingPeople, scores: np.ndarray) -> l
         marker = people.joined.aligned(coded, NEITHER)[people.rows]
         known = people.is_case & (marker != NEITHER)
         positive = marker[known] == CASE
-        fit = fit_logistic(scores[known][None], positive, clusters=families_of(people.groups, known))
+        fit = fit_logistic(scores[known][None], positive, clusters=families_of(people.families, known))
         rows.append({"marker": name, "people": int(known.sum()), "positive": int(positive.sum()), **fit.term(1)})
     return rows
 
