@@ -224,7 +224,15 @@ def test_order_blocks_and_workers_change_nothing(trained, cells, cluster, tmp_pa
 
 def test_the_report_names_no_cell_or_donor(trained):
     page = (trained / "trees/report.html").read_text()
-    for words in ("ROC", "Confusion matrix", "F1", "Two components", "rank by VIP", "as in the paper", "&lt;5 cases"):
+    for words in (
+        "ROC",
+        "Confusion matrix",
+        "F1",
+        "Two components",
+        "rank by VIP",
+        "Split by cell, as in",
+        "&lt;5 cases",
+    ):
         assert words in page
     assert not any(
         name in path.read_text()

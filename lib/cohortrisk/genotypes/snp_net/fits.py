@@ -1,6 +1,6 @@
 """This module holds the fits of the ``snp-net`` recipe. All see only the training set, with its missing calls drawn.
 
-The shared arrays are ``calls``, ``is_case``, ``folds``, ``thinning``, ``betas``, ``entropy``, ``chromosomes`` and,
+The shared arrays are ``calls``, ``is_case``, ``folds``, ``undersampling``, ``betas``, ``entropy``, ``chromosomes`` and,
 where there is an offset, the panel's ``score`` and then the ``offsets``: a column for each fold, and one for the refit.
 """
 
@@ -33,7 +33,7 @@ def undersampling_ranks(is_case: np.ndarray, folds: np.ndarray, random: np.rando
 
 
 def in_sample(data: Data, ratio: str) -> np.ndarray:
-    return data["thinning"] < (np.inf if ratio == "none" else int(ratio[-1]))
+    return data["undersampling"] < (np.inf if ratio == "none" else int(ratio[-1]))
 
 
 def entropy_sums(chromosomes: np.ndarray, kind: str) -> np.ndarray:

@@ -62,7 +62,7 @@ def search(
         calls=drawn,
         is_case=is_case,
         folds=folds,
-        thinning=snp_net.undersampling_ranks(is_case, folds, random),
+        undersampling=snp_net.undersampling_ranks(is_case, folds, random),
         informative=(calls != MISSING).any(axis=0),
         betas=panel.encoding_betas,
         entropy=entropy,
