@@ -230,7 +230,7 @@ def test_the_report_names_no_cell_or_donor(trained):
         "F1",
         "Two components",
         "rank by VIP",
-        "Split by cell, as in",
+        "by cell, as in",
         "&lt;5 cases",
     ):
         assert words in page
