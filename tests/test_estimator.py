@@ -20,7 +20,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from torch import nn
 from xgboost import XGBClassifier
@@ -346,3 +346,14 @@ assert "torch" not in sys.modules
     scores = pd.read_parquet(tmp_path / "run/scores/scores.parquet")
     close(scores["forest"], trees.predict_proba(FILLED)[:, 1])
     assert scores["simulated"].all()
+
+
+def test_an_estimator_that_was_fitted_to_text_is_refused():
+    encoder = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"))
+    sex = pd.DataFrame({"sex": ["F", "M"] * 5})
+    for estimator, table in (
+        (make_pipeline(encoder, LogisticRegression()), sex),
+        (HistGradientBoostingClassifier(max_iter=1), sex.astype("category")),
+    ):
+        with pytest.raises(InputError, match="was fitted to text, such as 'F'"):
+            Estimator("mine", estimator.fit(table, [0, 1] * 5), variables=["sex"])

@@ -4,6 +4,7 @@ dask-ml's ``ParallelPostFit`` does not fit here: it would pickle the estimator i
 """
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -47,6 +48,17 @@ def _output(name: str, fitted: Any) -> str:
     return f"The probability of class {str(classes[1])!r}, among people like those it was fitted to. It is not a risk."
 
 
+def _text_categories(part: Any) -> Iterator[str]:
+    """Give the categories of text that any encoder inside an estimator has learnt."""
+    if isinstance(part, BaseEstimator):
+        for categories in vars(part).get("categories_", []):
+            yield from (str(each) for each in categories if isinstance(each, str))
+        part = vars(part)
+    if isinstance(part, dict | list | tuple):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from _text_categories(each)
+
+
 def _takes_missing(fitted: Any, inputs: int, missing: range) -> bool:
     """Try the estimator on a person who lacks these inputs. A pipeline's tags do not say whether it has an imputer."""
     person = np.ones((1, inputs))
@@ -72,6 +84,12 @@ def freeze(name: str, fitted: Any, variants: int, variables: int) -> Frozen:
         raise InputError(
             f"{name}: was fitted to {takes:,} inputs, but is given {variants:,} variants and {variables:,} variables. "
             "List each of its inputs once."
+        )
+    # An encoder may take every number for an unknown category, and say nothing.
+    if texts := list(dict.fromkeys(_text_categories(fitted))):
+        raise InputError(
+            f"{name}: was fitted to text, such as {listed(texts[:2])}, and will be given numbers. Fit it to copies of "
+            "the effect alleles and to the store's codes, in which sex is 0 for female and 1 for male."
         )
     try:
         content = skops_file.dumps(fitted)
