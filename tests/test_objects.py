@@ -201,6 +201,40 @@ def test_copies_of_ref_at_a_site_with_several_alts(tmp_path):
         close(cohortrisk.score(each, weights)["weights"], [8.1, 0, 20.9])
 
 
+def test_a_changed_dosage_loses_its_probabilities(tmp_path):
+    records = [(1, 100, "rs1", "A", "C", "0.5,0.2,0.3 0.5,0.2,0.3 1,0,0 0.2,0.7,0.1", "GP")]
+    dataset = cohortrisk.import_genotypes(write_vcf(tmp_path / "c.vcf", list("abcd"), records, [GP]), tmp_path / "s")
+    weights = pd.DataFrame([(1, 100, "C", "A", 1.0)], columns=WEIGHT_COLUMNS).assign(is_dominant=True)
+    changed = dataset.isel(samples=[3, 2, 1, 0]).compute()
+    changed["call_dosage"][0] = [0, 1, 1.2, 0.8]
+    chances = [[[0.2, 0.7, 0.1], [1, 0, 0], [0.5, 0.2, 0.3], [0.5, 0.2, 0.3]]]
+    as_sgkit_has_them = changed.drop_vars("call_heterozygous").assign(
+        call_genotype_probability=(("variants", "samples", "genotypes"), chances)
+    )
+    # The third person's dosage now counts the other allele, which leaves the chance of one copy as it was.
+    for each in (changed, as_sgkit_has_them):
+        close(cohortrisk.score(each, weights)["weights"], [0, 1, 0.7, 0.5])
+    with pytest.raises(InputError, match="call_heterozygous is too high"):
+        cohortrisk.score(changed.drop_encoding(), weights)
+
+
+@pytest.mark.parametrize("later_alts", ["C,G,T", "T,G,C"])
+def test_copies_of_ref_need_every_alt_of_a_changed_dataset(tmp_path, later_alts):
+    for ids, alts in ((["a", "b"], "C,G,T"), (["c", "d"], later_alts)):
+        records = [(1, 100, "rs1", "A", alts, "0/3 1/2", "GT"), (1, 900, "rs2", "T", "C", "0/1 0/0", "GT")]
+        dataset = cohortrisk.import_genotypes(
+            write_vcf(tmp_path / f"{ids[0]}.vcf", ids, records), tmp_path / "s", append=True
+        )
+    dataset = dataset.compute()
+    rows = [(1, 100, "A", "G", 1.0), (1, 100, "G", "A", 10.0), (1, 900, "C", "T", 100.0)]
+    weights = pd.DataFrame(rows, columns=WEIGHT_COLUMNS).assign(allelefrequency_effect=0.25)
+    close(cohortrisk.score(dataset.isel(variants=[2, 3, 0, 1]), weights)["weights"], [101, 10, 101, 10])
+    scores = cohortrisk.score(dataset.isel(variants=(dataset.variant_alt != "T").to_numpy()), weights)
+    # The copies of REF are now missing, and are filled at the model's frequency.
+    close(scores["weights"], [100.5, 10.5, 100.5, 10.5])
+    assert (scores["weights_missing_weight"] > 0).all()
+
+
 @pytest.mark.parametrize("form", [list, set, np.array, pd.Series, pd.Index, lambda ids: pd.DataFrame({"IID": ids})])
 def test_lists_of_ids(stored, form):
     _, _, weights, store = stored
@@ -231,7 +265,9 @@ def test_errors_name_the_object_and_never_print_it(stored, temporary):
     sgkit = as_sgkit(cohort)
     calls = {
         "<model w>: has no column 'effect_weight'": {"models": {"w": weights.drop(columns="effect_weight")}},
-        "<model weights>: .*<out>/refused": {"models": weights.assign(rsID="rs0", chr_position=range(7, 47))},
+        "<model weights>: .*<out>/refused.* Give out=": {
+            "models": weights.assign(rsID="rs0", chr_position=range(7, 47))
+        },
         "cannot name a model": {"models": {"../w": weights}},
         "models: takes names": {"models": dataset},
         "<keep>: .*Spell the ids": {"inputs": store, "keep": [7, 8]},
@@ -240,6 +276,8 @@ def test_errors_name_the_object_and_never_print_it(stored, temporary):
         "<inputs>: names the sample '0001' twice": {"inputs": dataset.isel(samples=[1, 1])},
         "<inputs>: needs the variable sample_id": {"inputs": dataset.isel(samples=1)},
         "<inputs>: needs the variable variant_position": {"inputs": dataset.drop_vars("variant_position")},
+        "<inputs>: variant_position is repeated": {"inputs": dataset.where(dataset.sample_id < "0009", drop=True)},
+        "<inputs>: has no clinical data.* Give a list": {"models": "t2d-clinical"},
         "<inputs>: has no call_dosage": {"inputs": dataset.drop_vars("call_dosage")},
         "<inputs>: variant_contig holds numbers": {"inputs": sgkit.drop_vars("contig_id")},
         "<inputs>: call_genotype_mask hides": {"inputs": sgkit.assign(call_genotype_mask=sgkit.call_genotype < 1)},

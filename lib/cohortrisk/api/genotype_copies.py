@@ -13,6 +13,9 @@ import xarray as xr
 import zarr
 from dask.array.core import slices_from_chunks
 
+from cohortrisk.api import heterozygous
+from cohortrisk.api.alt_rows import DROPPED, in_whole_records, stored_alts
+from cohortrisk.api.origins import store_of
 from cohortrisk.api.scratch import Scratch
 from cohortrisk.api.tables import text_of
 from cohortrisk.core.errors import InputError
@@ -30,6 +33,7 @@ from cohortrisk.genotypes.variants import (
     keep_wanted,
     variant_table,
 )
+from cohortrisk.io.store.root import GENOTYPES
 
 _CALLS = ("variants", "samples")
 # Chunks depend on the shape alone, so that equal datasets give equal files however they are chunked.
@@ -41,6 +45,11 @@ _ROUNDING = 0.01
 def _variable(dataset: xr.Dataset, name: str, dims: tuple[str, ...], label: str) -> xr.Variable:
     """Give a variable with these dimensions first. A last dimension of ``...`` may have any name."""
     named = [dim for dim in dims if dim != "..."]
+    if name in dataset.variables and "samples" in dataset[name].dims and "samples" not in dims:
+        raise InputError(
+            f"{label}: {name} is repeated for each person, as xarray's where and concat leave it. Choose people with "
+            'sel or isel, use where on the calls alone, and give concat data_vars="minimal".'
+        )
     if name not in dataset.variables or dataset[name].ndim != len(dims) or not set(named) <= set(dataset[name].dims):
         raise InputError(f"{label}: needs the variable {name}, with the dimensions ({', '.join(dims)}).")
     return dataset[name].variable.transpose(*named, ...)
@@ -85,10 +94,23 @@ def _sites(dataset: xr.Dataset, label: str) -> pd.DataFrame:
     return pd.DataFrame({"chrom": _chromosomes(dataset, label), "position": position.astype(np.int64), "id": ids})
 
 
-def _in_blocks(variable: xr.Variable) -> da.Array:
+def _site_table(sites: pd.DataFrame, alleles: np.ndarray, span: Any = 0) -> pd.DataFrame:
+    """Give a reader's table of variants without their ALT alleles, so that it has one row for each of the dataset's."""
+    return variant_table(
+        chrom=sites["chrom"],
+        position=sites["position"],
+        ids=sites["id"],
+        ref=alleles[:, 0].tolist(),
+        alt=[""] * len(sites),
+        record=np.arange(len(sites)),
+        span=span,
+    )
+
+
+def _in_blocks(variable: xr.Variable) -> xr.Variable:
     width = min(variable.sizes["samples"], _CHUNK_PEOPLE)
     height = min(variable.sizes["variants"], _CHUNK_CALLS // width)
-    return variable.chunk(dict.fromkeys(variable.dims, -1) | {"variants": height, "samples": width}).data
+    return variable.chunk(dict.fromkeys(variable.dims, -1) | {"variants": height, "samples": width})
 
 
 def _store(group: zarr.Group, name: str, array: da.Array) -> None:
@@ -140,14 +162,15 @@ def _copy_calls(dataset: xr.Dataset, ids: pd.Series, path: Path, label: str) -> 
     for name, values in tables.items():
         _store_whole(group, name, values)
     names_of_calls = [name for name in ("call_genotype", "call_genotype_mask") if name in dataset]
-    calls = [_in_blocks(_variable(dataset, name, (*_CALLS, "..."), label)) for name in names_of_calls]
+    calls = [_variable(dataset, name, (*_CALLS, "..."), label) for name in names_of_calls]
     _store(group, "call_genotype", _mapped(partial(_allele_numbers, label), calls, np.int16))
     for name in (f"call_{field}" for field in USED_FIELDS if f"call_{field}" in dataset):
-        field = _in_blocks(dataset[name].variable.transpose(*_CALLS, ...))
+        field = _in_blocks(dataset[name].variable.transpose(*_CALLS, ...)).data
         _store(group, name, field.astype(np.dtypes.StringDType()) if field.dtype.kind in "OSU" else field)
 
 
-def _mapped(function: Callable[..., np.ndarray], arrays: list[da.Array], dtype: type) -> da.Array:
+def _mapped(function: Callable[..., np.ndarray], variables: list[xr.Variable], dtype: type) -> da.Array:
+    arrays = [_in_blocks(variable).data for variable in variables]
     return da.map_blocks(function, *arrays, meta=np.empty((0,) * arrays[0].ndim, dtype))
 
 
@@ -159,12 +182,6 @@ def _fixed_dosages(label: str, denominator: int, copies: np.ndarray) -> np.ndarr
             "and NaN for a missing call."
         )
     return to_fixed_point(copies.clip(0, 2), denominator)
-
-
-def _fixed_heterozygous(denominator: int, chance: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    # No distribution with this mean has a greater chance of one copy.
-    most = 1 - np.abs(copies.astype(np.float64).clip(0, 2) - 1)
-    return to_fixed_point(np.minimum(np.fmin(chance, most), most).clip(0), denominator)
 
 
 def _dosage_variants(dataset: xr.Dataset, options: ReadOptions, label: str) -> pd.DataFrame:
@@ -186,51 +203,59 @@ def _dosage_variants(dataset: xr.Dataset, options: ReadOptions, label: str) -> p
         for name in defaults
         if f"variant_{name}" in dataset.variables
     }
-    return sites.assign(ref=alleles[:, 0], alt=alleles[:, 1], **defaults | further)
+    site = _site_table(sites, alleles)["site"]
+    return sites.assign(site=site, ref=alleles[:, 0], alt=alleles[:, 1], **defaults | further)
 
 
-def _copy_dosages(dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, path: Path, label: str) -> None:
+def _chances(
+    dataset: xr.Dataset, dosage: xr.Variable, variants: pd.DataFrame, ids: pd.Series, label: str
+) -> xr.Variable | None:
+    """Give the chances of exactly one copy, if the dataset has any."""
+    if "call_heterozygous" in dataset:
+        chance = _in_blocks(_variable(dataset, "call_heterozygous", _CALLS, label))
+        return heterozygous.without_stale(chance, dosage, variants, ids, store_of(dataset, GENOTYPES))
+    if "call_genotype_probability" not in dataset:
+        return None
+    probabilities = _in_blocks(_variable(dataset, "call_genotype_probability", (*_CALLS, "..."), label))
+    return heterozygous.from_probabilities(probabilities, dosage) if probabilities.shape[2] > 2 else None
+
+
+def _copy_dosages(
+    dataset: xr.Dataset, ids: pd.Series, options: ReadOptions, wanted: Sites | None, path: Path, label: str
+) -> None:
     variants, dosage = _dosage_variants(dataset, options, label), _variable(dataset, "call_dosage", _CALLS, label)
     if dosage.dtype.kind not in "biuf":
         raise InputError(f"{label}: call_dosage must hold numbers.")
+    dosage = _in_blocks(dosage)
+    chance = _chances(dataset, dosage, variants, ids, label)
+    variants = in_whole_records(variants, stored_alts(store_of(dataset, GENOTYPES), wanted))
+    if not np.array_equal(rows := variants.index.to_numpy(), np.arange(len(dosage))):
+        dosage = dosage[rows].where(xr.Variable("variants", (variants["alt"] != DROPPED).to_numpy()))
+        chance = None if chance is None else chance[rows]
     # A multiple of the store's own unit keeps exact every dosage that the user has not changed.
     unit = dataset.attrs.get("dosage_denominator", DENOMINATOR)
-    denominator, copies = LARGEST_DENOMINATOR // unit * unit, _in_blocks(dosage)
+    denominator = LARGEST_DENOMINATOR // unit * unit
     group = zarr.create_group(path)
-    _store(group, dosage_zarr.DOSAGE, _mapped(partial(_fixed_dosages, label, denominator), [copies], np.uint16))
-    chance = None
-    if "call_heterozygous" in dataset:
-        chance = _variable(dataset, "call_heterozygous", _CALLS, label)
-    elif "call_genotype_probability" in dataset:
-        chance = _variable(dataset, "call_genotype_probability", (*_CALLS, "..."), label)[:, :, 1]
+    _store(group, dosage_zarr.DOSAGE, _mapped(partial(_fixed_dosages, label, denominator), [dosage], np.uint16))
     written = da.from_zarr(group[dosage_zarr.DOSAGE])
     are_whole = ((written % denominator == 0) | (written == MISSING_DOSAGE)).all().compute(scheduler="threads")
     if chance is not None:
-        heterozygous = _mapped(partial(_fixed_heterozygous, denominator), [_in_blocks(chance), copies], np.uint16)
-        _store(group, dosage_zarr.HETEROZYGOUS, heterozygous)
+        fixed = partial(heterozygous.fixed_chances, label, denominator)
+        _store(group, dosage_zarr.HETEROZYGOUS, _mapped(fixed, [chance, dosage], np.uint16))
     facts = dosage_zarr.Facts(
         denominator=denominator,
         hard_calls=bool(are_whole) and chance is None,
         build=next((build for build in get_args(Build) if build == dataset.attrs.get("build")), None),
         simulated=_is_simulated(dataset),
     )
-    dosage_zarr.write_tables(path, ids, variants, facts)
+    dosage_zarr.write_tables(path, ids, variants.reset_index(drop=True), facts)
 
 
 def _at_sites(dataset: xr.Dataset, wanted: Sites, label: str) -> xr.Dataset:
     """Keep the variants that a reader of the whole copy would keep."""
-    sites, count = _sites(dataset, label), dataset.sizes["variants"]
-    table = variant_table(
-        chrom=sites["chrom"],
-        position=sites["position"],
-        ids=sites["id"],
-        ref=_alleles(dataset, label)[:, 0].tolist(),
-        alt=[""] * count,
-        record=np.arange(count),
-        span=dataset.get("variant_span", 0),
-    )
+    table = _site_table(_sites(dataset, label), _alleles(dataset, label), dataset.get("variant_span", 0))
     rows = keep_wanted([table], wanted)["record"].to_numpy()
-    return dataset if len(rows) == count else dataset.isel(variants=rows)
+    return dataset if len(rows) == len(table) else dataset.isel(variants=rows)
 
 
 def copy_genotypes(
@@ -245,5 +270,6 @@ def copy_genotypes(
     if "call_genotype" in dataset and (options.hard_calls or "call_dosage" not in dataset):
         _copy_calls(dataset, ids, path := scratch.path("genotypes.vcz", label), label)
     else:
-        _copy_dosages(dataset, ids, options, path := scratch.path(f"genotypes{dosage_zarr.SUFFIX}", label), label)
+        path = scratch.path(f"genotypes{dosage_zarr.SUFFIX}", label)
+        _copy_dosages(dataset, ids, options, wanted, path, label)
     return path

@@ -13,6 +13,12 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import CohortriskError
 
 PREFIX = ".cohortrisk-objects-"
+# A step advises an import where a group is lacking, which does not help someone who gave a dataset.
+_LACKS_GROUP = r"(<inputs(?:\[\d+\])?>): (?:is not a store with|holds no finished import of) (\w+).*"
+_PASS_GROUP = (
+    r"\1: has no \2 data, since a dataset holds one kind. Give a list that also has open_cohort(store, '\2'), "
+    "or give the store itself with keep."
+)
 
 
 class Scratch:
@@ -74,5 +80,8 @@ def scratch_folder(parent: Path | None) -> Iterator[Scratch]:
         try:
             yield scratch
         except CohortriskError as error:
-            error.args = (scratch.in_users_words(str(error)),)
+            message = re.sub(_LACKS_GROUP, _PASS_GROUP, scratch.in_users_words(str(error)))
+            if "<out>" in message:
+                message += " <out> was a temporary folder. Give out= to keep it."
+            error.args = (message,)
             raise
