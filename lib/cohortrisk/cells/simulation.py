@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from cohortrisk.cells.formats.h5ad_writer import write_h5ad
 from cohortrisk.cells.spec import SimulateCells
-from cohortrisk.simulation.study import Simulation
+from cohortrisk.simulation.study import Simulation, SimulationRecord
 
 _STATES, _STATE_EFFECT, _VARYING_SHARE = 4, 0.7, 0.1
 _GENE_SPREAD, _DEPTH_SPREAD = 1.5, 0.3
@@ -98,5 +98,5 @@ def simulate_cells(spec: SimulateCells, folder: Path) -> Simulation:
     made = SimulatedCells(spec)
     values = write_h5ad(folder / "cells.h5ad", made.cells, made.genes, made.blocks())
     cases = int((made.cells["disease"] == "case").sum())
-    facts = {"people": spec.samples, "cases": cases, "share_not_zero": values / (spec.samples * spec.genes)}
+    facts = SimulationRecord(people=spec.samples, cases=cases, share_not_zero=values / (spec.samples * spec.genes))
     return Simulation({"labels": made.cells, "planted": made.genes[made.genes["effect"] != 0]}, facts)

@@ -1,6 +1,6 @@
 """These commands read and score cohorts."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -12,13 +12,16 @@ from cohortrisk.cohort.spec import Impute, Purge
 from cohortrisk.hla.spec import Similarity
 from cohortrisk.scoring.spec import Score
 
+if TYPE_CHECKING:
+    from cohortrisk.scoring.results import ScoreRecord
+
 app = typer.Typer()
 
 
 @app.command()
 @with_options_of(Score, arguments=["inputs"], required=["models", "out"])
 def score(spec: Score, cluster: Cluster = None, threads: Threads = None) -> None:
-    record = run_step(spec, cluster, threads)
+    record = cast("ScoreRecord", run_step(spec, cluster, threads))
     rows = [["model", "rows used", "weight covered", "scored", "no result"]]
     for name, model in record["models"].items():
         scored = model["people_outcomes"].get("scored", 0)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
@@ -23,6 +24,12 @@ from cohortrisk.io.store.groups import PEOPLE_PER_CHUNK
 from cohortrisk.io.store.people import chosen_people
 from cohortrisk.io.store.variables import SAMPLE_ID, Variable
 from cohortrisk.io.zarr_output import ZarrOutput, zarr_output
+
+
+class FilledValues(TypedDict):
+    people: int
+    values_filled: dict[str, int]
+    notes: list[str]
 
 
 def _array_name(feature: str) -> str:
@@ -99,4 +106,4 @@ def impute_clinical(
     counts = np.sum([load_arrays(part.path)["filled"] for part in parts], axis=0).tolist()
     filled = dict(zip(features, counts, strict=True))
     notes = [f"{name} was filled in for everyone." for name, count in filled.items() if count == len(rows)]
-    return executor.publish({"people": len(rows), "values_filled": filled, "notes": notes} | attributes)
+    return executor.publish({**FilledValues(people=len(rows), values_filled=filled, notes=notes), **attributes})

@@ -1,17 +1,13 @@
 """This module runs the ``impute`` step, which writes filled dosages or clinical values as an ordinary Zarr dataset."""
 
-from cohortrisk.clinical.imputing import clinical_model, impute_clinical
+from cohortrisk.clinical.imputing import FilledValues, clinical_model, impute_clinical
 from cohortrisk.cohort.spec import Impute
 from cohortrisk.core import files
 from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_loading import require_models
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, Upstream
-from cohortrisk.genotypes.imputing import (
-    OUTPUT,
-    estimate_imputing,
-    impute_genotypes,
-)
+from cohortrisk.genotypes.imputing import OUTPUT, FilledCalls, estimate_imputing, impute_genotypes
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.groups import groups_in
 from cohortrisk.io.store.root import GENOTYPES
@@ -49,7 +45,8 @@ def run(spec: Impute, executor: Executor) -> Record:
     return impute_genotypes(spec, spec.models, executor, notes)
 
 
-def summary(spec: Impute, record: Record) -> str:
-    if filled := record.get("values_filled"):
+def summary(spec: Impute, record: FilledValues | FilledCalls) -> str:
+    if "values_filled" in record:
+        filled = record["values_filled"]
         return f"Filled {sum(filled.values()):,} values in {len(filled)} variables; see {spec.out}/imputed.zarr."
     return f"Filled {record['calls_filled']:,} calls in {record['variants']:,} variants; see {spec.out}/imputed.zarr."

@@ -9,6 +9,7 @@ from cohortrisk.core import files
 
 RUN_FORMAT_VERSION = 1
 RECORD = "run.json"
+# This is any run.json, as the engine sees it. Each step has a type for its own entries.
 Record = dict[str, Any]
 WORK_FOLDER = ".work"
 # The ids of an import of genotypes, by which a purge knows whom an unfinished one holds.

@@ -109,7 +109,7 @@ class Step(Protocol):
 class Summarised(Step, Protocol):
     """A step whose command prints only its summary. A plugin's step has no command, and so needs none."""
 
-    def summary(self, spec: Any, record: Record) -> str:
+    def summary(self, spec: Any, record: Any) -> str:
         """Say what was done, for the terminal."""
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from cohortrisk.io.scores import ModelFacts
+
 # A column of a table is an array while it is computed, and a list once it is recorded.
 Column = np.ndarray | list[Any]
 
@@ -165,5 +167,5 @@ class Evaluation(TypedDict):
     left_out: dict[str, int]
     simulated: bool
     only_simulated: bool
-    scored_with: dict[str, dict[str, Any]]
+    scored_with: dict[str, ModelFacts]
     notes: list[str]

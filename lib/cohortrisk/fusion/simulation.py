@@ -19,7 +19,7 @@ from cohortrisk.clinical.variables import FEATURES
 from cohortrisk.core import files
 from cohortrisk.genotypes.calls.packing import MISSING_CALL
 from cohortrisk.genotypes.formats.plink_writer import write_plink_files
-from cohortrisk.simulation.study import Simulation, simulated_ids
+from cohortrisk.simulation.study import Simulation, SimulationRecord, simulated_ids
 
 
 def _draw_genotypes(spec: SimulateClinical, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -68,5 +68,6 @@ def simulate_clinical(spec: SimulateClinical, folder: Path) -> Simulation:
     truth = np.full(spec.samples, spec.risk) if spec.shuffle_labels else horizon_risk(log_hazard).round(9)
     table = pd.DataFrame({"sample_id": ids, **{name: columns[name] for name in FEATURES}, **outcomes})
     labels = pd.DataFrame({"sample_id": ids, "true_risk": truth, **outcomes})
-    sizes = {"people": spec.samples, "genotyped": spec.people_with_genotypes, "variants": spec.snps}
-    return Simulation({"clinical": table, "labels": labels}, sizes | {"cases": int(labels["case"].sum())})
+    cases, genotyped = int(labels["case"].sum()), spec.people_with_genotypes
+    facts = SimulationRecord(people=spec.samples, genotyped=genotyped, variants=spec.snps, cases=cases)
+    return Simulation({"clinical": table, "labels": labels}, facts)

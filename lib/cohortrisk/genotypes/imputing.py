@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypedDict, final
 
 import numpy as np
 
@@ -34,6 +35,13 @@ OUTPUT = "imputed.zarr"
 _ARRAYS = replace(CALL_DOSAGE, dtype="float32"), IMPUTED_MASK
 _PASSES_TO_WRITE = 200
 _VARIANT_COLUMNS = ("chrom", "position", "id", "ref", "alt")
+
+
+@final
+class FilledCalls(TypedDict):
+    variants: int
+    calls_filled: int
+    notes: list[str]
 
 
 def _fill_piece(output: ZarrOutput, has_frequencies: bool, piece: Piece) -> Arrays:
@@ -105,5 +113,6 @@ def impute_genotypes(spec: ReadsGenotypes, models: list[str], executor: Executor
     output.finish(executor, variables, {"build": cohort.build or "unknown", "simulated": cohort.simulated})
     unfilled = int(np.isnan(used).sum())
     notes = [f"{unfilled:,} variants have no frequency, so their missing calls stay NaN."] if unfilled else []
-    facts = {"variants": len(rows), "calls_filled": sum(int(result["filled"]) for result in results)}
-    return executor.publish(describe_cohort(cohort) | facts | {"notes": cohort.notes + notes + more_notes})
+    filled = sum(int(result["filled"]) for result in results)
+    facts = FilledCalls(variants=len(rows), calls_filled=filled, notes=cohort.notes + notes + more_notes)
+    return executor.publish({**describe_cohort(cohort), **facts})

@@ -15,7 +15,14 @@ from cohortrisk.genotypes.formats.plink_writer import write_plink_files
 from cohortrisk.genotypes.hardy_weinberg import genotype_frequencies
 from cohortrisk.genotypes.models.haplotype_score import HaplotypeScore
 from cohortrisk.genotypes.spec import SimulateGenotypes
-from cohortrisk.simulation.study import Simulation, draw_study, population_auc, simulated_ids, study_labels
+from cohortrisk.simulation.study import (
+    Simulation,
+    SimulationRecord,
+    draw_study,
+    population_auc,
+    simulated_ids,
+    study_labels,
+)
 
 MODEL = "t1d-grs2"
 _STEEPEST_SLOPE = 50
@@ -125,6 +132,6 @@ def simulate_genotypes(spec: SimulateGenotypes, folder: Path) -> Simulation:
     order = order[~np.isin(order, chosen[: spec.absent_snps])]
     write_plink_files(folder, calls[order], variants.iloc[order], ids, is_case)
     _add_labels(labels, spec, random)
-    sizes = {"people": spec.samples, "cases": int(is_case.sum()), "variants": len(order)}
+    sizes: SimulationRecord = {"people": spec.samples, "cases": int(is_case.sum()), "variants": len(order)}
     described = {"score": MODEL, "auc": spec.auc, "risk": spec.risk, **vars(disease)}
     return Simulation({"labels": labels}, sizes | {"disease_model": described})

@@ -13,7 +13,14 @@ from cohortrisk.evaluation.logistic import expit
 from cohortrisk.hla.alleles import DP, DR_DQ, agree, known_haplotypes
 from cohortrisk.hla.formats import read_haplotypes
 from cohortrisk.hla.spec import LOCI, SimulateHla
-from cohortrisk.simulation.study import Simulation, draw_study, population_auc, simulated_ids, study_labels
+from cohortrisk.simulation.study import (
+    Simulation,
+    SimulationRecord,
+    draw_study,
+    population_auc,
+    simulated_ids,
+    study_labels,
+)
 
 # Log-odds for each copy. They are made up, with the signs of the associations in Zhao et al. 2017.
 ALLELE_EFFECTS = {
@@ -98,5 +105,5 @@ def simulate_hla(spec: SimulateHla) -> Simulation:
         positive = random.random(len(ids)) < expit(base + slope * (scores - centre))
         labels[name] = pd.Series(positive, dtype="Int8").where(is_case)
     disease = {"auc": auc, "risk": spec.risk, "intercept": intercept, "dr3_dq8": spec.dr3_dq8}
-    facts = {"people": spec.samples, "cases": int(is_case.sum()), "disease_model": disease}
+    facts: SimulationRecord = {"people": spec.samples, "cases": int(is_case.sum()), "disease_model": disease}
     return Simulation({"hla": types, "labels": labels}, facts)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,42 @@ _OF_A_REFERENCE = re.compile(r"pc\d+|reference_(group|missing|residual)")
 _RESCALED = r"_(risk|approximate_european_centile|(z|centile)(_.+)?)"
 
 
+class ModelFacts(TypedDict, total=False):
+    """These are the facts that later steps read of a column of scores. A model's ``describe`` may add others."""
+
+    kind: str
+    fingerprint: str
+    citation: str
+    coding: str
+    limits: str
+    notes: list[str]
+    rows: int
+    rows_used: int
+    rows_of_unknown_reference: int
+    weight_covered: float
+    variant_set: str
+    strand: str
+    row_outcomes: dict[str, int]
+    people_outcomes: dict[str, int]
+    held_out: bool
+    is_probability: bool
+    probability_at: float | None
+    horizon_years: float
+    published_auc: float
+    cuts: dict[str, float]
+    expected_auc: float
+    expected_sensitivities: list[float]
+    reference: str
+    risk_at: float
+    rescales: str
+
+
+class RecordedFacts(TypedDict, total=False):
+    simulated: bool
+    only_simulated: bool
+    models: dict[str, ModelFacts]
+
+
 def scores_file(path: Path) -> Path:
     if path.is_dir() and not (path / "scores.parquet").is_file():
         raise InputError(f"{path}: has no scores.parquet. Name the folder of a score step that has finished.")
@@ -35,7 +71,7 @@ def scores_file(path: Path) -> Path:
     return path
 
 
-def recorded_facts(path: Path) -> dict[str, Any]:
+def recorded_facts(path: Path) -> RecordedFacts:
     """Read what a run wrote about its scores. Its text copy is described by the Parquet file beside it."""
     described = path.with_name("scores.parquet") if path.name == "scores.tsv" else path
     try:
@@ -60,14 +96,14 @@ class Scores:
     def __init__(self, where: Path, chosen: Sequence[str] = (), *, not_scores: Collection[str] = ()) -> None:
         self.path = scores_file(where)
         recorded = recorded_facts(self.path)
-        self.facts: dict[str, dict[str, Any]] = recorded.get("models", {})
+        self.facts = recorded.get("models", {})
         names = list(chosen or self.facts)
         behind = {name: _model_behind(name, self.facts) for name in names}
         self.facts |= {name: self.facts[model] | {"rescales": model} for name, model in behind.items() if model != name}
         marks = [f"{model}_{TRAINED_ON_COLUMN}" for model in behind.values()]
         people = PeopleTable(self.path, columns=[*names, *marks, POPULATION_COLUMN] if names else None, are_scores=True)
         table, self.ids, self.simulated = people.table, people.ids, people.simulated
-        self.only_simulated: bool = recorded.get("only_simulated", self.simulated)
+        self.only_simulated = recorded.get("only_simulated", self.simulated)
         if not names:
             skipped = _NOT_SCORES | {column_key(name) for name in not_scores}
             numeric = [name for name in table.frame if column_key(name) not in skipped and people.is_numeric(name)]

@@ -12,19 +12,33 @@ from cohortrisk.core.executor import Executor
 from cohortrisk.core.model_card import ModelCard
 from cohortrisk.core.model_folder import CARD, METRICS, READABLE_CARD, REPORT_DATA, TRAINED_ON, WEIGHTS, ModelFolder
 from cohortrisk.core.run_files import Record
-from cohortrisk.evaluation.results import Evaluation, ModelResult
+from cohortrisk.evaluation.results import Auc, ClassSizes, Evaluation, ModelResult
 from cohortrisk.evaluation.score_scales import CROSS_VALIDATED
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.evaluation.step import evaluate_scores
 from cohortrisk.io.export import marked, plain, write_tables
 from cohortrisk.io.labels import PeopleTable
-from cohortrisk.io.scores import Scores
+from cohortrisk.io.scores import ModelFacts, RecordedFacts, Scores
 from cohortrisk.learning.spec import Train
 from cohortrisk.report import wording
 from cohortrisk.version import __version__
 
 OUTPUTS = (CARD, WEIGHTS, READABLE_CARD, TRAINED_ON, METRICS, REPORT_DATA, "scores.parquet", "report.html", "tables")
 _COUNTS = ("cases", "controls", "cases_without_result", "controls_without_result", "thresholds", "simulated")
+
+
+class Metrics(Auc, ClassSizes):
+    """``Metrics`` are what every ``metrics.json`` has. ``beside`` has other models' AUCs. Recipes add more."""
+
+    recipe: str
+    beside: dict[str, float]
+    simulated: bool
+
+
+class TrainRecord(Evaluation):
+    model: str
+    recipe: str
+    metrics: Metrics
 
 
 @dataclass
@@ -56,10 +70,14 @@ class Trained:
 def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels: PeopleTable, id_: str) -> Evaluation:
     simulated = trained.card.simulated
     scores = trained.held_out.rename(columns={"score": id_})
-    facts = {"held_out": True, "kind": spec.recipe, "probability_at": trained.evaluation.get("probability_at")}
+    facts: ModelFacts = {
+        "held_out": True,
+        "kind": spec.recipe,
+        "probability_at": trained.evaluation.get("probability_at"),
+    }
     models = dict.fromkeys(scores.columns.drop("sample_id"), facts)
-    metadata = {"simulated": simulated, "only_simulated": simulated and not trained.real_people, "models": models}
-    write_tables(executor.staging / "scores", [marked(scores, simulated)], ["parquet"], metadata)
+    metadata = RecordedFacts(simulated=simulated, only_simulated=simulated and not trained.real_people, models=models)
+    write_tables(executor.staging / "scores", [marked(scores, simulated)], ["parquet"], dict(metadata))
     shared = spec.model_dump(include={"label", "positive", "negative", "group", "by"})
     options = Evaluate(scores=str(executor.folder), labels=str(labels.path), **shared | trained.evaluation)
     evaluated = evaluate_scores(options, Scores(executor.staging), labels)
@@ -84,7 +102,7 @@ def publish_model(spec: Train, executor: Executor, trained: Trained, labels: Peo
     own.update(plain(trained.results))
     headline = {name: own[name] for name in ("auc", "auc_low", "auc_high", "cases", "controls")}
     beside = {name: result["auc"] for name, result in evaluated["results"].items() if name != id_}
-    metrics = plain(
+    metrics: Metrics = plain(
         {"recipe": spec.recipe, **headline, "beside": beside, "simulated": card.simulated} | trained.metrics
     )
     accuracy = f"Held-out AUC {wording.auc(metrics)}. {card.accuracy}".strip()
@@ -96,14 +114,14 @@ def publish_model(spec: Train, executor: Executor, trained: Trained, labels: Peo
     files.write_json(staging / METRICS, metrics)
     details = plain(trained.details)
     files.write_json(staging / REPORT_DATA, details)
-    facts: Record = {**evaluated, "model": id_, "recipe": spec.recipe, "metrics": metrics, "notes": trained.notes}
+    facts: TrainRecord = {**evaluated, "model": id_, "recipe": spec.recipe, "metrics": metrics, "notes": trained.notes}
     facts["scored_with"] = {id_: {"citation": card.citation}} if card.citation else {}
-    record = executor.record(facts) | {"details": details}
+    record = executor.record(dict(facts)) | {"details": details}
     write_report(staging, {id_: record}, title=f"{id_}: {card.title}", min_count=spec.min_count)
-    return executor.publish(facts)
+    return executor.publish(dict(facts))
 
 
-def summary(spec: Train, record: Record) -> str:
+def summary(spec: Train, record: TrainRecord) -> str:
     metrics = record["metrics"]
     beside = "".join(f"; {name} {wording.fixed(value)}" for name, value in metrics["beside"].items())
     folder = (spec.out or "").rstrip("/")

@@ -5,7 +5,7 @@ frequencies and the components. Its summaries are then fitted to those results.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -23,13 +23,14 @@ from cohortrisk.genotypes.sources.opening import has_genotypes
 from cohortrisk.genotypes.sources.shape import planned_shape
 from cohortrisk.genotypes.variants import may_be_haploid, no_variants
 from cohortrisk.io.export import write_tables
+from cohortrisk.io.scores import ModelFacts
 from cohortrisk.io.store.finding import planned_people
 from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.reference.components import FEWEST_VARIANTS
 from cohortrisk.reference.folder import COMPONENTS, SUMMARIES, Reference
 from cohortrisk.reference.populations import EVERYONE
 from cohortrisk.reference_build.calls import PASSES_TO_REPACK
-from cohortrisk.reference_build.components import MOST_PEOPLE, find_components, fitting_people
+from cohortrisk.reference_build.components import MOST_PEOPLE, ComponentFacts, find_components, fitting_people
 from cohortrisk.reference_build.people import ReferencePeople, read_populations
 from cohortrisk.reference_build.spec import BuildReference
 from cohortrisk.reference_build.summaries import summarise
@@ -46,6 +47,22 @@ OUTPUTS = (CARD, FREQUENCIES, COMPONENTS, SUMMARIES)
 _DRIVER_BYTES_PER_VARIANT = 700
 # Finding the components, which a small panel does not get.
 _SKETCH_MEMORY = 200 << 20
+
+
+class BuiltCard(TypedDict):
+    """A ``BuiltCard`` has the entries of a built reference's ``reference.json`` that describe it to a user."""
+
+    people: int
+    simulated: bool
+    models: dict[str, ModelFacts]
+    groups: dict[str, dict[str, float]]
+    components: ComponentFacts | None
+
+
+class ReferenceRecord(TypedDict):
+    reference: BuiltCard
+    simulated: bool
+    notes: list[str]
 
 
 def _genetic_models(names: list[str], spec: BuildReference) -> list[Model]:
@@ -178,11 +195,11 @@ def run(spec: BuildReference, executor: Executor) -> Record:
     notes += _notes(spec, reference.card, people) + more
     if not reference.components:
         reference.card["components"] = None
-    card = reference.save(executor.staging)
-    return executor.publish({"reference": card, "simulated": card["simulated"], "notes": notes})
+    card = cast(BuiltCard, reference.save(executor.staging))
+    return executor.publish(dict(ReferenceRecord(reference=card, simulated=card["simulated"], notes=notes)))
 
 
-def summary(spec: BuildReference, record: Record) -> str:
+def summary(spec: BuildReference, record: ReferenceRecord) -> str:
     card = record["reference"]
     lines = [f"{spec.out} describes {card['people']:,} people, for {', '.join(card['models'])}."]
     if components := card["components"]:

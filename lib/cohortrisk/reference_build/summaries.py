@@ -1,15 +1,16 @@
 """This module fits the summaries that a reference keeps, from the scores and places of its own people."""
 
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 import pandas as pd
 
 from cohortrisk.core.errors import InputError, listed
-from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.study import Categories
 from cohortrisk.genotypes.hardy_weinberg import FEWEST_PEOPLE
 from cohortrisk.genotypes.matching.match_log import MatchLog
+from cohortrisk.io.scores import ModelFacts
 from cohortrisk.io.text_columns import is_among
 from cohortrisk.reference.components import MISSING_COLUMN, RESIDUAL_COLUMN, Components
 from cohortrisk.reference.distributions import SMALLEST_GROUP
@@ -27,7 +28,7 @@ from cohortrisk.reference.summaries import (
 from cohortrisk.reference_build.people import ReferencePeople
 from cohortrisk.scoring.matching import MatchedModels
 
-_MODEL_FACTS = ("rows", "rows_used", "weight_covered")
+_MODEL_FACTS: Final = ("rows", "rows_used", "weight_covered")
 
 
 def _ancestry(
@@ -46,7 +47,7 @@ def _ancestry(
     return ancestry, np.where(np.isnan(residuals)[:, None], np.nan, places), shares
 
 
-def _scored_on(facts: Record, log: MatchLog | None) -> ScoredOn:
+def _scored_on(facts: ModelFacts, log: MatchLog | None) -> ScoredOn:
     bits = (as_bits(log.used), as_bits(log.matches.used)) if log else ()
     return ScoredOn(facts["fingerprint"], facts["variant_set"], facts["rows_used"], *bits)
 

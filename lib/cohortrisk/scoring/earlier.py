@@ -10,6 +10,7 @@ import pyarrow.parquet
 from cohortrisk.core.run_files import Record, read_record, sizes
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
 from cohortrisk.genotypes.store.batch import GenotypeStore
+from cohortrisk.io.scores import ModelFacts
 
 # This key of run.json has the fingerprint of all that the scores depend on but the batches of genotypes.
 BASIS = "fingerprint_without_genotypes"
@@ -35,7 +36,7 @@ class EarlierScores:
         is_whole = sizes(folder, record["outputs"]) == record["outputs"]
         return EarlierScores(folder, record, len(before)) if is_whole else None
 
-    def still_hold(self, cohort: JoinedGenotypes, models: Mapping[str, Record], *, assumes_ref: bool) -> bool:
+    def still_hold(self, cohort: JoinedGenotypes, models: Mapping[str, ModelFacts], *, assumes_ref: bool) -> bool:
         """Say whether there are new people, while the others have the data and the models' rows that they had."""
         # A new file can show which allele is REF, or put that in doubt, and so change the others' missing calls.
         if any(each.get("rows_of_unknown_reference") for each in (*models.values(), *self.record["models"].values())):

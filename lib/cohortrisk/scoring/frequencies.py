@@ -41,7 +41,7 @@ def depends_on_others(matched: MatchedModels) -> bool:
 def count_for_panels(matched: MatchedModels, genotypes: ScannedGenotypes | None, executor: Executor) -> Counted:
     """Count, over the whole cohort, the alleles whose frequencies the panels need from it."""
     rows = _rows_for_panels(matched)
-    if not genotypes or matched.inputs.reference or not len(rows):
+    if not genotypes or genotypes.reference or not len(rows):
         return Counted(rows[:0], np.zeros((0, 2)))
     records = records_for(genotypes.records, rows)
     return Counted(rows, count_alleles(genotypes.layout, records, executor, executor.work / "counting-panels"))

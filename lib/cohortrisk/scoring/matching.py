@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from cohortrisk.genotypes.matching.match_log import MatchLog
 from cohortrisk.genotypes.models.inputs import ScannedGenotypes
 from cohortrisk.genotypes.models.sum_model import BoundModel, BoundRequest
 from cohortrisk.io.export import marked, write_tables
+from cohortrisk.io.scores import ModelFacts
 from cohortrisk.reference.components import Projection
 from cohortrisk.scoring.centiles import Centiles, Scale, find_projection, scale_of, shared_rows
 from cohortrisk.scoring.inputs import ScoreInputs
@@ -32,7 +34,7 @@ class MatchedModel:
     """
 
     model: Model
-    facts: Record
+    facts: ModelFacts
     found: BoundRequest | None
     input_log: pd.DataFrame | None
     scale: Scale
@@ -54,7 +56,7 @@ class MatchedModels:
     centiles: Centiles
 
     @property
-    def facts(self) -> dict[str, Record]:
+    def facts(self) -> dict[str, ModelFacts]:
         return {id_: each.facts for id_, each in self.models.items()}
 
     @property
@@ -103,7 +105,7 @@ def _matched(inputs: ScoreInputs, model: Model, found: BoundRequest | None) -> M
     if log:
         facts |= log.summary()
     scale = scale_of(inputs.spec, inputs.reference, model, facts, log)
-    return MatchedModel(model, facts | scale.facts, found, input_log, scale)
+    return MatchedModel(model, cast(ModelFacts, facts | scale.facts), found, input_log, scale)
 
 
 def match_models(

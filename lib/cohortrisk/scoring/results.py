@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,27 @@ from cohortrisk.core.run_files import Record
 from cohortrisk.genotypes.models.inputs import describe_cohort, stand_in_notes
 from cohortrisk.io.export import marked
 from cohortrisk.io.labels import rows_among
+from cohortrisk.io.scores import ModelFacts
 from cohortrisk.io.store.root import GENOTYPES
 from cohortrisk.scoring.blocks import score_blocks
-from cohortrisk.scoring.centiles import Placed
+from cohortrisk.scoring.centiles import AncestryFacts, Placed
 from cohortrisk.scoring.checks import checked
 from cohortrisk.scoring.earlier import EarlierScores
 from cohortrisk.scoring.frequencies import Counted, count_for_panels, depends_on_others
 from cohortrisk.scoring.matching import MatchedModels
 from cohortrisk.scoring.sums import ComputedSums, compute_sums, require_distinct, sum_reasons
+
+
+class ScoreRecord(TypedDict):
+    """A ``ScoreRecord`` has the entries of ``run.json`` that describe the people, the models and their scores."""
+
+    people: int
+    simulated: bool
+    only_simulated: bool
+    ancestry: NotRequired[AncestryFacts]
+    models: dict[str, ModelFacts]
+    refused: dict[str, str]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -168,11 +182,16 @@ def _notes(results: Results, totals: Totals) -> list[str]:
 def describe_results(results: Results, totals: Totals) -> Record:
     """Give the entries of ``run.json`` that describe the cohort, the models and their scores."""
     matched, inputs = results.matched, results.matched.inputs
-    record = describe_cohort(matched.genotypes.cohort) if matched.genotypes else {"inputs": []}
-    record["inputs"] += [{"path": str(g.path), "fingerprint": g.fingerprint()} for g in inputs.groups.values()]
-    record |= {"people": totals.people, "simulated": inputs.simulated, "only_simulated": inputs.only_simulated}
+    cohort = describe_cohort(matched.genotypes.cohort) if matched.genotypes else {"inputs": []}
+    cohort["inputs"] += [{"path": str(g.path), "fingerprint": g.fingerprint()} for g in inputs.groups.values()]
+    record = ScoreRecord(
+        people=totals.people,
+        simulated=inputs.simulated,
+        only_simulated=inputs.only_simulated,
+        models={id_: facts | {"people_outcomes": dict(+totals.outcomes[id_])} for id_, facts in matched.facts.items()},
+        refused=matched.refused,
+        notes=_notes(results, totals) + matched.centiles.notes(totals.placed),
+    )
     if ancestry := matched.centiles.ancestry(totals.placed):
         record["ancestry"] = ancestry
-    models = {id_: facts | {"people_outcomes": dict(+totals.outcomes[id_])} for id_, facts in matched.facts.items()}
-    notes = _notes(results, totals) + matched.centiles.notes(totals.placed)
-    return record | {"models": models, "refused": matched.refused, "notes": notes}
+    return {**cohort, **record}

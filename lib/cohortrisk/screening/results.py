@@ -1,7 +1,9 @@
 """These types describe what ``screen`` computes, which is also what it writes as JSON."""
 
 from collections.abc import Mapping
-from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar, cast
+from typing import Generic, Literal, NotRequired, TypedDict, TypeVar, cast
+
+from cohortrisk.io.scores import ModelFacts
 
 # A screen has ``cases`` and ``controls``, or ``cases`` and a population ``cohort``, or a ``cohort`` alone.
 SampleName = Literal["cases", "controls", "cohort"]
@@ -89,7 +91,7 @@ class Provenance(TypedDict):
 
     model: NotRequired[str]
     simulated: bool
-    scored_with: NotRequired[dict[str, dict[str, Any]]]
+    scored_with: NotRequired[dict[str, ModelFacts]]
     only_simulated: NotRequired[bool]
 
 

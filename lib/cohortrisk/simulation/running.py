@@ -8,7 +8,7 @@ from cohortrisk.core.executor import Executor
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step_spec import Simulate
 from cohortrisk.io.export import marked, write_tables
-from cohortrisk.simulation.study import Simulation
+from cohortrisk.simulation.study import Simulation, SimulationRecord
 
 
 def run_simulation(
@@ -21,8 +21,8 @@ def run_simulation(
     tables, facts = simulate(spec, executor.staging)
     for name, table in tables.items():
         write_tables(executor.staging / name, [marked(table, simulated=True)], ["tsv"])
-    return executor.publish(facts | {"simulated": True})
+    return executor.publish({**facts, "simulated": True})
 
 
-def study_summary(spec: Simulate, record: Record) -> str:
+def study_summary(spec: Simulate, record: SimulationRecord) -> str:
     return f"Wrote {record['people']:,} people, {record['cases']:,} of them cases, to {spec.out}."

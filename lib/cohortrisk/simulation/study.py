@@ -1,7 +1,7 @@
 """This module draws a population, or a case-control study from one, for any kind of data."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,20 @@ _BATCH = 50_000
 Draw = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
+class SimulationRecord(TypedDict):
+    people: int
+    cases: int
+    variants: NotRequired[int]
+    genotyped: NotRequired[int]
+    share_not_zero: NotRequired[float]
+    disease_model: NotRequired[dict[str, Any]]
+
+
 class Simulation(NamedTuple):
     """A ``Simulation`` holds the tables to write, by name, and the facts for the run's record."""
 
     tables: dict[str, pd.DataFrame]
-    facts: dict[str, Any]
+    facts: SimulationRecord
 
 
 def draw_study(

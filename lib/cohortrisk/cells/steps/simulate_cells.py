@@ -8,6 +8,7 @@ from cohortrisk.core.executor import Executor
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step import BASE_MEMORY, Estimate, GroupSize, Upstream
 from cohortrisk.simulation.running import run_simulation
+from cohortrisk.simulation.study import SimulationRecord
 
 OUTPUTS = ("cells.h5ad", "labels.tsv", "planted.tsv")
 
@@ -25,5 +26,5 @@ def run(spec: SimulateCells, executor: Executor) -> Record:
     return run_simulation(spec, executor, simulate_cells, OUTPUTS)
 
 
-def summary(spec: SimulateCells, record: Record) -> str:
+def summary(spec: SimulateCells, record: SimulationRecord) -> str:
     return f"Wrote {spec.samples:,} cells of {spec.donors:,} donors, and {spec.genes:,} genes, to {spec.out}."

@@ -1,7 +1,7 @@
 """This module makes a cell recipe's metrics, gene rankings and model card from its fits."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -50,6 +50,11 @@ class Fitted:
 
 # "from" is a keyword, so this cannot be written as a class.
 RankingOverlap = TypedDict("RankingOverlap", {"top": int, "shared": int, "by_chance": float, "other": str, "from": str})
+
+
+class CellMetrics(trained_model.Metrics):
+    folds: int
+    p: float | None
 
 
 def _ranks(importance: np.ndarray) -> np.ndarray:
@@ -232,8 +237,8 @@ def publish(prepared: PreparedCells, executor: Executor, fitted: Fitted) -> Reco
     return trained_model.publish_model(spec, executor, trained, training.labels)
 
 
-def summary(spec: TrainsOnCells, record: Record) -> str:
-    metrics = record["metrics"]
+def summary(spec: TrainsOnCells, record: trained_model.TrainRecord) -> str:
+    metrics = cast(CellMetrics, record["metrics"])
     test = f" Permuting donors gives p = {wording.p_value(metrics['p'])}." if metrics["p"] else ""
     units = "whole donors" if spec.group else "cells"
     return f"{metrics['folds']} folds of {units}.{test}\n{trained_model.summary(spec, record)}"

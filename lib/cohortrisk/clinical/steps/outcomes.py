@@ -1,11 +1,11 @@
 """This module runs the ``outcomes`` step, which makes labels and checks absolute risk under censoring."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from cohortrisk.clinical.follow_up import risk_calibration
+from cohortrisk.clinical.follow_up import RiskCalibration, risk_calibration
 from cohortrisk.clinical.people import ClinicalPeople, follow_up_columns, read_outcome_table
 from cohortrisk.clinical.spec import Outcomes
 from cohortrisk.core import files
@@ -26,13 +26,24 @@ OUTPUTS = ("labels.tsv", "labels.parquet", "calibration.tsv")
 LABEL = "case"
 
 
+class OutcomesRecord(TypedDict):
+    people: int
+    cases: int
+    controls: int
+    kaplan_meier: float
+    left_out: dict[str, int]
+    calibration: dict[str, RiskCalibration]
+
+
 def estimate(spec: Any, upstream: Upstream) -> Estimate:
     people = planned_people(upstream, spec.inputs, "clinical")
     check_labels(spec, upstream, follow_up_columns(spec))
     return Estimate(f"onset within {spec.onset_within:g} years", driver_memory=BASE_MEMORY + 500 * people)
 
 
-def _calibration(spec: Outcomes, scores: Scores, people: ClinicalPeople, labels: PeopleTable) -> Record:
+def _calibration(
+    spec: Outcomes, scores: Scores, people: ClinicalPeople, labels: PeopleTable
+) -> dict[str, RiskCalibration]:
     assert people.follow_up is not None
     joined = LabelledScores(scores, labels)
     # This refuses people whom a model was trained on.
@@ -70,7 +81,7 @@ def run(spec: Any, executor: Executor) -> Record:
         write_tables(
             executor.staging / "calibration", [marked(pd.DataFrame(rows).drop(columns="groups"), simulated)], ["tsv"]
         )
-    facts = {
+    facts: OutcomesRecord = {
         "people": len(table),
         "cases": people.is_case.sum(),
         "controls": (people.labelled & ~people.is_case).sum(),
@@ -81,7 +92,7 @@ def run(spec: Any, executor: Executor) -> Record:
     return executor.publish(plain(facts) | {"simulated": simulated, "notes": notes_on(people.counts_left_out())})
 
 
-def summary(spec: Outcomes, record: Record) -> str:
+def summary(spec: Outcomes, record: OutcomesRecord) -> str:
     lines = [
         f"{record['cases']:,} cases and {record['controls']:,} controls are in the column {LABEL} of "
         f"{(spec.out or '').rstrip('/')}/labels.tsv.",

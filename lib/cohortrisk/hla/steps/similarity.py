@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
@@ -29,6 +30,12 @@ from cohortrisk.io.zarr_output import ZarrOutput, zarr_output
 OUTPUT = "similarity.zarr"
 _ARRAY = Variable("similarity", ("samples", "exemplars"), "float32", "From 0 to 1; NaN with too few alleles typed.")
 OUTPUTS = (OUTPUT,)
+
+
+class SimilarityRecord(TypedDict):
+    people: int
+    exemplars: int
+    notes: list[str]
 
 
 def _exemplars(spec: Similarity) -> tuple[HlaExemplars, Exemplars]:
@@ -89,8 +96,8 @@ def run(spec: Similarity, executor: Executor) -> Record:
     output.finish(executor, variables, attributes)
     without = sum(int(result["without"]) for result in results)
     notes = [f"{without:,} people have too few alleles typed, and their similarities are NaN."] if without else []
-    return executor.publish(attributes | {"people": len(rows), "exemplars": count, "notes": notes})
+    return executor.publish({**attributes, **SimilarityRecord(people=len(rows), exemplars=count, notes=notes)})
 
 
-def summary(spec: Similarity, record: Record) -> str:
+def summary(spec: Similarity, record: SimilarityRecord) -> str:
     return f"Compared {record['people']:,} people with {record['exemplars']} exemplars; see {spec.out}/{OUTPUT}."
