@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -156,3 +157,14 @@ def test_threads_may_share_an_open_store(tmp_path):
             close(list(pool.map(read, rows)), np.nansum(cohort.copies, axis=1)[rows])
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_a_table_that_was_edited_to_the_same_size_is_not_reused(whole, store, tmp_path):
+    score = partial(cohortrisk.score, store, whole.folder / "w.txt", out=tmp_path / "run", format="tsv")
+    score()
+    written = (table := tmp_path / "run/scores.tsv").read_text()
+    table.write_text(written.replace("person-01", "person-99"))
+    with pytest.raises(cohortrisk.InputError, match="has been changed since it was written"):
+        score()
+    score(overwrite=True)
+    assert table.read_text() == written

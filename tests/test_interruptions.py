@@ -60,7 +60,9 @@ class Sweep:
         scores = pd.read_parquet(self.folder / name / "scores.parquet")
         ids = list(scores["sample_id"])
         if name == "score":
-            assert set(ids) in [state["genotypes"] for state in states]
+            # From the moment that a purge has recorded its list, those people are left out.
+            gone = [set(), set(GONE)] if "last_purge" in cohortrisk.inspect(self.store) else [set()]
+            assert set(ids) in [state["genotypes"] - each for state in states for each in gone]
             close(scores["w"], self.whole.of(ids).slow_scores(self.whole.weights))
         else:
             possible = [self.held_out(purged=GONE[0] not in state["hla"]) for state in states]

@@ -10,6 +10,8 @@ import xarray as xr
 import cohortrisk
 from cell_helpers import changed, make_cells, saved
 from cohortrisk import InputError, import_genotypes, open_cohort
+from cohortrisk.cohort.spec import Purge
+from cohortrisk.engine.commands import run_command
 from helpers import ROOT, close
 from whole_store import GONE, GROUPS, SMALL_CHUNKS, leftovers, traces
 
@@ -190,3 +192,163 @@ def test_a_store_of_version_1_is_purged(tmp_path, listing, name):
     first, *rest = ids(open_cohort(store))
     assert ids(cohortrisk.purge(store, listing(first))) == rest
     assert cohortrisk.inspect(store, verify=True)["format_version"] == 2
+
+
+def plate(whole, folder, name, people):
+    """Write the first people's genotypes under these lines of FID and IID."""
+    bed = whole.everyone.take(people=slice(len(people))).bed(folder / f"{name}.bed")
+    bed.with_suffix(".fam").write_text("".join(f"{person} 0 0 0 -9\n" for person in people))
+    return bed
+
+
+def ids_in(cohort):
+    return set(cohort.sample_id.values)
+
+
+def ages(folder, *ids):
+    (folder / "ages.csv").write_text("sample_id,age\n" + "".join(f"{id_},50\n" for id_ in ids))
+    return folder / "ages.csv"
+
+
+TRIOS = [f"FAM{family} {number}" for family in range(4) for number in (1, 2, 3)]
+NUMBERED = [f"{number} {number}" for number in range(1, 6)]
+MENDED = [f"F{number} P{number}" for number in range(6)]
+ONE_REPEAT = [*MENDED, "F6 P5"]
+
+
+def test_a_line_that_may_mean_two_people_deletes_neither(whole, tmp_path, listing):
+    store = tmp_path / "store"
+    import_genotypes(plate(whole, tmp_path, "a", NUMBERED), store)
+    everyone = ids_in(import_genotypes(plate(whole, tmp_path, "b", TRIOS), store, append=True))
+    for lines in (["FAM1 2"], ["FAM9 2"], ["FID IID", "FAM1 2"]):
+        with pytest.raises(InputError, match="who may be two people"):
+            cohortrisk.purge(store, listing(*lines))
+    assert ids_in(cohortrisk.purge(store, listing("FAM1_2", "3 3"))) == everyone - {"FAM1_2", "3"}
+    with pytest.raises(InputError, match="who may be two people"):
+        cohortrisk.purge(store, listing("FAM1 2"))
+    again = import_genotypes([tmp_path / "a.bed", tmp_path / "b.bed"], store, overwrite=True)
+    assert ids_in(again) == everyone - {"FAM1_2", "3"}
+
+
+def test_an_iid_that_families_share_is_not_remembered_as_withdrawn(whole, tmp_path, listing):
+    import_genotypes(plate(whole, tmp_path, "b", TRIOS), store := tmp_path / "store")
+    assert len(ids_in(cohortrisk.purge(store, listing("FAM1 2")))) == 11
+    assert "2" in ids_in(import_genotypes(plate(whole, tmp_path, "a", NUMBERED), store, append=True))
+
+
+def test_a_repeated_iid_does_not_defeat_a_withdrawal(whole, tmp_path, listing):
+    store, repeating = tmp_path / "store", plate(whole, tmp_path, "b", ONE_REPEAT)
+    import_genotypes(repeating, store)
+    cohortrisk.import_clinical(ages(tmp_path, "P2", "P3"), store)
+    with pytest.raises(InputError, match="the genotypes have 'F3_P3'"):
+        cohortrisk.purge(store, listing("P3"))
+    cohortrisk.purge(store, listing("F3 P3", "F4 P4"))
+    assert ids_in(open_cohort(store, "clinical")) == {"P2"} and not traces(store, "F3_P3")
+    with pytest.raises(InputError, match="'P4' differs from the id of someone who has withdrawn"):
+        cohortrisk.import_clinical(ages(tmp_path, "P2", "P4"), store, overwrite=True)
+    mended = import_genotypes(plate(whole, tmp_path, "m", MENDED), store, overwrite=True)
+    assert ids_in(mended) == {"P0", "P1", "P2", "P5"}
+    cohortrisk.purge(store, listing("P1"))
+    assert ids_in(import_genotypes(repeating, store, overwrite=True)) == {"F0_P0", "F2_P2", "F5_P5", "F6_P5"}
+    cohortrisk.import_clinical(ages(tmp_path, "P2", "P7"), store, overwrite=True)
+    cohortrisk.purge(store, listing("P7"))
+    with pytest.raises(InputError, match="'F7_P7' differs"):
+        import_genotypes(plate(whole, tmp_path, "c", ["F7 P7", "F8 P7"]), store, append=True)
+
+
+def test_an_id_that_has_lost_its_zeros_neither_stays_nor_comes_back(whole, tmp_path, listing):
+    store = tmp_path / "store"
+    import_genotypes(plate(whole, tmp_path, "a", ["0 0005", "0 0006", "0 1234", "0 2345"]), store)
+    cohortrisk.purge(store, listing("0005"))
+    with pytest.raises(InputError, match="'5' differs"):
+        cohortrisk.import_clinical(ages(tmp_path, 5, 6, 1234), store)
+    cohortrisk.import_clinical(ages(tmp_path, 5, 6, 1234), store, remove=["5"])
+    with pytest.raises(InputError, match="'6' with other leading zeros"):
+        cohortrisk.purge(store, listing("0006", "1234"))
+    record = run_command(Purge(out=str(store), remove=str(listing("0005", "0006", "6", "77", "F 88"))))
+    assert record["notes"][0].startswith("Matched nobody: 2 on the list")
+    assert ids_in(open_cohort(store, "clinical")) == {"1234"}
+
+
+def import_job(folder, source, **options):
+    steps = {"store": {"run": "import", "sources": str(source), **options}}
+    (folder / "job.yaml").write_text(json.dumps({"steps": steps}))
+    cohortrisk.submit(folder / "job.yaml", out=folder / "run")
+    return folder / "run/store"
+
+
+def test_a_job_that_is_given_again_drops_no_appended_plate(whole, tmp_path):
+    import_job(tmp_path, whole.folder / "second.bed")
+    store = import_job(tmp_path, whole.folder / "first.bed")
+    import_genotypes(whole.folder / "plate.bed", store, append=True)
+    with pytest.raises(InputError, match="people have been appended"):
+        import_job(tmp_path, whole.folder / "reversed.bed")
+    assert len(ids_in(open_cohort(store))) == 50
+
+
+@pytest.mark.parametrize(("kind", "source"), [("genotypes", "first.bed"), ("clinical", "clinical.csv")])
+def test_a_job_does_not_undo_a_purge_that_left_no_record(whole, tmp_path, listing, kind, source):
+    store = import_job(tmp_path, whole.folder / source, kind=kind)
+    # This is how version 0.1.0 purged.
+    getattr(cohortrisk, f"import_{kind}")(store, store, remove=listing("person-07"), overwrite=True)
+    with pytest.raises(InputError, match="may bring back people"):
+        import_job(tmp_path, whole.folder / source, kind=kind)
+    cohortrisk.purge(store, listing("person-07"))
+    import_job(tmp_path, whole.folder / source, kind=kind, overwrite=True)
+    assert not traces(store, "person-07")
+
+
+def test_files_that_users_keep_in_a_store_stay(whole, store, listing):
+    mine = [store / name / "mine.csv" for name in ("cells", "clinical", "hla", "genotypes", "genotypes/segments")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        shutil.copy(whole.folder / "clinical.csv", path)
+    cohortrisk.import_clinical(mine[1], store, overwrite=True)
+    (store / "hla/DQB1_1").write_text("mine")
+    (store.parent / "more.csv").write_text("id,DQB1_1,DQB1_2\nperson-01,03:02,02:01\n")
+    with pytest.raises(InputError, match="holds DQB1_1, which cohortrisk has no record of writing"):
+        cohortrisk.import_hla(store.parent / "more.csv", store, overwrite=True, names_are="alleles")
+    cohortrisk.purge(store, listing(*GONE))
+    assert "Not purged" in run_command(Purge(out=str(store), remove=str(listing(*whole.people.index))))["notes"][0]
+    left = {path for path in store.rglob("*") if path.is_file() and path.name != "zarr.json"}
+    assert left == {*mine, store / "hla/DQB1_1"}
+
+
+def test_a_purge_that_was_killed_holds_for_readers_and_is_resumed_without_its_list(whole, store, forks, listing):
+    out, model = store.with_name("scores"), whole.folder / "w.txt"
+    forks.start("score", store, "--model", model, "--out", out, at="scores.parquet")
+    forks.start("purge", store, "--remove", gone := listing(*GONE), at="call_packed/c/0/1")
+    gone.unlink()
+    staying = [id_ for id_ in whole.people.index if id_ not in GONE]
+    scores = cohortrisk.score(store, model)
+    close(scores["w"], whole.of(staying).slow_scores(whole.weights))
+    assert "unfinished purge" in str(scores.attrs["run"]["notes"])
+    assert ids_in(import_genotypes(open_cohort(store), store.with_name("copy"))) == set(staying)
+    for refused in (
+        lambda: cohortrisk.score(store, model, out=out),
+        lambda: cohortrisk.import_hla(store, store.with_name("copy")),
+        lambda: cohortrisk.train("hla-oor", store, labels=whole.folder / "labels.csv", label="case", out=out / "m"),
+    ):
+        with pytest.raises(InputError, match="a purge was cut short"):
+            refused()
+    with pytest.raises(InputError, match="does not exist"):
+        cohortrisk.purge(store, store.with_name("another.txt"))
+    cohortrisk.import_clinical(whole.folder / "clinical.csv", store, overwrite=True)
+    cohortrisk.resume(store)
+    assert whole.held_in(store) == without(whole, GONE) and not traces(store, *GONE)
+
+
+def test_a_killed_first_import_of_a_table_is_purged(whole, tmp_path, forks, listing):
+    forks.start("import", "clinical", whole.folder / "clinical.csv", "--to", store := tmp_path / "store", at="age/")
+    assert traces(store, "person-07")
+    cohortrisk.purge(store, listing("person-07"))
+    assert not traces(store, "person-07")
+    assert len(ids_in(cohortrisk.import_clinical(whole.folder / "clinical.csv", store))) == 59
+
+
+def test_cells_in_a_file_named_after_someone_who_has_withdrawn_are_refused(store, listing, tmp_path):
+    cohortrisk.purge(store, listing("person-07"))
+    cells = make_cells(80, 60)
+    lone = saved(changed(cells, obs=cells.obs.drop(columns="donor")), tmp_path / "person-07.h5ad")
+    with pytest.raises(InputError, match="the name of a file has the id of someone"):
+        cohortrisk.import_cells(lone, store)

@@ -126,7 +126,7 @@ class CellSources:
                 )
         self.species = self._species(spec, genes, tables)
         self.genes, self.columns = self._shared_genes(genes)
-        sources = self._source_names()
+        self.source_names = sources = self._source_names()
         self.ids = self._cell_names(sources, list(ids))
         self.annotations = self._annotated(spec, self._own_annotations(sources, list(tables)))
         stated = spec.donor or next((store.donor for store in self.stores if store.donor), None)

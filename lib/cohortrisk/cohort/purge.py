@@ -25,13 +25,19 @@ from cohortrisk.genotypes.store import writer
 from cohortrisk.genotypes.store.batch import GenotypeStore, Manifest, batches_in
 from cohortrisk.genotypes.variants import records_of
 from cohortrisk.io import delimited
-from cohortrisk.io.sample_list import read_sample_list
-from cohortrisk.io.store.commits import commit_group, discard_unlisted, drop_group
+from cohortrisk.io.sample_list import (
+    ids_meant,
+    joined_ids,
+    list_entries,
+    loose_spelling,
+    possible_iids,
+    refuse_other_spellings,
+)
+from cohortrisk.io.store.commits import commit_group, discard_unlisted, drop_group, holds_users_files
 from cohortrisk.io.store.groups import GROUPS, StoreGroup, groups_in, open_group
-from cohortrisk.io.store.people import listed_people
 from cohortrisk.io.store.root import BATCHES, GENOTYPES, check_store
 from cohortrisk.io.store.variables import SAMPLE_ID
-from cohortrisk.io.store.withdrawals import Withdrawals
+from cohortrisk.io.store.withdrawals import Withdrawals, is_rewritten
 from cohortrisk.io.table import is_text
 from cohortrisk.io.text_columns import as_text, is_among
 
@@ -45,11 +51,22 @@ class _Purged(TypedDict):
     people: int
 
 
+class _PurgeRecord(TypedDict):
+    groups: dict[str, _Purged]
+    notes: list[str]
+
+
+def _has_lost_its_list(spec: Purge) -> bool:
+    """Say whether this purge was cut short after it had recorded its list, which is now gone."""
+    earlier = Withdrawals.of(files.locate(spec.out or ""))
+    return earlier.was_begun_from(spec.remove) and not files.locate(spec.remove).exists()
+
+
 def estimate(spec: Purge, upstream: Upstream) -> Estimate:
     for store in upstream.existing([spec.out or ""]):
         check_store(files.locate(store))
-    for name in upstream.existing([spec.remove]):
-        files.require_file(files.locate(name), "the list of samples")
+    if upstream.existing([spec.remove]) and not _has_lost_its_list(spec):
+        files.require_file(files.locate(spec.remove), "the list of samples")
     return Estimate("withdrawn people out of a store", driver_memory=BASE_MEMORY)
 
 
@@ -61,33 +78,67 @@ def _together(ids: list[pd.Series]) -> pd.Series:
     return as_text(pd.concat([as_text([]), *ids]))
 
 
-def _read_list(
+def _refuse_passing_over(path: Path, new: pd.Series, named: pd.Series, ids: list[pd.Series]) -> None:
+    """Refuse ``new`` ids whose people a group may hold under another id. The first of ``ids`` are the genotypes'."""
+    near = [each[is_among(loose_spelling(each), loose_spelling(new))].drop_duplicates() for each in ids]
+    # Two spellings in one group are two people.
+    apart = _together([loose[loose.duplicated()] for loose in map(loose_spelling, near)])
+    for each in near:
+        unlisted = each[~is_among(each, named) & ~is_among(loose_spelling(each), apart)]
+        refuse_other_spellings(path, new[~is_among(new, each)], unlisted)
+    bare = new[~is_among(new, ids[0]) & ~is_among(new, possible_iids(named))]
+    iids = possible_iids(ids[0])
+    if len(passed := iids[is_among(iids, bare)]):
+        raise InputError(
+            f"{path}: has the id {passed.iloc[0]!r}, and the genotypes have {ids[0][passed.index[0]]!r}, as when a "
+            "PLINK file repeats an IID. Write the person's FID before that IID, and a space between them."
+        )
+
+
+def _add_list(
     spec: Purge, store: Path, batches: list[GenotypeStore], groups: list[StoreGroup], earlier: Withdrawals
-) -> tuple[pd.Series, int]:
-    """Give the listed ids that have not withdrawn before, and how many of those the store holds."""
+) -> tuple[Withdrawals, list[str]]:
+    """Give the store's withdrawals with the people on the list, and notes on those whom it does not know."""
     path, attempts = files.locate(spec.remove), attempts_in(store / WORK_FOLDER)
     files.require_file(path, "the list of samples")
     unfinished = [load_table(each / IMPORTED_PEOPLE)["id"] for each in attempts if (each / IMPORTED_PEOPLE).is_file()]
-    genotyped = _together(list(map(_ids_of, batches)))
-    held = _together([genotyped, *unfinished, *(group.known_ids() for group in groups)])
+    genotyped, others = _together([*map(_ids_of, batches), *unfinished]), [group.known_ids() for group in groups]
+    held = _together([genotyped, *others])
     # The store's ids settle how a list is read, and it must be read the same way once they are gone.
     lines = as_text([line.strip() for line in delimited.lines(path)] if is_text(path) else [])
     cells = _together([lines, as_text(lines.str.split(r"[\s,;]", regex=True).str[0].tolist())])
-    named = read_sample_list(path, _together([held, cells[earlier.among(cells)]])).drop_duplicates()
-    new = named[~earlier.among(named)]
-    # These refuse a list that seems to spell someone's id in another way.
-    listed_people(genotyped, new, spec.remove, keeps=False)
+    known = _together([held, cells[earlier.among(cells)]])
+    joined = joined_ids(entries := list_entries(path, known))
+    named = ids_meant(path, entries, _together([known, joined[earlier.among(joined)]]), genotyped)
+    named = named[named != ""]
+    new = named[~earlier.among(named)].drop_duplicates()
+    _refuse_passing_over(path, new, named, [genotyped, *others])
     for group in groups:
         group.listed(new, spec.remove)
-    found = int(is_among(new, held).sum())
-    if not found and len(new) == len(named):
-        remedy = ", or first finish the import that was cut short" if len(attempts) > len(unfinished) else ""
+
+    is_known = pd.Series(is_among(named, held) | earlier.among(named) | earlier.resembling(named), named.index)
+    unknown = int((~is_known.groupby(level=0).any()).sum())
+    sources = [*(batch.manifest.sources for batch in batches), *(group.manifest["sources"] for group in groups)]
+    # Nothing says whom an old purge deleted, or whom some unfinished imports hold.
+    may_have_others = any(is_rewritten(store, each) for each in sources) or (
+        len(attempts) > len(unfinished) and not earlier.unfinished
+    )
+    if not is_known.any() and not (may_have_others and len(named)):
         raise InputError(
             f"{path}: lists none of the people of {store}, so nothing was deleted. It has "
             f"{listed(named[:3]) or 'no ids'}; the store has {listed(held[:3]) or 'nobody'}. "
-            f"Spell the ids the same way{remedy}."
+            "Spell the ids the same way."
         )
-    return new, found
+    note = f"Matched nobody: {unknown:,} on the list. Check their spelling; later imports leave them out."
+    return earlier.adding(new, _other_spellings(new, genotyped, held)), [note] if unknown else []
+
+
+def _other_spellings(new: pd.Series, genotyped: pd.Series, held: pd.Series) -> pd.Series:
+    """Give the loose spellings under which these people may come again, but for those that fit someone who stays."""
+    staying, iids = held[~is_among(held, new)], possible_iids(genotyped)
+    is_listed = is_among(genotyped, new)[iids.index]
+    spellings = loose_spelling(_together([new, iids[is_listed & ~is_among(iids, iids[~is_listed])]]))
+    return spellings[~is_among(spellings, loose_spelling(staying))]
 
 
 def _name_without(batch: GenotypeStore, kept: np.ndarray) -> str:
@@ -157,10 +208,10 @@ def _discard_leftovers(executor: Executor, spare: list[str]) -> None:
     """Delete all that is in no finished group and may hold someone's data or id. ``spare`` names our own batches."""
     store = executor.folder
     executor.discard_other_work(spare=spare)
-    for name in set(GROUPS) - set(groups_in(store)):
-        drop_group(store, name)
     executor.forget_store_run()
     files.remove_drafts(store, below=True)
+    for name in set(GROUPS) - set(groups_in(store)):
+        drop_group(store, name)
 
 
 def run(spec: Purge, executor: Executor) -> Record:
@@ -170,22 +221,23 @@ def run(spec: Purge, executor: Executor) -> Record:
     names, earlier = groups_in(store), Withdrawals.of(store)
     batches = batches_in(store, ReadOptions()) if GENOTYPES in names else []
     groups = [open_group(store, name) for name in names if name != GENOTYPES]
-    new, found = _read_list(spec, store, batches, groups, earlier)
+    if _has_lost_its_list(spec):
+        withdrawals, notes = earlier, ["The list is gone, so the purge went on with the people whom it had recorded."]
+    else:
+        withdrawals, notes = _add_list(spec, store, batches, groups, earlier)
     executor.begin()
     executor.finish_reading()
 
-    withdrawals = earlier.adding(new)
     kept = {batch: ~withdrawals.among(_ids_of(batch)) for batch in batches}
-    replace(withdrawals, unfinished=True).save(store)
+    withdrawals.begun_from(spec.remove).save(store)
     _discard_leftovers(executor, [_name_without(batch, stay) for batch, stay in kept.items() if not stay.all()])
     facts = {GENOTYPES: _purge_genotypes(executor, kept, withdrawals)} if batches else {}
     facts |= {group.name: _purge_group(executor, group, withdrawals) for group in groups}
-    replace(withdrawals, unfinished=False).save(store)
+    replace(withdrawals, unfinished=False, last_list="").save(store)
     executor.discard_work()
-    notes = []
-    if len(new) and not found:
-        notes.append("The store holds none of the list's new ids. Check their spelling; later imports leave them out.")
-    return {"groups": facts, "notes": notes}
+    if folders := [name for name in GROUPS if holds_users_files(store / name)]:
+        notes.append(f"Not purged: files in the store's {listed(folders)} that cohortrisk did not write.")
+    return dict(_PurgeRecord(groups=facts, notes=notes))
 
 
 def summary(spec: Purge, record: Record) -> str:

@@ -11,11 +11,13 @@ from cohortrisk.core.step import Analysis, step_of
 from cohortrisk.core.step_spec import StepSpec, StoreSpec
 from cohortrisk.engine.executor import Listener
 from cohortrisk.engine.job import Job
+from cohortrisk.engine.output_folder import refuse_edited_tables
 from cohortrisk.engine.ownership import is_claimed, owning, this_process
 from cohortrisk.engine.resolve import resolve_job
 from cohortrisk.engine.run_folder import RunFolder
 from cohortrisk.engine.submit import run_attached
 from cohortrisk.io.store.root import check_destination, check_store
+from cohortrisk.io.store.withdrawals import Withdrawals
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -40,6 +42,8 @@ def run_command(
         with suppress(FileNotFoundError):
             left = () if is_claimed(run.state) else (run.job, run.status, run.log)
             earlier = {path: files.read_bytes(path) for path in left if path.is_file()}
+    elif not step.overwrite:
+        refuse_edited_tables(out)
     was_there, state_was_there = out.exists(), (out / STATE_FOLDER / "job.json").exists()
     if state_was_there and len(files.read_json(out / STATE_FOLDER / "job.json")["steps"]) > 1:
         raise InputError(f"{out}: is the run folder of a job. Name another folder to write.")
@@ -53,7 +57,8 @@ def run_command(
             _leave_no_run(run, earlier)
         raise
     if isinstance(step, StoreSpec):
-        _leave_no_run(run, {})
+        # A purge that was cut short must still be there to resume.
+        _leave_no_run(run, earlier if Withdrawals.of(out).unfinished else {})
     return record
 
 

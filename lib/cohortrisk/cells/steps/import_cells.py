@@ -190,10 +190,11 @@ def _holds_gil(sources: CellSources) -> bool:
 
 
 def _refuse_withdrawn_values(sources: CellSources, withdrawals: Withdrawals) -> None:
-    if column := annotation_naming(sources.annotations, withdrawals.among):
+    column = annotation_naming(sources.annotations, withdrawals.among)
+    if column or withdrawals.hidden(sources.source_names) != sources.source_names:
         raise InputError(
-            f"{sources.name}: the cells' donors are not known, and {column} has the id of someone who has withdrawn "
-            "from the store. Say which annotation names donors, with --donor."
+            f"{sources.name}: the cells' donors are not known, and {column or 'the name of a file'} has the id of "
+            "someone who has withdrawn from the store. Say which annotation names donors, with --donor."
         )
 
 

@@ -118,6 +118,17 @@ class PlinkFile(GenotypeFile):
         simulated = family is not None and bool((family == SIMULATED_MARK).any())
         return Header(samples, encoding, build_in_header("".join(comments)), simulated, notes=notes)
 
+    def other_ids(self) -> pd.Series:
+        """Give the ids that people would have if the file's IIDs did repeat, or did not, where those name them too."""
+        iids, family = self.people["IID"], self.people.get("FID")
+        if family is None:
+            return iids[:0]
+        if iids.is_unique:
+            return family + "_" + iids
+        # Where most IIDs repeat, they number the people within each family.
+        is_own = ~iids.duplicated(keep=False)
+        return iids[is_own] if is_own.mean() > 0.5 else iids[:0]
+
     def placed_variants(self, records: int, where: str, sites: Sites | None) -> pd.DataFrame:
         """Give the table without the variants whose position is negative, which is PLINK's mark to leave one out."""
         batches = self.variant_batches(records, where)

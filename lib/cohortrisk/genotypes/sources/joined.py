@@ -1,7 +1,8 @@
 """This module joins several genotype files or stores by sample id, as one cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, groupby
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,10 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from cohortrisk.core.errors import InputError
+from cohortrisk.core.step_spec import StepSpec
 from cohortrisk.genotypes.calls.blocks import Encoding
 from cohortrisk.genotypes.formats.genotype_file import GenotypeFile, Header
+from cohortrisk.genotypes.formats.plink_tables import PlinkFile
 from cohortrisk.genotypes.options import Build, ReadOptions
 from cohortrisk.genotypes.sources.opening import genotype_files, genotype_paths
+from cohortrisk.genotypes.sources.selection import Selection
+from cohortrisk.genotypes.store.batch import GenotypeStore
 from cohortrisk.io.labels import joined_simulated
 from cohortrisk.io.store.people import chosen_people, usable_ids
 from cohortrisk.io.store.withdrawals import Withdrawals
@@ -91,6 +96,11 @@ class JoinedGenotypes:
             self.files.append(file)
             self.headers.append(file.header())
             file.close()
+        batches = (file.batch if isinstance(file, Selection) else file for file in self.files)
+        self.stores: list[Path] = list(dict.fromkeys(each.path for each in batches if isinstance(each, GenotypeStore)))
+        # An opened dataset shows a store as it is, but no step works on people whom a purge has yet to delete.
+        recorded = map(Withdrawals.of, self.stores if isinstance(options, StepSpec) else [])
+        self._being_purged = [each for each in recorded if each.unfinished]
         self.notes = _first_notes(self.headers)
         self.encoding = Encoding.covering(header.encoding for header in self.headers)
         marks = {header.simulated for header in self.headers}
@@ -110,6 +120,16 @@ class JoinedGenotypes:
                 f"{self.name}: a store was imported with --haploid-copies 1. Pass it for the other inputs too."
             )
         self._join_people([_usable(file, header) for file, header in zip(self.files, self.headers, strict=True)])
+
+    def _withdrawals_as_spelled_here(self, numbers: Iterable[int]) -> Withdrawals:
+        """Add the ids of those in these files who withdrew under their IID alone, or under their FID_IID."""
+        withdrawals = self._withdrawals
+        for number in numbers if withdrawals.digests else ():
+            if isinstance(file := self.files[number], PlinkFile):
+                others = file.other_ids()
+                gone = others.index[self._withdrawals.among(others)]
+                withdrawals = withdrawals.adding(self.headers[number].samples[gone])
+        return withdrawals
 
     def _builds(self) -> list[Build | None]:
         """Give each file's build. ``--build`` is for the files that do not prove their own."""
@@ -132,7 +152,14 @@ class JoinedGenotypes:
         chosen = chosen_people(everyone, self.options)
         if self.options.keep or self.options.remove:
             self.notes.append(f"Left out: {int((~chosen).sum()):,} by --keep or --remove.")
-        chosen = self._withdrawals.leave_out(everyone, chosen, self.notes)
+        for purge in self._being_purged:
+            if (gone := chosen & purge.among(everyone)).any():
+                self.notes.append(f"Left out: {gone.sum():,} withdrawn, whom an unfinished purge has yet to delete.")
+                chosen &= ~gone
+        if not chosen.any():
+            raise InputError(f"{self.name}: everyone has withdrawn, and an unfinished purge has yet to delete them.")
+        withdrawals = self._withdrawals_as_spelled_here({own: n for n, own in enumerate(list_of_file)}.values())
+        chosen = withdrawals.leave_out(everyone, chosen, self.notes)
         self.left_out = withdrawn + int((~chosen).sum())
 
         sets = np.arange(len(lists)) if len(everyone) == len(persons) else _linked(list_of_id, persons)

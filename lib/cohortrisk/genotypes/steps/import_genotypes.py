@@ -32,7 +32,8 @@ from cohortrisk.genotypes.store.summary import count_people, describe_batches, h
 from cohortrisk.genotypes.variants import records_of
 from cohortrisk.io.labels import all_simulated
 from cohortrisk.io.store import chunks
-from cohortrisk.io.store.importing import take_for_import
+from cohortrisk.io.store.finding import refuse_unpurged
+from cohortrisk.io.store.importing import refuse_to_undo_old_purge, take_for_import
 from cohortrisk.io.store.root import BATCHES, GENOTYPES, check_destination, create_store, our_attributes
 from cohortrisk.io.store.variables import SAMPLE_ID
 from cohortrisk.io.store.withdrawals import AllWithdrawnError, Withdrawals
@@ -206,6 +207,22 @@ def _import(
     return record
 
 
+def _check_replacement(spec: ImportGenotypes, executor: Executor, held: list[GenotypeStore]) -> None:
+    """Refuse to replace batches unasked. A job may replace its own import, but nothing that came after it."""
+    store = executor.folder
+    if len({writer.import_of(batch.manifest.fingerprint) for batch in held}) > 1 and executor.may_replace:
+        raise InputError(
+            f"{store}: people have been appended to it, whom this import would drop. Give the step "
+            "`overwrite: true` to replace them all, and then append them again."
+        )
+    if not executor.may_replace:
+        raise InputError(
+            f"{store}: already holds other genotypes. Pass --append to add these people to them, or --overwrite "
+            "to replace them."
+        )
+    refuse_to_undo_old_purge(spec, store, held[0].manifest.sources)
+
+
 def run(spec: ImportGenotypes, executor: Executor) -> Record:
     store, withdrawals = executor.folder, take_for_import(spec, executor)
     held, fingerprint = _held_batches(store, spec), executor.inputs.fingerprint()
@@ -215,6 +232,8 @@ def run(spec: ImportGenotypes, executor: Executor) -> Record:
         if not spec.append:
             raise
         return {"people": 0, "people_in_store": count_people(held), "notes": [str(error)]}
+    for source in cohort.stores:
+        refuse_unpurged(source, GENOTYPES, store)
     same = [batch for batch in held if writer.import_of(batch.manifest.fingerprint) == fingerprint]
     # A job may be given again, but a second append is a mistake unless the first was cut short after its commit.
     is_repeat = spec.append and executor.is_command and not (store / WORK_FOLDER / fingerprint).exists()
@@ -226,11 +245,8 @@ def run(spec: ImportGenotypes, executor: Executor) -> Record:
         return record | {"notes": cohort.notes}
     if spec.append and held:
         _check_addition(store, held, cohort)
-    elif len(held) > len(same) and not (spec.overwrite or (executor.may_replace and not same)):
-        raise InputError(
-            f"{store}: already holds other genotypes. Pass --append to add these people to them, or --overwrite "
-            "to replace them."
-        )
+    elif len(held) > len(same) and not spec.overwrite:
+        _check_replacement(spec, executor, held)
     return _import(spec, executor, cohort, held, withdrawals)
 
 

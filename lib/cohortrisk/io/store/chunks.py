@@ -79,20 +79,19 @@ def declare_group(group: Path, attributes: dict[str, Any] | None = None) -> None
 
 
 @cache
-def _array_metadata(variable: Variable) -> dict[str, Any]:
+def _array_metadata(dims: tuple[str, ...], dtype: str) -> dict[str, Any]:
     import zarr
 
     # It is built in memory, so that it reaches the disk through our atomic write.
-    ones = (1,) * len(variable.dims)
-    options: dict[str, Any] = {"dimension_names": variable.dims, "attributes": {"comment": variable.meaning}}
-    return zarr.create_array(
-        {}, shape=ones, chunks=ones, dtype=variable.dtype, compressors=None, **options
-    ).metadata.to_dict()
+    ones = (1,) * len(dims)
+    array = zarr.create_array({}, shape=ones, chunks=ones, dtype=dtype, compressors=None, dimension_names=dims)
+    return array.metadata.to_dict()
 
 
 def declare_array(group: Path, variable: Variable, shape: tuple[int, ...], chunks: tuple[int, ...]) -> None:
     grid = {"name": "regular", "configuration": {"chunk_shape": chunks}}
-    metadata = _array_metadata(variable) | {"shape": shape, "chunk_grid": grid}
+    own = {"shape": shape, "chunk_grid": grid, "attributes": {"comment": variable.meaning}}
+    metadata = _array_metadata(variable.dims, variable.dtype) | own
     files.write_text(group / variable.name / "zarr.json", json.dumps(metadata, indent=2))
 
 

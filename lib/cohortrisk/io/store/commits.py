@@ -7,11 +7,13 @@
 The genotypes' segments and later batches have names of their own, so they are written in place and never move.
 """
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from cohortrisk.core import files
+from cohortrisk.core.errors import InputError
 from cohortrisk.io.store.chunks import INCOMING
 from cohortrisk.io.store.groups import GROUPS
 from cohortrisk.io.store.root import (
@@ -27,10 +29,27 @@ from cohortrisk.io.store.root import (
 _MANIFEST = "zarr.json"
 # This file lists the old arrays for as long as they have yet to be deleted.
 _OUTGOING = ".outgoing.json"
+# A manifest that lists columns stands for these too.
+_BESIDE_COLUMNS = {GENOTYPES: (SEGMENTS, BATCHES), "cells": ("blocks", "gene_symbol", "gene_id")}
+_BATCH_NAME = re.compile("[0-9a-f]{20}")
 
 
 def _arrays_in(folder: Path) -> list[str]:
     return sorted(name for name in files.names_in(folder) if not name.startswith(".") and name != _MANIFEST)
+
+
+def _our_arrays(group: Path) -> set[str]:
+    """Name the arrays in a group that its manifest lists or, if that is gone, those that it has left behind."""
+    there = set(_arrays_in(group))
+    if not (group / _MANIFEST).is_file():
+        return {name for name in there if (group / name / _MANIFEST).is_file()}
+    if not (columns := (our_attributes(group) or {}).get("columns")):
+        return set()
+    return there & {*columns, *(f"{name}_categories" for name in columns), *_BESIDE_COLUMNS.get(group.name, ())}
+
+
+def holds_users_files(group: Path) -> bool:
+    return bool(set(_arrays_in(group)) - _our_arrays(group))
 
 
 def commit_group(store: Path, name: str, manifest: dict[str, Any], staged: Path | None = None) -> None:
@@ -39,7 +58,12 @@ def commit_group(store: Path, name: str, manifest: dict[str, Any], staged: Path 
     if staged is not None:
         incoming = incoming_folder(group, manifest)
         files.remove_drafts(staged, below=True)
-        outgoing = _arrays_in(staged if name == GENOTYPES else group)
+        ours = _our_arrays(group)
+        if in_the_way := set(_arrays_in(staged)) & set(_arrays_in(group)) - ours:
+            raise InputError(
+                f"{group}: holds {min(in_the_way)}, which cohortrisk has no record of writing. Move it away."
+            )
+        outgoing = sorted(ours - {SEGMENTS, BATCHES})
         files.make_folder(group)
         files.move(staged, incoming)
         files.write_json(incoming / _OUTGOING, outgoing)
@@ -61,16 +85,33 @@ def _move_into_place(incoming: Path, group: Path) -> None:
             files.remove(group / name)
         # A move is flushed, so the list cannot come back after a loss of power and delete the new arrays.
         files.move(incoming / _OUTGOING, incoming / ".gone.json")
-    for name in _arrays_in(incoming):
+    names = _arrays_in(incoming)
+    for name in names:
         # In a bucket a move is not one step, and what is there already may be its first half.
         if files.is_local(group):
             files.remove(group / name)
-        files.move(incoming / name, group / name)
+        # The arrays were flushed on their way in, and the last move flushes all their new names.
+        if files.is_local(group) and name != names[-1]:
+            (incoming / name).replace(group / name)
+        else:
+            files.move(incoming / name, group / name)
 
 
 def drop_group(store: Path, name: str) -> None:
-    files.remove(store / name / _MANIFEST)
-    files.remove(store / name)
+    """Delete what is ours of a group, and its folder if that leaves it empty."""
+    group = store / name
+    arrays = _our_arrays(group) - {SEGMENTS, BATCHES}
+    if our_attributes(group):
+        files.remove(group / _MANIFEST)
+    for array in arrays:
+        # Its metadata goes last, since that is what marks it as ours after a crash.
+        for inner in files.names_in(group / array) - {_MANIFEST}:
+            files.remove(group / array / inner)
+        files.remove(group / array)
+    if name == GENOTYPES:
+        discard_unlisted(store)
+    if group.is_dir() and not files.names_in(group):
+        files.remove(group)
 
 
 def discard_unlisted(store: Path, *, spare: Collection[str] = ()) -> None:
@@ -79,12 +120,12 @@ def discard_unlisted(store: Path, *, spare: Collection[str] = ()) -> None:
     manifest = read_manifest(store, GENOTYPES) if our_attributes(group) else {}
     later = {batch["fingerprint"] for batch in manifest.get("batches", [])}
     for folder, listed in ((SEGMENTS, {manifest.get("fingerprint"), *later}), (BATCHES, later)):
-        for name in files.names_in(group / folder) - {*listed, _MANIFEST}:
-            if not name.startswith(tuple(spare)):
+        for name in files.names_in(group / folder) - listed:
+            if _BATCH_NAME.match(name) and not name.startswith(tuple(spare)):
                 files.remove(group / folder / name)
     if not files.names_in(group / BATCHES) - {_MANIFEST}:
         files.remove(group / BATCHES)
-    if not manifest and not spare:
+    if not manifest and not files.names_in(group / SEGMENTS) - {_MANIFEST}:
         files.remove(group / SEGMENTS)
 
 
@@ -123,8 +164,9 @@ def _finish_group_of_version_1(store: Path, name: str) -> bool:
     if not moving.is_file():
         return False
     intent = files.read_json(moving)
-    if (store / intent["staged"]).exists():
-        files.move(store / intent["staged"], store / name)
+    files.make_folder(store / name)
+    _move_into_place(store / intent["staged"], store / name)
+    files.remove(store / intent["staged"])
     write_manifest(store / name, intent["manifest"])
     files.remove(moving)
     return True

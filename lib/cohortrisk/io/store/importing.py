@@ -10,9 +10,10 @@ from cohortrisk.core.executor import Executor
 from cohortrisk.core.run_files import Record
 from cohortrisk.core.step_spec import Import
 from cohortrisk.io.store.commits import commit_group
+from cohortrisk.io.store.finding import refuse_unpurged
 from cohortrisk.io.store.groups import StoreGroup, groups_in, open_group
-from cohortrisk.io.store.root import create_store
-from cohortrisk.io.store.withdrawals import Withdrawals
+from cohortrisk.io.store.root import create_store, is_store
+from cohortrisk.io.store.withdrawals import Withdrawals, is_rewritten
 
 
 def _is_whole(group: StoreGroup) -> bool:
@@ -39,6 +40,16 @@ def take_for_import(spec: Import, executor: Executor) -> Withdrawals:
     return withdrawals
 
 
+def refuse_to_undo_old_purge(spec: Import, store: Path, sources: list[str]) -> None:
+    """Refuse to replace a group with these sources unasked, if people may have been purged from it with no record."""
+    if not spec.overwrite and is_rewritten(store, sources):
+        raise InputError(
+            f"{store}: its {spec.kind} data were rewritten in place, as by a purge of version 0.1.0, so this import "
+            "may bring back people who have withdrawn. Purge the store with the whole list of withdrawals, and then "
+            "pass --overwrite, or in a job `overwrite: true`."
+        )
+
+
 def import_group(spec: Import, executor: Executor, write: Callable[[Path], dict[str, Any]]) -> Record:
     """Import a group, unless the store holds the same import already.
 
@@ -46,6 +57,8 @@ def import_group(spec: Import, executor: Executor, write: Callable[[Path], dict[
     """
     withdrawals = take_for_import(spec, executor)
     store, fingerprint = executor.folder, executor.inputs.fingerprint()
+    for source in filter(is_store, map(files.locate, spec.sources)):
+        refuse_unpurged(source, spec.kind, store)
     # Importing afresh is how a damaged group is mended.
     if spec.kind in groups_in(store) and not executor.afresh:
         existing = open_group(store, spec.kind)
@@ -57,11 +70,17 @@ def import_group(spec: Import, executor: Executor, write: Callable[[Path], dict[
             raise InputError(
                 f"{store}: already holds {spec.kind} data from other files or options. Pass --overwrite to replace it."
             )
+        refuse_to_undo_old_purge(spec, store, existing.manifest["sources"])
     executor.begin(fingerprint)
     executor.stage("reading")
+    # A purge must find a store here from the moment that anyone's data are written.
+    if is_new := not is_store(store):
+        create_store(store)
     try:
         manifest = write(executor.work / "group")
     except InputError:
+        if is_new:
+            files.remove(store / "zarr.json")
         executor.discard_own_work()
         raise
     said = {"notes": manifest.pop("notes", []), "people_left_out": manifest.pop("left_out", 0)}
