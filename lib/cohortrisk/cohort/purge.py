@@ -33,7 +33,7 @@ from cohortrisk.io.sample_list import (
     possible_iids,
     refuse_other_spellings,
 )
-from cohortrisk.io.store.commits import commit_group, discard_unlisted, drop_group, holds_users_files
+from cohortrisk.io.store.commits import commit_group, discard_unlisted, drop_group, users_files
 from cohortrisk.io.store.groups import GROUPS, StoreGroup, groups_in, open_group
 from cohortrisk.io.store.root import BATCHES, GENOTYPES, check_store
 from cohortrisk.io.store.variables import SAMPLE_ID
@@ -235,7 +235,7 @@ def run(spec: Purge, executor: Executor) -> Record:
     facts |= {group.name: _purge_group(executor, group, withdrawals) for group in groups}
     replace(withdrawals, unfinished=False, last_list="").save(store)
     executor.discard_work()
-    if folders := [name for name in GROUPS if holds_users_files(store / name)]:
+    if folders := [name for name in GROUPS if users_files(store / name)]:
         notes.append(f"Not purged: files in the store's {listed(folders)} that cohortrisk did not write.")
     return dict(_PurgeRecord(groups=facts, notes=notes))
 

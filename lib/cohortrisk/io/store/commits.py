@@ -48,8 +48,13 @@ def _our_arrays(group: Path) -> set[str]:
     return there & {*columns, *(f"{name}_categories" for name in columns), *_BESIDE_COLUMNS.get(group.name, ())}
 
 
-def holds_users_files(group: Path) -> bool:
-    return bool(set(_arrays_in(group)) - _our_arrays(group))
+def _holds_a_file(path: Path) -> bool:
+    return path.is_file() or any(_holds_a_file(path / name) for name in files.names_in(path))
+
+
+def users_files(group: Path) -> set[str]:
+    """Name what is in a group and not ours. Empty folders do not count, since some buckets list emptied ones."""
+    return {name for name in set(_arrays_in(group)) - _our_arrays(group) if _holds_a_file(group / name)}
 
 
 def commit_group(store: Path, name: str, manifest: dict[str, Any], staged: Path | None = None) -> None:
@@ -58,12 +63,11 @@ def commit_group(store: Path, name: str, manifest: dict[str, Any], staged: Path 
     if staged is not None:
         incoming = incoming_folder(group, manifest)
         files.remove_drafts(staged, below=True)
-        ours = _our_arrays(group)
-        if in_the_way := set(_arrays_in(staged)) & set(_arrays_in(group)) - ours:
+        if in_the_way := set(_arrays_in(staged)) & users_files(group):
             raise InputError(
                 f"{group}: holds {min(in_the_way)}, which cohortrisk has no record of writing. Move it away."
             )
-        outgoing = sorted(ours - {SEGMENTS, BATCHES})
+        outgoing = sorted(_our_arrays(group) - {SEGMENTS, BATCHES})
         files.make_folder(group)
         files.move(staged, incoming)
         files.write_json(incoming / _OUTGOING, outgoing)
@@ -110,7 +114,7 @@ def drop_group(store: Path, name: str) -> None:
         files.remove(group / array)
     if name == GENOTYPES:
         discard_unlisted(store)
-    if group.is_dir() and not files.names_in(group):
+    if group.is_dir() and not _holds_a_file(group):
         files.remove(group)
 
 
