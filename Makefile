@@ -59,4 +59,5 @@ benchmark: install
 	$(BIN)/python benchmarks/clinical.py
 	$(BIN)/python benchmarks/cells.py
 	$(BIN)/python benchmarks/reference.py
+	$(BIN)/python benchmarks/estimator.py
 	$(BIN)/python benchmarks/doors.py
