@@ -21,7 +21,7 @@ demo: install
 test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
-# Network namespaces, Slurm and an S3 server; docs/development.md says what they need.
+# Faults of clusters, the longer guides, Slurm and an S3 server; docs/development.md says what they need.
 test-slow: install
 	$(BIN)/pytest -m slow
 

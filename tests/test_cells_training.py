@@ -103,11 +103,23 @@ def test_evaluate_refuses_the_training_cells(trained, cells, new, tmp_path):
     for name in RECIPES:
         with pytest.raises(InputError, match="was trained on 240 of these"):
             cohortrisk.evaluate(cohortrisk.score(trained / "store", trained / name), **options)
-        with pytest.raises(InputError, match="cannot be judged together"):
-            cohortrisk.evaluate(trained / name, **options)
+        pooled = cohortrisk.evaluate(trained / name, **options)["auc"].item()
+        assert abs(pooled - read_metrics(trained / name)["auc"]) <= 0.05
         recorded = json.loads((trained / name / "run.json").read_text())["results"][name]
         assert recorded["auc"] == read_metrics(trained / name)["auc"] and "average_precision" not in recorded
     assert (cohortrisk.evaluate(scored(trained, new, tmp_path), **options)["auc"] > 0.9).all()
+
+
+def test_evaluate_refuses_folds_that_do_not_share_a_scale(tmp_path):
+    """With a few donors of very different sizes, the folds' mean AUC is 0.50 and the pooled one 0.32."""
+    made = {"samples": 900, "genes": 200, "donors": 6, "effect": 0, "donor_effect": 1, "seed": 2}
+    cells = cohortrisk.simulate_cohort("cells", out=tmp_path / "made", **made)
+    kept = (cells["donor"].factorize()[0] < 2) | (cells.groupby("donor").cumcount() < 10)
+    cohortrisk.import_cells(tmp_path / "made/cells.h5ad", tmp_path / "store", keep=cells["sample_id"][kept])
+    options = {"labels": tmp_path / "made/labels.tsv", "label": "disease"}
+    cohortrisk.train("cell-plsda", tmp_path / "store", out=tmp_path / "model", group="donor", permutations=0, **options)
+    with pytest.raises(InputError, match="cannot be judged together"):
+        cohortrisk.evaluate(tmp_path / "model", **options)
 
 
 def test_a_score_depends_on_the_cell_and_the_model_alone(trained, new, tmp_path):
@@ -241,6 +253,7 @@ def test_the_report_names_no_cell_or_donor(trained):
     )
 
 
+@pytest.mark.slow
 def test_the_job_on_simulated_cells_finds_the_planted_genes(tmp_path):
     job = (ROOT / "jobs/single_cell_paper.yaml").read_text()
     (tmp_path / "job.yaml").write_text(

@@ -291,6 +291,7 @@ def test_real_people_stay_protected_under_a_simulated_model(table, tmp_path):
     assert "Simulated data" in page and "To protect participants" in page
 
 
+@pytest.mark.slow
 def test_splits_survive_a_kill_and_a_cluster_finishes_them(table, tmp_path, background, cluster):
     store, out = store_of(tmp_path, table[:1000]), tmp_path / "model"
     command = "train", "clinical-net", store, "--label", "case", "--from", MODEL, "--splits", 8, "--epochs", 8

@@ -1,5 +1,6 @@
 """How a store takes a new state, and what an import holds while it writes."""
 
+import json
 import os
 import shutil
 import signal
@@ -167,4 +168,14 @@ def test_a_table_that_was_edited_to_the_same_size_is_not_reused(whole, store, tm
     with pytest.raises(cohortrisk.InputError, match="has been changed since it was written"):
         score()
     score(overwrite=True)
+    assert table.read_text() == written
+
+
+def test_a_job_writes_an_edited_table_again(whole, store, tmp_path):
+    step = {"run": "score", "inputs": str(store), "models": str(whole.folder / "w.txt"), "format": "tsv"}
+    (tmp_path / "job.json").write_text(json.dumps({"out": "run", "steps": {"scores": step}}))
+    cohortrisk.submit(tmp_path / "job.json")
+    written = (table := tmp_path / "run/scores/scores.tsv").read_text()
+    table.write_text(written.replace("person-01", "person-99"))
+    cohortrisk.submit(tmp_path / "job.json")
     assert table.read_text() == written

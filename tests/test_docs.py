@@ -12,6 +12,7 @@ from helpers import ROOT, cli, close, follow_guide
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
+@pytest.mark.slow
 def test_the_biobank_guide_with_a_local_cluster_in_place_of_slurm(tmp_path):
     """``test_sites.py`` runs it on Slurm."""
     try:
@@ -40,6 +41,7 @@ def test_the_guide_that_adds_a_plate(tmp_path):
     close(together, pd.concat(alone))
 
 
+@pytest.mark.slow
 def test_the_training_guide(tmp_path):
     follow_guide("train-and-validate.md", tmp_path)
     aucs = pd.read_csv(tmp_path / "accuracy/evaluation.tsv", sep="\t", index_col="model")["auc"]
@@ -47,6 +49,7 @@ def test_the_training_guide(tmp_path):
     assert "Paired DeLong tests" in (tmp_path / "report/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_cells_guide(tmp_path):
     follow_guide("islet-cells.md", tmp_path)
     scores = pd.read_csv(tmp_path / "scores/scores.tsv", sep="\t")

@@ -210,6 +210,7 @@ def test_simulated_people_follow_a_table_of_haplotypes(tmp_path):
     close(shares, [0.75, 0.25], 0.02)
 
 
+@pytest.mark.slow
 def test_the_job_from_hla_types_to_the_newborn_yield(tmp_path):
     cli("submit", ROOT / "jobs/hla_newborns.yaml", "--out", tmp_path)
     first = pd.read_csv(tmp_path / "screening/yield.tsv", sep="\t").iloc[0]

@@ -117,6 +117,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(biobank, tmp_path):
 @pytest.mark.parametrize(
     ("people", "variants", "kind"), [(50, 300_000, "one"), (30_000, 40, "small"), (30_000, 800, "interactions")]
 )
+@pytest.mark.slow
 def test_the_memory_estimate_is_above_a_measured_peak_and_within_twice_it(tmp_path, people, variants, kind):
     cohort = Cohort.random(people, variants)
     weights, models = cohort.weights(), [f"w{n}.txt" for n in range(300 if kind == "small" else 1)]
@@ -252,6 +253,7 @@ def test_a_terminal_gets_a_progress_bar(slow_job, tmp_path):
     assert process.returncode == 0 and b"scores: scoring" in drawn and b"%" in drawn
 
 
+@pytest.mark.slow
 def test_a_long_job_takes_time_in_proportion_to_its_steps(tmp_path):
     step = {"run": "screen", "population": 1000, "risks": 0.01, "sensitivity": 0.8, "specificity": 0.8}
 

@@ -72,6 +72,7 @@ def test_a_broken_plugin_is_named(with_toy, score, tmp_path, code, message):
     assert message in " ".join(cli(*score, env=os.environ | {"PYTHONPATH": str(broken)}, code=1).stderr.split())
 
 
+@pytest.mark.slow
 def test_the_guide_to_adding_a_model(with_toy, tmp_path):
     guide = (ROOT / "docs/guides/add-a-model.md").read_text()
     assert all((TOY / name).read_text() in guide for name in ("pyproject.toml", "cohortrisk_toy.py"))

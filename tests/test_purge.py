@@ -41,6 +41,7 @@ def chunks_of(store):
 
 
 @pytest.mark.parametrize("at", ["call_packed/c/0/1", "genotypes/zarr.json", "hla/.incoming", "clinical/zarr.json"])
+@pytest.mark.slow
 def test_resume_finishes_a_purge_after_ctrl_c(whole, store, forks, at):
     stopped = forks.start("purge", store, "--remove", whole.folder / "gone.txt", at=at, send=signal.SIGINT)
     assert stopped.code and GONE[0] in whole.held_in(store)["clinical"]

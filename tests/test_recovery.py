@@ -37,6 +37,7 @@ def resumes_with_only_the_rest(slow_job, run):
     slow_job.check(run)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_does_not_stop_the_job(slow_job, own_cluster, background, tmp_path):
     cluster, run = own_cluster("--workers", 2), tmp_path / "run"
     victim, client = worker_pids(cluster)[0], background("submit", slow_job.file, "--out", run, "--cluster", cluster)
@@ -47,6 +48,7 @@ def test_a_killed_worker_does_not_stop_the_job(slow_job, own_cluster, background
     slow_job.check(run)
 
 
+@pytest.mark.slow
 def test_a_detached_job_ends_with_no_client_though_its_driver_is_killed(slow_job, own_cluster, background, tmp_path):
     cluster, run = own_cluster("--workers", 2), tmp_path / "run"
     cli("submit", slow_job.file, "--out", run, "--cluster", cluster, "--detach")
@@ -59,6 +61,7 @@ def test_a_detached_job_ends_with_no_client_though_its_driver_is_killed(slow_job
     slow_job.check(run)
 
 
+@pytest.mark.slow
 def test_a_detached_job_goes_on_when_its_driver_retires(slow_job, own_cluster, background, tmp_path):
     cluster, run = own_cluster("--workers", 0), tmp_path / "run"
     cohortrisk.submit(slow_job.file, out=run, cluster=cluster, detach=True)
@@ -75,6 +78,7 @@ def test_a_detached_job_goes_on_when_its_driver_retires(slow_job, own_cluster, b
 
 
 @pytest.mark.parametrize("detach", [[], ["--detach"]])
+@pytest.mark.slow
 def test_after_the_scheduler_is_killed_resume_finishes(slow_job, own_cluster, background, tmp_path, detach):
     cluster, run = own_cluster("--workers", 2), tmp_path / "run"
     owner = psutil.Process(cohortrisk.cluster_status(cluster)["pid"])
@@ -106,6 +110,7 @@ def test_a_local_run_opens_no_port_shuts_out_a_second_and_resumes_after_a_kill(s
 
 
 @pytest.mark.parametrize("detach", [False, True])
+@pytest.mark.slow
 def test_cancel_stops_a_run_and_keeps_its_parts(slow_job, cluster, background, tmp_path, detach):
     run = tmp_path / "run"
     background("submit", slow_job.file, "--out", run, "--cluster", cluster, *["--detach"] * detach)
@@ -117,6 +122,7 @@ def test_cancel_stops_a_run_and_keeps_its_parts(slow_job, cluster, background, t
     slow_job.check(run)
 
 
+@pytest.mark.slow
 def test_a_job_without_workers_says_so_and_goes_on_when_one_joins(slow_job, own_cluster, background, tmp_path):
     cluster, runs = own_cluster("--workers", 0), [tmp_path / name for name in ("low", "high", "attached", "dropped")]
     for run, priority in zip(runs[:2], (0, 5), strict=True):
@@ -136,6 +142,7 @@ def test_a_job_without_workers_says_so_and_goes_on_when_one_joins(slow_job, own_
     slow_job.check(runs[0])
 
 
+@pytest.mark.slow
 def test_a_worker_of_another_version_is_reported_before_work_starts(slow_job, own_cluster, background, tmp_path):
     old = tmp_path / "old/cohortrisk"
     shutil.copytree(ROOT / "lib/cohortrisk", old, ignore=shutil.ignore_patterns("__pycache__"))
@@ -155,6 +162,7 @@ def private_mounts():
     return command
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_see_the_paths_is_reported(slow_job, own_cluster, background, tmp_path):
     cluster, hidden = own_cluster("--workers", 0), slow_job.file.parent
     background(
@@ -169,6 +177,7 @@ def test_a_worker_that_cannot_see_the_paths_is_reported(slow_job, own_cluster, b
 
 
 @pytest.mark.parametrize("room", ["180k", "520k"])
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_resume_works_once_there_is_room(slow_job, tmp_path, room):
     (tmp_path / "disk").mkdir()
     script = f"""
@@ -209,6 +218,7 @@ def test_every_listening_socket_of_a_cluster_is_on_loopback_and_demands_the_cert
     assert stat.S_IMODE(cluster.stat().st_mode) == 0o700 and stat.S_IMODE((cluster / "key.pem").stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_an_address_works_with_the_certificate_and_not_with_another(cluster, own_cluster, cohort, weights, tmp_path):
     command = ["score", cohort.bed(tmp_path / "c.bed"), "--model", weights, "--out", tmp_path / "run"]
     command += ["--cluster", cohortrisk.cluster_status(cluster)["address"]]

@@ -35,6 +35,7 @@ def build(inputs, model, out, **options):
     return cohortrisk.build_reference(inputs, model, out=out, labels=labels, by="SuperPop", overwrite=True, **options)
 
 
+@pytest.mark.slow
 def test_held_out_people_get_their_super_population_and_a_standard_z(people, store, tmp_path):
     """Over ten splits, chance alone moves a group's mean by 0.03, so this takes twenty."""
     results = []

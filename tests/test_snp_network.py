@@ -220,6 +220,7 @@ def test_each_member_of_a_stack_learns_as_in_a_plain_loop_and_keeps_its_best(opt
         close(fitted.states[member]["weight.0"], history[best][1], 2e-4)
 
 
+@pytest.mark.slow
 def test_the_papers_protocol_survives_a_kill_repeats_and_writes_its_tables(small, background, tmp_path):
     assert sum(map(len, grid(TrainSnpNet(inputs="x", label="y", protocol="paper")))) == 4 * 2 * 4 * 2 * 3
     options = {

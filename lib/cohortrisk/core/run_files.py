@@ -32,6 +32,17 @@ def sizes(folder: Path, names: Iterable[str]) -> dict[str, int | None]:
     return {name: (folder / name).stat().st_size if (folder / name).is_file() else None for name in names}
 
 
+def checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Give the checksums of the tables that people edit by hand, which need not change their size."""
+    return {name: files.checksum(folder / name) for name in names if name.endswith((".tsv", ".csv"))}
+
+
+def is_unchanged(folder: Path, record: Record) -> bool:
+    """Say whether the outputs that this record lists are all as they were written."""
+    written = record.get("checksums", {})
+    return sizes(folder, record["outputs"]) == record["outputs"] and checksums(folder, written) == written
+
+
 def attempts_in(scratch: Path) -> list[Path]:
     """List our folders there, which are named by fingerprints. Anything else in ``.work`` is the user's."""
     return [scratch / name for name in files.names_in(scratch) if re.fullmatch("[0-9a-f]{20}", name)]

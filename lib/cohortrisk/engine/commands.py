@@ -11,7 +11,6 @@ from cohortrisk.core.step import Analysis, step_of
 from cohortrisk.core.step_spec import StepSpec, StoreSpec
 from cohortrisk.engine.executor import Listener
 from cohortrisk.engine.job import Job
-from cohortrisk.engine.output_folder import refuse_edited_tables
 from cohortrisk.engine.ownership import is_claimed, owning, this_process
 from cohortrisk.engine.resolve import resolve_job
 from cohortrisk.engine.run_folder import RunFolder
@@ -42,8 +41,6 @@ def run_command(
         with suppress(FileNotFoundError):
             left = () if is_claimed(run.state) else (run.job, run.status, run.log)
             earlier = {path: files.read_bytes(path) for path in left if path.is_file()}
-    elif not step.overwrite:
-        refuse_edited_tables(out)
     was_there, state_was_there = out.exists(), (out / STATE_FOLDER / "job.json").exists()
     if state_was_there and len(files.read_json(out / STATE_FOLDER / "job.json")["steps"]) > 1:
         raise InputError(f"{out}: is the run folder of a job. Name another folder to write.")

@@ -14,7 +14,14 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import CohortriskError, InputError
 from cohortrisk.core.executor import Item
 from cohortrisk.core.parts import Part, unfinished_parts
-from cohortrisk.core.run_files import RUN_FORMAT_VERSION, WORK_FOLDER, Record, attempts_in, read_record, sizes
+from cohortrisk.core.run_files import (
+    RUN_FORMAT_VERSION,
+    WORK_FOLDER,
+    Record,
+    attempts_in,
+    is_unchanged,
+    read_record,
+)
 from cohortrisk.core.step_spec import StepSpec, StoreSpec
 from cohortrisk.engine.cluster.compute import Compute, LocalCompute, thread_count
 from cohortrisk.engine.graph import build_graph
@@ -195,7 +202,7 @@ class StepExecutor:
             self.inputs.limit_to_groups(groups)
         record, fingerprint = read_record(self.folder), self.inputs.fingerprint()
         same = record and record["fingerprint"] == fingerprint and not self.afresh
-        if record and same and sizes(self.folder, record["outputs"]) == record["outputs"]:
+        if record and same and is_unchanged(self.folder, record):
             self.reuse()
             return record
         self._refuse_to_overwrite(fingerprint, outputs, extends=extends)

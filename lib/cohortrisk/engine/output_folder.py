@@ -6,15 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.run_files import RECORD, Record, read_record, sizes
+from cohortrisk.core.run_files import RECORD, Record, checksums, read_record, sizes
 from cohortrisk.io.store.finding import refuse_unpurged
 from cohortrisk.io.store.groups import GROUPS
 
 # Lists our files while no run.json does: those of a result that is being moved into place, and logs of a refusal.
 _UNCOMMITTED = ".uncommitted.json"
 _ZARR_METADATA, _ZARR_CHUNKS = "zarr.json", "c"
-# People edit these by hand, which need not change their size.
-_EDITABLE = (".tsv", ".csv")
 
 
 def outputs_in(folder: Path) -> list[str]:
@@ -31,21 +29,6 @@ def outputs_in(folder: Path) -> list[str]:
 def _with_chunks(path: Path) -> list[Path]:
     chunks = path.with_name(_ZARR_CHUNKS)
     return [chunks, path] if path.name == _ZARR_METADATA and chunks.is_dir() else [path]
-
-
-def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: files.checksum(folder / name) for name in names if name.endswith(_EDITABLE) and (folder / name).is_file()
-    }
-
-
-def refuse_edited_tables(folder: Path) -> None:
-    """Raise if a table of the result in this folder is not as it was written."""
-    written = (read_record(folder) or {}).get("checksums", {})
-    if edited := [name for name, checksum in _checksums(folder, written).items() if checksum != written[name]]:
-        raise InputError(
-            f"{folder}: {edited[0]} has been changed since it was written. Pass --overwrite or another --out."
-        )
 
 
 class OutputFolder:
@@ -130,7 +113,7 @@ class OutputFolder:
         read = {name.split("/")[0] for name in self._read_here(earlier)}
         kept = {name for name in earlier if name.split("/")[0] in read} - set(staged) | set(already_put)
         record = record | {"outputs": sizes(staging, staged) | sizes(self.path, sorted(kept))}
-        record["checksums"] = _checksums(staging, staged)
+        record["checksums"] = checksums(staging, staged)
         if earlier:
             files.flush(staging)
         files.write_json(self.path / _UNCOMMITTED, sorted({*earlier, *staged} - {RECORD}))

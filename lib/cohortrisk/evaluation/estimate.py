@@ -9,7 +9,6 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
 from cohortrisk.core.step import BASE_MEMORY, Upstream
 from cohortrisk.evaluation.labelled_scores import read_labels
-from cohortrisk.evaluation.score_scales import CROSS_VALIDATED, pooled_folds_error
 from cohortrisk.evaluation.spec import Evaluate, ReadsScores
 from cohortrisk.io.scores import recorded_facts, scores_file
 
@@ -35,8 +34,6 @@ def check_inputs(spec: ReadsScores, upstream: Upstream) -> int:
             size += scores_file(files.locate(name)).stat().st_size
         elif maker and maker[0].run not in ("score", "train") and name == maker[0].out:
             raise InputError(f"{name}: a {maker[0].run} step writes no scores. Name a score step.")
-        elif maker and getattr(maker[0], "recipe", None) in CROSS_VALIDATED:
-            raise pooled_folds_error(name)
     if spec.labels and not upstream.will_make(spec.labels):
         labels = read_labels(spec)
         if spec.label:

@@ -1,6 +1,8 @@
 """This module tells what a column of scores is, such as a raw score or a probability, from what its run recorded."""
 
+from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
+from cohortrisk.core.model_folder import REPORT_DATA
 from cohortrisk.core.run_files import read_record
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
 from cohortrisk.io.scores import Scores
@@ -8,6 +10,7 @@ from cohortrisk.io.scores import Scores
 # The kinds of model whose score is a probability, with its prevalence if every model of the kind has the same.
 _PROBABILITIES = {"snp-net": BAND_PREVALENCE, "clinical-net": None, "fusion-net": None, "cell-plsda": None}
 CROSS_VALIDATED = ("cell-plsda", "cell-trees")
+_MOST_POOLING_BIAS = 0.05
 
 
 def _kind_of(scores: Scores, column: str) -> str:
@@ -17,18 +20,19 @@ def _kind_of(scores: Scores, column: str) -> str:
     return facts.get("kind", "")
 
 
-def pooled_folds_error(name: object) -> InputError:
-    return InputError(
-        f"{name}: its held-out scores come from several fits, which do not share a scale, so they cannot be judged "
-        "together. The AUC is in the model's report.html and metrics.json, and each fold's in folds.tsv. To judge the "
-        "saved model, score cells of other donors with it."
-    )
-
-
 def refuse_pooled_folds(scores: Scores) -> None:
-    for column in scores.models:
-        if scores.facts.get(column, {}).get("held_out") and _kind_of(scores, column) in CROSS_VALIDATED:
-            raise pooled_folds_error(column)
+    """Refuse the held-out scores of several fits, if their scales differ so much that pooling them misleads."""
+    folder = scores.path.parent
+    record = read_record(folder) if any(scores.facts.get(name, {}).get("held_out") for name in scores.models) else None
+    if not record or record.get("recipe") not in CROSS_VALIDATED:
+        return
+    folds = files.read_json(folder / REPORT_DATA)["splits"][record["metrics"]["split"]]
+    if abs(folds["auc"] - folds["pooled_auc"]) > _MOST_POOLING_BIAS:
+        raise InputError(
+            f"{folder}: its held-out scores come from several fits that do not share a scale, so they cannot be "
+            f"judged together. The folds' mean AUC is {folds['auc']:.3f}, and pooling would give "
+            f"{folds['pooled_auc']:.3f}. See its report.html, or score cells of other donors with the model."
+        )
 
 
 def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet
 
-from cohortrisk.core.run_files import Record, read_record, sizes
+from cohortrisk.core.run_files import Record, is_unchanged, read_record
 from cohortrisk.genotypes.sources.joined import JoinedGenotypes
 from cohortrisk.genotypes.store.batch import GenotypeStore
 from cohortrisk.io.scores import ModelFacts
@@ -33,7 +33,7 @@ class EarlierScores:
         before = [each["fingerprint"] for each in record["inputs"][: record["genotype_inputs"]]]
         if len(before) >= len(cohort.files) or before != [file.fingerprint() for file in cohort.files[: len(before)]]:
             return None
-        is_whole = sizes(folder, record["outputs"]) == record["outputs"]
+        is_whole = is_unchanged(folder, record)
         return EarlierScores(folder, record, len(before)) if is_whole else None
 
     def still_hold(self, cohort: JoinedGenotypes, models: Mapping[str, ModelFacts], *, assumes_ref: bool) -> bool:
