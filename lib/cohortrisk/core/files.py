@@ -21,6 +21,7 @@ import numpy as np
 
 from cohortrisk.core.errors import InputError
 
+_NOT_A_FILE = ("not a file",)
 _FINGERPRINT_BYTES, _CHECKSUM_BYTES = 1 << 16, 1 << 20
 _GAP_WORTH_A_REQUEST = 1 << 18
 # numpy parses a saved array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
@@ -276,17 +277,19 @@ def checksum(path: Path) -> str:
 
 
 def quick_fingerprint(path: Path) -> str:
-    """Digest the size, time of change and both ends of a file that is too large to read whole."""
+    """Give the size, the time of change and a checksum of both ends of a file that is too large to read whole."""
     status = path.stat()
     with path.open("rb") as handle:
-        start = handle.read(_FINGERPRINT_BYTES)
-        handle.seek(max(status.st_size - _FINGERPRINT_BYTES, len(start)), os.SEEK_SET)
-        return fingerprint(status.st_size, status.st_mtime, deflate.crc32(start), deflate.crc32(handle.read()))
+        ends = handle.read(_FINGERPRINT_BYTES)
+        if status.st_size > len(ends):
+            handle.seek(max(status.st_size - _FINGERPRINT_BYTES, len(ends)))
+            ends += handle.read()
+    return f"{status.st_size}-{status.st_mtime}-{deflate.crc32(ends)}"
 
 
-def identify(path: Path, *, bulky: bool) -> str:
-    """Give what a file is known by. A pipe can be read only once, so it is never taken for the same again."""
-    if not path.is_file():
+def identify(path: Path, stamp: Stamp, *, bulky: bool) -> str:
+    """Give what a file with this stamp is known by. A pipe can be read only once, so it is never the same again."""
+    if stamp == _NOT_A_FILE:
         return uuid.uuid4().hex
     return quick_fingerprint(path) if bulky else checksum(path)
 
@@ -308,7 +311,7 @@ def stamp(path: Path) -> Stamp:
     except (FileNotFoundError, NotADirectoryError):
         return ()
     if not stat.S_ISREG(status.st_mode):
-        return ("not a file",)
+        return _NOT_A_FILE
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, *link
 
 

@@ -57,7 +57,7 @@ class InputState:
     def _content(self, file: InputFile) -> str | None:
         if file.path not in self._contents:
             stamp = self._stamps[file.path]
-            self._contents[file.path] = files.identify(file.path, bulky=file.bulky) if stamp else None
+            self._contents[file.path] = files.identify(file.path, stamp, bulky=file.bulky) if stamp else None
         return self._contents[file.path]
 
     def fingerprint(self, *, without: Collection[str] = ()) -> str:
