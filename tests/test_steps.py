@@ -1,6 +1,8 @@
 """Every registered step has what the engine and the commands call on it."""
 
 import inspect
+import subprocess
+import sys
 
 import pytest
 
@@ -20,3 +22,10 @@ def test_a_step_has_the_members_of_its_protocol(command):
     for name, parameters in declared.items():
         inspect.signature(getattr(step, name)).bind(*parameters)
     assert not isinstance(step.OUTPUTS, str) and all(isinstance(name, str) for name in step.OUTPUTS)
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, cohortrisk.cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "cohortrisk.cli.app" in loaded
+    assert not {"numpy", "pandas", "numba", "pyarrow", "dask", "zarr"} & set(loaded)

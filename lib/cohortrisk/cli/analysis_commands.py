@@ -1,24 +1,19 @@
 """These commands turn scores into answers."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any
 
 import typer
 
 from cohortrisk.cli.display import SIMULATED, note, print_json, print_table, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Json, with_options_of
-from cohortrisk.core.run_files import Record
 from cohortrisk.evaluation.spec import Evaluate
-from cohortrisk.report import wording
-from cohortrisk.report.ranges import Figure
 from cohortrisk.report.spec import Report
-from cohortrisk.screening import wording as yield_wording
-from cohortrisk.screening.results import Screened
 from cohortrisk.screening.spec import Screen
 
 app = typer.Typer()
 
 
-def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> Record | None:
+def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> Any:
     """Run the analysis, and give its record to print as text. Give None if it has been printed as JSON."""
     from cohortrisk.engine.commands import analyse
 
@@ -32,14 +27,15 @@ def _analyse(spec: Evaluate | Screen, cluster: str | None, json: bool) -> Record
     return record
 
 
-def _print_section(title: str, rows: wording.Rows) -> None:
+def _print_section(title: str, rows: list[dict[str, str]]) -> None:
     if rows:
         print(f"\n{printable(title)}")
         print_table([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
-def _print_yield(record: Record) -> None:
-    screened = cast(Screened[Figure], record)
+def _print_yield(screened: Any) -> None:
+    from cohortrisk.screening import wording as yield_wording
+
     results = screened["results"]
     print(yield_wording.headline(results[0]))
     _print_section("Expected yield", yield_wording.yield_rows(results))
@@ -52,6 +48,8 @@ def _print_yield(record: Record) -> None:
 @app.command()
 @with_options_of(Evaluate, arguments=["scores"], required=[])
 def evaluate(spec: Evaluate, cluster: Cluster = None, json: Json = False) -> None:
+    from cohortrisk.report import wording
+
     if record := _analyse(spec, cluster, json):
         for title, rows in wording.evaluation_tables(record["results"]).items():
             _print_section(title, rows)

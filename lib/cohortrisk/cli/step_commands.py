@@ -7,7 +7,6 @@ import typer
 from cohortrisk.cli.display import SIMULATED, note, printable, progress_bar
 from cohortrisk.cli.options import Cluster, Threads, with_options_of
 from cohortrisk.core.registry import kinds_of
-from cohortrisk.core.run_files import Record
 from cohortrisk.core.step_spec import StepSpec
 
 app = typer.Typer()
@@ -18,7 +17,7 @@ _VERBS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = None) -> Record:
+def run_step(step: StepSpec, cluster: str | None = None, threads: int | None = None) -> dict[str, Any]:
     from cohortrisk.engine.commands import run_command
 
     with progress_bar() as listener:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from cohortrisk.core import files
+from cohortrisk.version import RUN_FORMAT_VERSION
 
-RUN_FORMAT_VERSION = 1
 RECORD = "run.json"
 # This is any run.json, as the engine sees it. Each step has a type for its own entries.
 Record = dict[str, Any]

@@ -14,14 +14,7 @@ from cohortrisk.core import files
 from cohortrisk.core.errors import CohortriskError, InputError
 from cohortrisk.core.executor import Item
 from cohortrisk.core.parts import Part, unfinished_parts
-from cohortrisk.core.run_files import (
-    RUN_FORMAT_VERSION,
-    WORK_FOLDER,
-    Record,
-    attempts_in,
-    is_unchanged,
-    read_record,
-)
+from cohortrisk.core.run_files import WORK_FOLDER, Record, attempts_in, is_unchanged, read_record
 from cohortrisk.core.step_spec import StepSpec, StoreSpec
 from cohortrisk.engine.cluster.compute import Compute, LocalCompute, thread_count
 from cohortrisk.engine.graph import build_graph
@@ -33,7 +26,7 @@ from cohortrisk.engine.status import RunStatus, StepStatus
 from cohortrisk.engine.work_folder import check_and_record, discard_attempts, drop_doubtful_parts
 from cohortrisk.io.store.commits import discard_unlisted, finish_commits
 from cohortrisk.io.store.root import check_destination
-from cohortrisk.version import __version__
+from cohortrisk.version import RUN_FORMAT_VERSION, __version__
 
 _STATUS_SECONDS = 0.5
 # A status lists every step, so writing it at each stage of a longer job would take time by the square of its length.

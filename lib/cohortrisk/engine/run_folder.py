@@ -7,9 +7,10 @@ from pathlib import Path
 from cohortrisk.core import files
 from cohortrisk.core.cancelling import CancelMarker
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.run_files import JOB, RUN_FORMAT_VERSION, STATE_FOLDER, recorded_job
+from cohortrisk.core.run_files import JOB, STATE_FOLDER, recorded_job
 from cohortrisk.engine.job import Job
 from cohortrisk.engine.status import RunStatus, StepStatus
+from cohortrisk.version import RUN_FORMAT_VERSION
 
 
 def now() -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cohortrisk.core.run_files import RUN_FORMAT_VERSION
+from cohortrisk.version import RUN_FORMAT_VERSION
 
 # "dead" is never written: it is how a run that says it is under way reads when nothing is driving it.
 RunState = Literal["queued", "waiting for workers", "running", "finished", "failed", "cancelled", "dead"]
