@@ -179,6 +179,7 @@ def test_text_as_people_save_it(tmp_path, cohort, weights, packing, change, mess
         close(score(path, weights)["w"], cohort.slow_scores(cohort.weights()))
 
 
+@pytest.mark.slow
 def test_no_mutated_file_gives_a_signal_a_hang_or_a_traceback(tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "tests/mutations.py", tmp_path, "0", "45"], capture_output=True, text=True, timeout=400

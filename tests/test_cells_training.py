@@ -117,9 +117,11 @@ def test_evaluate_refuses_folds_that_do_not_share_a_scale(tmp_path):
     kept = (cells["donor"].factorize()[0] < 2) | (cells.groupby("donor").cumcount() < 10)
     cohortrisk.import_cells(tmp_path / "made/cells.h5ad", tmp_path / "store", keep=cells["sample_id"][kept])
     options = {"labels": tmp_path / "made/labels.tsv", "label": "disease"}
-    cohortrisk.train("cell-plsda", tmp_path / "store", out=tmp_path / "model", group="donor", permutations=0, **options)
-    with pytest.raises(InputError, match="cannot be judged together"):
-        cohortrisk.evaluate(tmp_path / "model", **options)
+    model = tmp_path / "model"
+    held_out = cohortrisk.train("cell-plsda", tmp_path / "store", out=model, group="donor", permutations=0, **options)
+    for scores in (model, held_out):
+        with pytest.raises(InputError, match=r"cannot be judged together. Pooling them would move the AUC by -0\.18"):
+            cohortrisk.evaluate(scores, **options)
 
 
 def test_a_score_depends_on_the_cell_and_the_model_alone(trained, new, tmp_path):

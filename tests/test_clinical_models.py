@@ -269,6 +269,7 @@ def test_every_baseline_learns_and_none_changes_another(study, tmp_path):
     assert all(every[name] == one[name] for name in one)
 
 
+@pytest.mark.slow
 def test_fine_tuning_never_tests_on_those_who_were_pre_trained_on(table, tmp_path):
     first = store_of(tmp_path / "first", table[:1500])
     cohortrisk.train("clinical-net", first, label="case", out=tmp_path / "base", **QUICK)

@@ -184,6 +184,7 @@ def test_the_report_names_no_person_and_no_rare_genotype(folder, tmp_path):
     assert not [name for name in carriers.index[carriers < 5] if name in shown]
 
 
+@pytest.mark.slow
 def test_labels_unrelated_to_genotype_may_give_an_empty_model(cluster, tmp_path):
     study(tmp_path, "null", samples=400, cases=200, allele_effects=0, dr3_dq8=0)
     options = {"labels": tmp_path / "null/labels.tsv", "label": "case", "significance": 1e-4, "cluster": cluster}

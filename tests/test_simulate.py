@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 from sklearn.metrics import roc_auc_score
 
 import cohortrisk
@@ -38,6 +39,7 @@ def test_the_disease_has_the_stated_auc_and_risk_and_everyone_two_haplotypes(tmp
     close(roc_auc_score(study["case"], study["true_score"]), 0.92, 0.005)
 
 
+@pytest.mark.slow
 def test_the_demo_prints_three_risks_names_its_report_and_stops_its_cluster(tmp_path):
     text = cli("demo", "--out", tmp_path / "demo").stdout
     assert text.startswith("SIMULATED") and re.search(r"lifetime risk +0.5% +1% +2%", text)

@@ -254,6 +254,7 @@ def test_the_papers_protocol_survives_a_kill_repeats_and_writes_its_tables(small
     close(third["ppv"], found / (found + alarms))
 
 
+@pytest.mark.slow
 def test_class_weights_and_undersampling_move_the_raw_probability_but_not_the_risk(small, tmp_path):
     means = []
     for name, options in {"plain": {}, "weighted": {"class_weights": True}, "thinned": {"ratios": "1:2"}}.items():

@@ -1,8 +1,6 @@
 """This module tells what a column of scores is, such as a raw score or a probability, from what its run recorded."""
 
-from cohortrisk.core import files
 from cohortrisk.core.errors import InputError
-from cohortrisk.core.model_folder import REPORT_DATA
 from cohortrisk.core.run_files import read_record
 from cohortrisk.evaluation.calibration import BAND_PREVALENCE, ScoreScale
 from cohortrisk.io.scores import Scores
@@ -20,19 +18,20 @@ def _kind_of(scores: Scores, column: str) -> str:
     return facts.get("kind", "")
 
 
+def pools_folds(scores: Scores, column: str) -> bool:
+    """Say whether a column joins the held-out scores of several fits, which need not share a scale."""
+    return bool(scores.facts.get(column, {}).get("held_out")) and _kind_of(scores, column) in CROSS_VALIDATED
+
+
 def refuse_pooled_folds(scores: Scores) -> None:
-    """Refuse the held-out scores of several fits, if their scales differ so much that pooling them misleads."""
-    folder = scores.path.parent
-    record = read_record(folder) if any(scores.facts.get(name, {}).get("held_out") for name in scores.models) else None
-    if not record or record.get("recipe") not in CROSS_VALIDATED:
-        return
-    folds = files.read_json(folder / REPORT_DATA)["splits"][record["metrics"]["split"]]
-    if abs(folds["auc"] - folds["pooled_auc"]) > _MOST_POOLING_BIAS:
-        raise InputError(
-            f"{folder}: its held-out scores come from several fits that do not share a scale, so they cannot be "
-            f"judged together. The folds' mean AUC is {folds['auc']:.3f}, and pooling would give "
-            f"{folds['pooled_auc']:.3f}. See its report.html, or score cells of other donors with the model."
-        )
+    """Refuse such a column if the fits' scales differ so much that pooling them misleads."""
+    for column in scores.models:
+        if abs(bias := scores.facts.get(column, {}).get("pooling_bias", 0)) > _MOST_POOLING_BIAS:
+            raise InputError(
+                f"{column}: its held-out scores come from several fits that do not share a scale, so they cannot be "
+                f"judged together. Pooling them would move the AUC by {bias:+.2f}. See the model's report.html, or "
+                "score cells of other donors with it."
+            )
 
 
 def recorded_scale(scores: Scores, column: str) -> ScoreScale | None:

@@ -22,7 +22,7 @@ from cohortrisk.evaluation.labelled_scores import (
     read_scores,
 )
 from cohortrisk.evaluation.results import Evaluation, ModelResult
-from cohortrisk.evaluation.score_scales import recorded_scale
+from cohortrisk.evaluation.score_scales import pools_folds, recorded_scale
 from cohortrisk.evaluation.spec import Evaluate
 from cohortrisk.evaluation.study import Study, compare_models, evaluate_model
 from cohortrisk.io.export import plain, write_tables
@@ -114,6 +114,11 @@ def _evaluated(spec: Evaluate, study: Study, scores: Scores, name: str) -> tuple
     if result["auc"] < 0.5:
         notes.append(
             f"{name} is lower in cases than in controls. It was not turned round; check the labels and alleles."
+        )
+    if pools_folds(scores, name):
+        notes.append(
+            f"{name} pools the scores of several folds, so its AUC here may be biased low. "
+            "The mean of the folds' AUCs is in the model's report and its metrics.json."
         )
     if study.covariates and "auc_gain" not in result["adjusted"]:
         notes.append(

@@ -45,6 +45,7 @@ class ModelFacts(TypedDict, total=False):
     row_outcomes: dict[str, int]
     people_outcomes: dict[str, int]
     held_out: bool
+    pooling_bias: float
     is_probability: bool
     probability_at: float | None
     horizon_years: float

@@ -65,6 +65,8 @@ class Trained:
     notes: list[str] = field(default_factory=list)
     # Some people may be real though the card says simulated. Reports then protect them.
     real_people: bool = False
+    # This is the AUC of held-out scores that join several fits, less the mean of those fits' own AUCs.
+    pooling_bias: float = 0
 
 
 def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels: PeopleTable, id_: str) -> Evaluation:
@@ -74,6 +76,7 @@ def _held_out_results(spec: Train, executor: Executor, trained: Trained, labels:
         "held_out": True,
         "kind": spec.recipe,
         "probability_at": trained.evaluation.get("probability_at"),
+        "pooling_bias": trained.pooling_bias,
     }
     models = dict.fromkeys(scores.columns.drop("sample_id"), facts)
     metadata = RecordedFacts(simulated=simulated, only_simulated=simulated and not trained.real_people, models=models)

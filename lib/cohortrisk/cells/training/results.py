@@ -231,6 +231,7 @@ def publish(prepared: PreparedCells, executor: Executor, fitted: Fitted) -> Reco
         evaluation={"thresholds": [CUT]},
         results={name: headline[name] for name in ("auc", "auc_low", "auc_high")},
         real_people=not training.group.simulated,
+        pooling_bias=float(headline["pooled_auc"] - headline["auc"]),
         tables=tables,
         notes=_notes(training, metrics),
     )
