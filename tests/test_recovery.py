@@ -146,7 +146,7 @@ def test_a_job_without_workers_says_so_and_goes_on_when_one_joins(slow_job, own_
 def test_a_worker_of_another_version_is_reported_before_work_starts(slow_job, own_cluster, background, tmp_path):
     old = tmp_path / "old/cohortrisk"
     shutil.copytree(ROOT / "lib/cohortrisk", old, ignore=shutil.ignore_patterns("__pycache__"))
-    (old / "version.py").write_text('__version__ = "0.0.1"\n')
+    (old / "version.py").write_text((old / "version.py").read_text() + '__version__ = "0.0.1"\n')
     cluster = own_cluster("--workers", 0)
     background("cluster", "join", cluster, prefix=["env", f"PYTHONPATH={old.parent}"])
     wait_for(lambda: cohortrisk.cluster_status(cluster)["workers"])

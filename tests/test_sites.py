@@ -238,6 +238,8 @@ def bucket(daemon, tmp_path, monkeypatch):
             return probe.connect_ex(("127.0.0.1", ports["s3"])) == 0
 
     wait_for(listening)
+    # A client that an earlier test made would still point at that test's server.
+    s3fs.S3FileSystem.clear_instance_cache()
     s3fs.S3FileSystem(endpoint_url=endpoint, key=keys["accessKey"], secret=keys["secretKey"]).mkdir("cohorts")
     return "s3://cohorts"
 
