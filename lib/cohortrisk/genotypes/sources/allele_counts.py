@@ -20,7 +20,7 @@ def _count_piece(piece: Piece) -> Arrays:
 
 def _recorded(batches: list[GenotypeStore], records: np.ndarray) -> np.ndarray:
     """Add up what was counted at import, for batches with the same variants and rows that have one record each."""
-    copies, called = reduce(np.add, (batch.counts() for batch in batches))[:, records["record"]]
+    copies, called = reduce(np.add, (batch.counts() for batch in batches)).take(records["record"], axis=1)
     hows = records["how"]
     if hows.any():
         called = np.where(hows & ASSUMED, sum(batch.manifest.people for batch in batches), called)
@@ -43,7 +43,9 @@ def count_alleles(layout: Layout, records: np.ndarray, executor: Executor, folde
             repeated = np.append(repeated, False) | np.append(False, repeated)
             left.append((subcohorts, own[repeated]))
             own = own[~repeated]
-        counts[own["row"]] += _recorded([batch for each in subcohorts if (batch := whole_batch(each))], own)
+        # A slice, where it can be, spares two passes over millions of rows.
+        held = slice(None) if len(own) == len(counts) else own["row"]
+        counts[held] += _recorded([batch for each in subcohorts if (batch := whole_batch(each))], own)
     for block in Layout(layout.options, unstored).people_blocks():
         left.append((block.subcohorts, records[np.isin(records["file"], [each.records_of for each in block.members])]))
 
