@@ -228,6 +228,7 @@ def test_donors_swap_labels_within_their_folds():
     assert validation.permuted_labels(paired, 99, 1) is None
 
 
+@pytest.mark.slow
 def test_without_a_disease_effect_the_headline_is_a_half():
     """The whole command, for both recipes, is run on such studies by benchmarks/cells.py."""
     found = {"donor": [], "cell": []}

@@ -57,6 +57,7 @@ def peer_fit(cells, tested):
     return cells.var_names[genes], components, line.predict_proba(components)[:, 1]
 
 
+@pytest.mark.slow
 def test_new_cells_score_as_by_scanpy_and_scikit_learn(trained, cells, new, tmp_path):
     genes, components, chances = peer_fit(cells, new)
     cli("import", "cells", saved(new, tmp_path / "new.h5ad"), "--to", tmp_path / "new")
@@ -124,6 +125,7 @@ def test_evaluate_refuses_folds_that_do_not_share_a_scale(tmp_path):
             cohortrisk.evaluate(scores, **options)
 
 
+@pytest.mark.slow
 def test_a_score_depends_on_the_cell_and_the_model_alone(trained, new, tmp_path):
     expected = scored(trained, new, tmp_path)[list(RECIPES)]
     wider = make_cells(64, 170, seed=2)
@@ -227,6 +229,7 @@ def test_cells_without_a_donor_are_left_out(cells, tmp_path):
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_order_blocks_and_workers_change_nothing(trained, cells, cluster, tmp_path, name):
     (recipe, options), order = RECIPES[name], np.random.default_rng(0).permutation(240)
     store = stored(changed(cells, order), tmp_path / "store", chunk_cells=37, cluster=cluster)
@@ -296,6 +299,7 @@ def test_the_atlas_job_runs_on_cells_laid_out_as_the_atlas_is(cells, tmp_path):
     ("name", "options", "by_donor", "by_cell"),
     [("fang2019_beta_small_csc", {}, 0.934, 0.976), ("xin2016_subset_log", {"where": "cell_type=beta"}, 0.787, 0.873)],
 )
+@pytest.mark.slow
 def test_the_documented_figures_on_real_cells(tmp_path, name, options, by_donor, by_cell):
     cohortrisk.import_cells(shared(f"data/scrna/{name}.h5ad"), tmp_path / "store", **options)
     options = {"label": "disease", "positive": "T2D", "group": "donor", "out": tmp_path / "m"}

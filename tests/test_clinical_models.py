@@ -88,6 +88,7 @@ def test_the_same_people_in_other_units_get_the_same_risks(nagala, tmp_path):
     close(cohortrisk.score(tmp_path / "si", MODEL)[MODEL], cohortrisk.score(nagala, MODEL)[MODEL])
 
 
+@pytest.mark.slow
 def test_the_network_matches_logistic_regression_on_nagala(nagala, tmp_path):
     options = {"label": "diabetes", "follow_up": "follow_up_years", "keep_outliers": True, "threads": 1}
     held_out = cohortrisk.train("clinical-net", nagala, out=tmp_path / "m", splits=20, **options)
@@ -222,6 +223,7 @@ def test_scoring_gives_the_held_out_scores_and_falls_back_without_genotypes(stud
     assert without["fusion_flags"].str.contains("clinical_only").all()
 
 
+@pytest.mark.slow
 def test_nothing_about_the_test_people_reaches_the_model(study, table, tmp_path):
     """Neither pre-training, preparation, fusion nor calibration: changing them changes no weight."""
 
@@ -235,6 +237,7 @@ def test_nothing_about_the_test_people_reaches_the_model(study, table, tmp_path)
     assert len(tested) == 640 and trained("second", changed)[1] == weights
 
 
+@pytest.mark.slow
 def test_genotyping_cases_first_raises_nobodys_risk(study, table, tmp_path):
     (tmp_path / "chosen.txt").write_text("\n".join(table["sample_id"][(table["case"] == 1) | (table.index % 5 == 0)]))
     store = store_of(tmp_path, table.assign(family=table.index // 2))
@@ -252,6 +255,7 @@ def test_genotyping_cases_first_raises_nobodys_risk(study, table, tmp_path):
     assert set(families[held_out["sample_id"]]).isdisjoint(families[fitted_to])
 
 
+@pytest.mark.slow
 def test_shuffled_labels_give_no_signal_to_any_method(tmp_path):
     store = simulated(tmp_path, samples=2000, snps=12, risk=0.3, shuffle_labels=True) / "store"
     cohortrisk.train("fusion-net", store, label="case", compare="all", out=tmp_path / "m", **QUICK | {"splits": 2})

@@ -34,6 +34,7 @@ def replacing(whole, store):
     ("at", "is_new"),
     [("genotypes/zarr.json", False), (".gone.json", True), ("store/genotypes/variant_id", True)],
 )
+@pytest.mark.slow
 def test_a_killed_commit_leaves_the_old_store_or_the_new_and_the_next_writer_tidies(whole, store, forks, at, is_new):
     assert forks.start(*replacing(whole, store), at=at).code == -signal.SIGKILL
     ids = whole.everyone.samples[:60][:: -1 if is_new else 1]

@@ -119,6 +119,7 @@ def test_held_out_people_are_whole_families_and_give_the_headline(folder):
     close(cohortrisk.evaluate(folder / "model", labels=folder / "labels.csv", label="case")["auc"], [metrics["auc"]])
 
 
+@pytest.mark.slow
 def test_held_out_labels_do_not_reach_the_tested_model(folder, tmp_path):
     """Within each held-out family the labels are turned round by one place, which leaves the split as it was."""
     held_out, labels = pd.read_parquet(folder / "model/scores.parquet"), pd.read_csv(folder / "labels.csv")

@@ -55,6 +55,7 @@ def own_job(slow_job, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["purge", "import", "purge on a cluster"])
+@pytest.mark.slow
 def test_a_store_that_changes_under_a_paused_run_stops_it(own_job, background, tmp_path, change, request):
     folder, run = own_job.file.parent, tmp_path / "run"
     where = ["--cluster", request.getfixturevalue("cluster")] if "cluster" in change else []
@@ -75,6 +76,7 @@ def test_a_store_that_changes_under_a_paused_run_stops_it(own_job, background, t
     assert where or not own_job.parts(run)
 
 
+@pytest.mark.slow
 def test_a_bed_that_is_replaced_under_a_paused_run_stops_it(background, tmp_path):
     cohort, run = Cohort.random(50, 4000), tmp_path / "run"
     model, bed = write_weights(tmp_path / "w.txt", cohort.weights()), cohort.bed(tmp_path / "c.bed")
@@ -136,6 +138,7 @@ def test_parts_made_from_a_state_that_was_undone_are_not_resumed(tmp_path):
     close(score(bed, model, tasks=20, out=run)["w"], cohort.slow_scores(cohort.weights()))
 
 
+@pytest.mark.slow
 def test_a_list_that_is_written_again_unchanged_keeps_the_checked_parts(own_job, tmp_path, monkeypatch):
     monkeypatch.setattr(InputState, "check_is_due", True)
     run, model = tmp_path / "run", own_job.file.with_name("w.txt")

@@ -50,6 +50,7 @@ def recomputed(job, run):
     return [step["name"] for step in cohortrisk.submit(job, out=run)["steps"] if step["state"] != "reused"]
 
 
+@pytest.mark.slow
 def test_a_rerun_recomputes_only_what_a_change_touched(biobank, panel, tmp_path):
     run, job = tmp_path / "run", tmp_path / "biobank.yaml"
     assert recomputed(job, run) == ["store", "scores", "filled", "accuracy", "report"]

@@ -187,6 +187,7 @@ def test_outputs_are_flushed_before_the_old_ones_are_deleted(bed, weights, tmp_p
     assert {(run / name).stat().st_ino for name in json.loads((run / "run.json").read_text())["outputs"]} <= flushed
 
 
+@pytest.mark.slow
 def test_a_finished_import_leaves_no_drafts_of_a_killed_one(background, tmp_path):
     cohort, store = Cohort.random(128, 640), tmp_path / "store"
     command = ["import", "genotypes", cohort.bed(tmp_path / "c.bed"), "--to", store, "--chunk-samples", 8]

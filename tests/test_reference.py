@@ -336,6 +336,7 @@ def test_own_cuts_in_a_labelled_study(world, tmp_path):
         cohortrisk.screen(world.run, model="w_z", cohort=tmp_path / "other", **options)
 
 
+@pytest.mark.slow
 def test_a_job_on_a_cluster_builds_scores_screens_and_reports(world, cluster, tmp_path):
     for suffix in ("bed", "bim", "fam"):
         shutil.copy(world.folder / f"members.{suffix}", tmp_path / f"panel.{suffix}")
@@ -371,6 +372,7 @@ def test_the_plot_shows_no_individual_even_without_rounding(world, tmp_path):
     assert page.read_text().count("inside its outline") >= 2
 
 
+@pytest.mark.slow
 def test_hla_and_network_models_are_adjusted_like_any_other(world, tmp_path):
     """Their people are joined by id with those of the genotypes, of whom the first ten have no HLA types."""
     cohortrisk.simulate_cohort(out=tmp_path / "g", samples=600, cases=150)

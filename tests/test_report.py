@@ -89,6 +89,7 @@ def test_every_table_is_a_file_with_no_formula_and_no_sample_id(run):
 
 
 @pytest.mark.parametrize("minimum", [5, 21])
+@pytest.mark.slow
 def test_small_counts_are_hidden_and_every_rate_comes_from_rounded_counts(run, tmp_path, minimum):
     cli("report", run, "--min-count", minimum, "--out", tmp_path / "report")
     assert not any("tiny" in path.read_text() for path in (tmp_path / "report").glob("**/[!.]*.*"))
@@ -122,6 +123,7 @@ def test_a_hidden_count_cannot_be_had_from_the_other_bins():
         assert disclosure.show(disclosure.rounded(small)) == "<5"
 
 
+@pytest.mark.slow
 def test_a_report_on_scores_alone_and_on_nothing(panel, tmp_path):
     cohortrisk.score(panel.vcf(tmp_path / "c.vcf"), "t1d-grs2", out=tmp_path / "run")
     assert "67 of 67" in cohortrisk.write_report(tmp_path / "run").read_text()
@@ -152,6 +154,7 @@ def record_of(spec):
 
 @settings(max_examples=5, phases=[Phase.generate])
 @given(seed=st.integers(0, 999), cases=st.sampled_from([40, 113, 2500]), prevalence=st.sampled_from([None, 0.005]))
+@pytest.mark.slow
 def test_every_figure_of_an_evaluation_holds_the_exact_one(tmp_path_factory, seed, cases, prevalence):
     study = real_study(tmp_path_factory.mktemp("study"), seed, cases)
     record = record_of(Evaluate(**study, prevalence=prevalence, covariates="age"))
@@ -167,6 +170,7 @@ SECOND_TEST = {"second_sensitivity": 0.9, "second_specificity": 0.98, "test_cost
 @pytest.mark.parametrize("route", ["study", "study with risks", "cohort", "cohort with risks", "assumed"])
 @settings(max_examples=3, phases=[Phase.generate])
 @given(seed=st.integers(0, 999), cases=st.sampled_from([113, 400, 2500]), second=st.booleans())
+@pytest.mark.slow
 def test_every_figure_of_a_screen_holds_the_exact_one(tmp_path_factory, route, seed, cases, second):
     folder = tmp_path_factory.mktemp("study")
     options = real_study(folder, seed, cases) | (SECOND_TEST if second else {})

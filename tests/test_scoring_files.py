@@ -221,6 +221,7 @@ def test_a_download_outlasts_a_passing_failure_and_its_licence_is_recorded(tmp_p
     assert cohortrisk.inspect(tmp_path / "run")["models"]["PGS000123"]["license"] == licence
 
 
+@pytest.mark.slow
 def test_a_catalog_id_is_fetched_checked_and_cached(tmp_path, cohort, monkeypatch):
     text = write_weights(tmp_path / "w.txt", cohort.weights(), header=["#pgs_id=PGS000123"]).read_bytes()
     published = tmp_path / "site/PGS000123/ScoringFiles/Harmonized/PGS000123_hmPOS_GRCh38.txt.gz"

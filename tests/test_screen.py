@@ -138,6 +138,7 @@ def test_an_assumed_auc_gives_the_binormal_yield_on_any_scale():
 
 
 @pytest.mark.parametrize("route", ["fixed cut", "target sensitivity", "cohort"])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_93_to_97_percent_of_the_time(route):
     random, risk, covered = np.random.default_rng(1), 0.01, []
     spec = Screen(scores="unused", population=115_000, risks=[risk])

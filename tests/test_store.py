@@ -80,6 +80,7 @@ def test_damage_to_any_chunk_is_an_error_and_never_a_genotype(store, weights, tm
         chunk.write_bytes(whole)
 
 
+@pytest.mark.slow
 def test_a_deleted_chunk_through_the_command_and_a_cluster_and_its_mending(store, weights, tmp_path, cluster, cohort):
     chunk = next(store.glob("genotypes/segments/*/1/call_packed/c/0/1"))
     chunk.unlink()
@@ -208,6 +209,7 @@ def test_bad_vcf_content_is_named(tmp_path, samples, calls, message):
         )
 
 
+@pytest.mark.slow
 def test_impute_stores_filled_genotypes_and_a_mask(tmp_path):
     cohort = Cohort.random(40_000, 900)
     filled = cohortrisk.impute(cohort.bed(tmp_path / "c.bed"), out=tmp_path / "run", tasks=7)

@@ -46,6 +46,7 @@ def records(people, count):
 
 @pytest.mark.parametrize(("people", "count"), [(3, 400), (9000, 22)])
 @pytest.mark.parametrize("hard_calls", [False, True])
+@pytest.mark.slow
 def test_text_in_any_number_of_pieces_equals_bcf(people, count, hard_calls, tmp_path, monkeypatch):
     plain = write_vcf(tmp_path / "a.vcf", [f"p{n}" for n in range(people)], list(records(people, count)), HEADER)
     for kind, name in (("z", "a.vcf.gz"), ("b", "a.bcf")):
